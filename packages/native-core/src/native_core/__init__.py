@@ -1,0 +1,69 @@
+"""See and control which PyTorch calls run on native-ops kernels.
+
+Importing this package does not import torch: torch imports it while starting up.
+"""
+
+from importlib.util import find_spec
+from typing import Any
+
+from native_core import controls
+from native_core.activation import activate, active_registry
+from native_core.controls import (
+    BackendControl,
+    deregister_op_overrides,
+    disable_dispatch_keys,
+    disable_operations,
+    disabled,
+    enable_dispatch_keys,
+    enable_operations,
+    get_dsl_operations,
+    operations_disabled,
+    reenable_op_overrides,
+    set_dsl_order,
+)
+from native_core.export import native_decomp_table
+from native_core.ledger import CallRecord, explain, stats
+from native_core.plugin import register_op_override
+
+__all__ = [
+    "BackendControl",
+    "CallRecord",
+    "activate",
+    "all_dsls",
+    "available_dsls",
+    "cutedsl",
+    "deregister_op_overrides",
+    "disable_dispatch_keys",
+    "disable_operations",
+    "disabled",
+    "enable_dispatch_keys",
+    "enable_operations",
+    "explain",
+    "flydsl",
+    "get_dsl_operations",
+    "native_decomp_table",
+    "operations_disabled",
+    "reenable_op_overrides",
+    "register_op_override",
+    "set_dsl_order",
+    "stats",
+]
+
+cutedsl = BackendControl("cutedsl")
+flydsl = BackendControl("flydsl")
+
+# Computed on each access, by __getattr__.
+all_dsls: list[str]
+available_dsls: list[str]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "all_dsls":
+        return active_registry().backend_names()
+    if name == "available_dsls":
+        return controls.available_backends()
+    # `from native_core import cli` asks here first, and must not start torch.
+    could_be_backend = not name.startswith("_") and find_spec(f"{__name__}.{name}") is None
+    if could_be_backend and name in active_registry().backend_names():
+        return BackendControl(name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

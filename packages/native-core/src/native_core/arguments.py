@@ -1,0 +1,78 @@
+"""Arguments that do not survive the trip from the dispatcher into Python as plain tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from native_core import dispatcher
+from native_core.override import Target
+
+WRAPPED_NUMBER = "a Python number stands for a tensor"
+
+Screen = Callable[[tuple[Any, ...], dict[str, Any]], str | None]
+
+# Properties that a kernel reading raw memory would miss. Each has a dispatch key that deals with
+# it before the backend's kernel, unless the op opts out with a kernel of its own at that key.
+_MARKS = (
+    ("Negative", "is_neg", "a tensor is lazily negated"),
+    ("Conjugate", "is_conj", "a tensor is lazily conjugated"),
+    ("ZeroTensor", "_is_zerotensor", "a tensor is a zero without storage"),
+    ("Named", "has_names", "a tensor has named dimensions"),
+)
+
+
+def make_screen(target: Target) -> Screen:
+    """A function that says why no override may see a call, testing only what can arrive.
+
+    Sparse, nested and other non-strided tensors have dispatch keys of their own, and so never
+    arrive at CPU or CUDA.
+    """
+    marks = [
+        (getattr(torch.Tensor, method), reason)
+        for key, method, reason in _MARKS
+        if hasattr(torch.Tensor, method) and dispatcher.has_own_kernel(target, key)
+    ]
+    schema = dispatcher.find_op(target.lib, target.op)._schema
+    slots = [(i, a.name) for i, a in enumerate(schema.arguments) if "Tensor" in str(a.type)]
+    tensor = torch.Tensor
+
+    def screen(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+        found = None
+        for index, name in slots:
+            value = args[index] if index < len(args) else kwargs.get(name)
+            if type(value) is tensor and not marks:
+                continue
+            for item in value if type(value) is list else (value,):
+                if isinstance(item, tensor):
+                    for is_marked, reason in marks:
+                        if is_marked(item):
+                            found = reason
+                elif item is not None:
+                    return WRAPPED_NUMBER
+        return found
+
+    return screen
+
+
+def call_wrapping_numbers(call: Callable[[], Any]) -> Any:
+    """Run `call` while torch turns Python numbers back into wrapped-number tensors.
+
+    The 1.5 of `x + 1.5` reaches a Python kernel as a float, which `call_boxed` rejects, and no
+    tensor that Python can make promotes types the way it does. Torch does accept numbers for the
+    duration of a call to any `prims` operator, so `call` runs inside one.
+    """
+    outcome: list[Any] = []
+    ticket = id(outcome)
+    _jobs[ticket] = lambda: outcome.append(call())
+    try:
+        torch.ops.prims._native_ops_number_scope.default(ticket)
+    finally:
+        del _jobs[ticket]
+    return outcome[0]
+
+
+_jobs: dict[int, Callable[[], None]] = {}
+_prims = torch.library.Library("prims", "FRAGMENT")
+_prims.define("_native_ops_number_scope(int ticket) -> ()")
+_prims.impl("_native_ops_number_scope", lambda ticket: _jobs[ticket](), "CompositeExplicitAutograd")

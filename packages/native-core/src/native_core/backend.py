@@ -1,0 +1,53 @@
+"""What core needs to know about a kernel language."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from packaging.version import Version
+
+#: The backends that have a name even when they are not installed, and the platform of each.
+OWN_BACKENDS = {"cutedsl": "cuda", "flydsl": "rocm"}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a backend cannot run, and the command or step that would let it."""
+
+    why: str
+    fix: str
+
+
+class Backend:
+    """Subclass this, and name an instance in the `native_ops.backends` entry point group."""
+
+    name: str
+    #: "cuda" for NVIDIA builds of torch, "rocm" for HIP builds, None for any build.
+    platform: str | None = None
+
+    def version(self) -> Version | None:
+        """The version of the compiler, if it is installed."""
+        return None
+
+    def obstacle(self) -> Obstacle | None:
+        """None if kernels can run.
+
+        Asked on every routed call and never at import. Cache the answer, and find it without
+        importing the compiler or initialising CUDA.
+        """
+        return None
+
+    def devices(self) -> list[str]:
+        """One line per device, for `native-ops doctor`. May touch the GPU."""
+        return []
+
+
+def torch_platform() -> str:
+    """Which build of torch this is: "cuda", "rocm" or "cpu"."""
+    import torch
+
+    if torch.version.hip:
+        return "rocm"
+    return "cuda" if torch.version.cuda else "cpu"

@@ -1,0 +1,130 @@
+"""The switches, under the names that `torch.backends.python_native` gives its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from native_core.activation import active_registry
+from native_core.switches import EVERY_BACKEND, Kind, Name
+
+if TYPE_CHECKING:
+    from packaging.version import Version
+
+Names = str | Iterable[str] | None
+
+
+def _named(kind: Kind, names: Names) -> list[Name]:
+    listed = [names] if isinstance(names, str) else list(names or ())
+    if not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"expected {kind} names as strings, not {listed!r}")
+    return [(kind, name) for name in listed]
+
+
+def _switch(backends: Names, ops: Names, keys: Names, on: bool) -> None:
+    names = _named("backend", backends) + _named("op", ops) + _named("key", keys)
+    active_registry().switches.set(names, on)
+
+
+def deregister_op_overrides(
+    *,
+    disable_dsl_names: Names = None,
+    disable_op_symbols: Names = None,
+    disable_dispatch_keys: Names = None,
+) -> None:
+    """Switch off every override that has one of these backends, ops or dispatch keys."""
+    _switch(disable_dsl_names, disable_op_symbols, disable_dispatch_keys, on=False)
+
+
+def reenable_op_overrides(
+    *,
+    enable_dsl_names: Names = None,
+    enable_op_symbols: Names = None,
+    enable_dispatch_keys: Names = None,
+) -> None:
+    """Switch names back on. An override runs if its backend, its op and its key are all on."""
+    _switch(enable_dsl_names, enable_op_symbols, enable_dispatch_keys, on=True)
+
+
+def disable_operations(*op_symbols: str) -> None:
+    """Switch ops off in every backend. "topk" covers all its overloads, "topk.values" one."""
+    deregister_op_overrides(disable_op_symbols=op_symbols)
+
+
+def enable_operations(*op_symbols: str) -> None:
+    reenable_op_overrides(enable_op_symbols=op_symbols)
+
+
+def operations_disabled(*op_symbols: str) -> AbstractContextManager[None]:
+    """Switch ops off, in every thread, for a `with` block."""
+    return active_registry().switches.off(_named("op", op_symbols))
+
+
+def disable_dispatch_keys(*dispatch_keys: str) -> None:
+    deregister_op_overrides(disable_dispatch_keys=dispatch_keys)
+
+
+def enable_dispatch_keys(*dispatch_keys: str) -> None:
+    reenable_op_overrides(enable_dispatch_keys=dispatch_keys)
+
+
+def disabled() -> AbstractContextManager[None]:
+    """Switch every backend off, in every thread, for a `with` block."""
+    return active_registry().switches.off([EVERY_BACKEND])
+
+
+def set_dsl_order(*dsl_names: str) -> None:
+    """Try these backends first, in this order. The rest follow in order of registration."""
+    active_registry().set_order(tuple(name for _, name in _named("backend", dsl_names)))
+
+
+def get_dsl_operations(dsl_name: str, lib_symbol: str = "aten") -> list[str]:
+    """The ops of one library that a backend overrides, whether or not they are switched on."""
+    routes = list(active_registry().routes.values())
+    mine = [r.target for r in routes if any(o.backend == dsl_name for o in r.overrides)]
+    return sorted({target.op for target in mine if target.lib == lib_symbol})
+
+
+def available_backends() -> list[str]:
+    return [name for name in active_registry().backend_names() if BackendControl(name).available]
+
+
+class BackendControl:
+    """The state and switch of one backend, such as `native_core.cutedsl`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @property
+    def available(self) -> bool:
+        """Whether it is installed and could run here, whatever its switch says."""
+        registry = active_registry()
+        backend = registry.backends.get(self.name)
+        return registry.fits(self.name) and (backend is None or backend.obstacle() is None)
+
+    @property
+    def version(self) -> Version | None:
+        backend = active_registry().backends.get(self.name)
+        return None if backend is None else backend.version()
+
+    @property
+    def enabled(self) -> bool:
+        return active_registry().switches.backend_is_on(self.name)
+
+    @enabled.setter
+    def enabled(self, on: bool) -> None:
+        _switch(self.name, None, None, bool(on))
+
+    def enable(self) -> None:
+        self.enabled = True
+
+    def disable(self) -> None:
+        self.enabled = False
+
+    def disabled(self) -> AbstractContextManager[None]:
+        """Switch it off, in every thread, for a `with` block. Blocks nest."""
+        return active_registry().switches.off(_named("backend", self.name))
+
+    def __repr__(self) -> str:
+        return f"<backend {self.name}: available={self.available}, enabled={self.enabled}>"

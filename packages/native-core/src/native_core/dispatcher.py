@@ -1,0 +1,77 @@
+"""Looking into torch's dispatcher, and putting a Python kernel in one of its slots."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from native_core.override import Target
+
+# A router there would be entered again by the fake kernels and decompositions that it relies on.
+_FORBIDDEN_KEYS = ("Meta", "Composite")
+
+
+def find_op(lib: str, op: str) -> OpOverload:
+    packet, _, overload = op.partition(".")
+    try:
+        found = getattr(getattr(getattr(torch.ops, lib), packet), overload or "default")
+        # torch.ops also lists TorchScript's built-ins, which the dispatcher does not know.
+        if isinstance(found, OpOverload) and torch._C._dispatch_has_kernel(found.name()):
+            return found
+    except AttributeError:
+        pass
+    raise ValueError(f"unknown operator {lib}::{op}; name one overload, such as add.Tensor")
+
+
+def checked_target(lib: str, op: str, key: str) -> Target:
+    """The slot that these names mean. Raises ValueError if it cannot be overridden."""
+    if key.startswith(_FORBIDDEN_KEYS) or not key or torch._C._parse_dispatch_key(key) is None:
+        raise ValueError(f"cannot override at dispatch key {key!r}; use one such as CPU or CUDA")
+    find_op(lib, op)
+    target = Target(lib, op.removesuffix(".default"), key)
+    if has_own_kernel(target, "CompositeImplicitAutograd") and not has_own_kernel(target, key):
+        raise ValueError(
+            f"{target.qualified} gets its gradient from the operators it calls, and would lose it "
+            "under an override; override those operators instead"
+        )
+    return target
+
+
+def has_own_kernel(target: Target, key: str) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(target.qualified, key)
+
+
+def is_callable(target: Target) -> bool:
+    """False where this build of torch has nothing to fall back to, as for CUDA in a CPU build."""
+    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(target.qualified, target.key)
+
+
+def count_overrides(target: Target) -> int:
+    """How many kernels, ours included, have been laid over the one that the op came with."""
+    heads = (f"{target.key}: ", f"{target.key} (inactive): ")
+    dump = torch._C._dispatch_dump(target.qualified).splitlines()
+    kernels = [line for line in dump if line.startswith(heads)]  # newest first
+    # An aten op with only a composite kernel has none of its own in the slot.
+    native = kernels and (target.lib != "aten" or "/ATen/" in kernels[-1].replace("\\", "/"))
+    return len(kernels) - bool(native)
+
+
+def install(target: Target, kernel: Callable[..., Any]) -> torch.library.Library:
+    """Put `kernel(keyset, *args, **kwargs)` on top of the slot, for as long as the result lives."""
+    library = torch.library.Library(target.lib, "IMPL")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Warning only once for all operators")
+        # Library.impl would also claim the slot, so that a later override (torch's own, or a
+        # batch-invariant mode) would raise instead of lying on top of ours.
+        assert library.m is not None
+        library.m.impl(target.op, target.key, kernel, True)
+    return library
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """Keep torch.compile from tracing `function`, and what it calls, when an eager op enters it."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))

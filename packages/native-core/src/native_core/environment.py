@@ -1,0 +1,49 @@
+"""The NATIVE_OPS_* environment variables."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+CompilePolicy = Literal["allow", "warn", "never"]
+
+_PREFIX = "NATIVE_OPS_"
+_POLICIES: dict[str, CompilePolicy] = {"allow": "allow", "warn": "warn", "never": "never"}
+_FLAGS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
+
+
+class Settings:
+    """The variables as read at start-up. Assigning to an attribute takes effect at once."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.variables = {k: v for k, v in environ.items() if k.startswith(_PREFIX) and v}
+        #: What was not understood; activation turns each into a warning.
+        self.complaints: list[str] = []
+
+        self.force = _FLAGS[self._choice("FORCE", _FLAGS, "0")]
+        self.check = _FLAGS[self._choice("CHECK", _FLAGS, "0")]
+        self.skip_version_check = _FLAGS[self._choice("SKIP_VERSION_CHECK", _FLAGS, "0")]
+        self.compile = _POLICIES[self._choice("COMPILE", _POLICIES, "allow")]
+        names = self.variables.get(_PREFIX + "DISABLE", "").split(",")
+        self.disable = tuple(name.strip() for name in names if name.strip())
+
+    @cached_property
+    def cache_dir(self) -> Path:
+        if chosen := self.variables.get(_PREFIX + "CACHE_DIR"):
+            return Path(chosen).expanduser()
+        import platformdirs
+
+        return platformdirs.user_cache_path("native-ops")
+
+    def _choice(self, name: str, choices: Mapping[str, object], default: str) -> str:
+        value = self.variables.get(_PREFIX + name, default)
+        if (choice := value.strip().lower()) in choices:
+            return choice
+        self.complaints.append(
+            f"ignoring {_PREFIX}{name}={value!r}: expected one of {', '.join(choices)}"
+        )
+        return default
+
+
+settings = Settings(os.environ)

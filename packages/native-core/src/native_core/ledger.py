@@ -1,0 +1,103 @@
+"""What ran: counters that are always on, and per-call records for whoever listens."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from native_core.activation import active_registry
+
+
+@dataclass(frozen=True)
+class CallRecord:
+    """One routed call. `backend` and `kernel` are None, and `reason` is set, if it was declined."""
+
+    op: str
+    backend: str | None
+    kernel: str | None
+    reason: str | None
+    #: The call's arguments, such as "float32[64, 50257], 50".
+    arguments: str
+
+
+Listener = Callable[[CallRecord], None]
+
+
+class Tally(dict[str, int]):
+    """Counts by text. Reasons may quote sizes, so the number of distinct texts is bounded."""
+
+    LIMIT = 256
+
+    def add_new(self, text: str) -> None:
+        text = text if len(self) < self.LIMIT else "(others)"
+        self[text] = self.get(text, 0) + 1
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.accepted: dict[str, Tally] = {}
+        self.declined: dict[str, Tally] = {}
+        self.compile_seconds: dict[str, float] = {}
+        self.listeners: list[Listener] = []
+
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        """Hear of every routed call, from any thread."""
+        self.listeners.append(listener)
+        try:
+            yield
+        finally:
+            self.listeners.remove(listener)
+
+    def announce(self, record: CallRecord) -> None:
+        for listener in tuple(self.listeners):
+            listener(record)
+
+
+def describe_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    import torch
+
+    def describe(value: Any) -> str:
+        if isinstance(value, torch.Tensor):
+            shape = "[nested]" if value.is_nested else list(value.shape)
+            return f"{str(value.dtype).removeprefix('torch.')}{shape}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(describe, value))}]"
+        return str(value)
+
+    return ", ".join([*map(describe, args), *(f"{k}={describe(v)}" for k, v in kwargs.items())])
+
+
+def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[CallRecord]:
+    """Run `fn(*args, **kwargs)` and return a record of each routed call that it made.
+
+    Calls from other threads are left out, except those of a backward pass, which autograd runs on
+    threads of its own.
+    """
+    import torch
+
+    caller = threading.get_ident()
+    records: list[CallRecord] = []
+
+    def keep(record: CallRecord) -> None:
+        if threading.get_ident() == caller or torch._C._current_graph_task_id() != -1:
+            records.append(record)
+
+    with active_registry().ledger.listening(keep):
+        fn(*args, **kwargs)
+    return records
+
+
+def stats() -> dict[str, dict[str, Any]]:
+    """Totals for this process.
+
+    `accepted[op][kernel]` and `declined[op][reason]` count calls; `compile_seconds[kernel]` is the
+    time spent compiling.
+    """
+    ledger = active_registry().ledger
+    return {
+        "accepted": {op: dict(tally) for op, tally in list(ledger.accepted.items()) if tally},
+        "declined": {op: dict(tally) for op, tally in list(ledger.declined.items()) if tally},
+        "compile_seconds": dict(ledger.compile_seconds),
+    }

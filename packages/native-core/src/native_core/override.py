@@ -1,0 +1,98 @@
+"""One candidate implementation of one operator."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from native_core.warn import warn_once
+
+
+@dataclass(frozen=True)
+class Decline:
+    """A plan's answer when the call should run on the previous kernel."""
+
+    reason: str
+
+
+class KernelUnavailable(Exception):
+    """Raised by `run`, before it writes anything, to send the call to the previous kernel."""
+
+
+class Target(NamedTuple):
+    """A slot of the dispatcher, such as ("aten", "topk.values", "CUDA")."""
+
+    lib: str
+    op: str
+    key: str
+
+    @property
+    def qualified(self) -> str:
+        return f"{self.lib}::{self.op}"
+
+    @property
+    def label(self) -> str:
+        """The op as users name it in switches and read it in reports."""
+        return self.op if self.lib == "aten" else self.qualified
+
+
+class Override(NamedTuple):
+    #: None for the stand-in that only tells the user that no backend is installed.
+    backend: str | None
+    plan: Callable[..., Any]
+    run: Callable[..., Any]
+    check: Callable[..., None] | None = None
+    traceable: Callable[..., bool] | None = None
+
+
+class CondImpl:
+    """Presents a `cond` and an `impl` as a plan function, its plan and its run function."""
+
+    _NO_MATCH = Decline("its condition is false")
+    _NO_RUNTIME = Decline("its runtime did not initialise")
+    _NESTED = Decline("called from its own implementation")
+
+    def __init__(
+        self,
+        cond: Callable[..., bool],
+        impl: Callable[..., Any],
+        initialize: Callable[[], bool] | None,
+    ) -> None:
+        self.kernel: str = getattr(impl, "__name__", type(impl).__name__)
+        self._cond = cond
+        self._impl = impl
+        self._initialize = initialize
+        self._ready: bool | None = None
+        self._initializing = threading.Lock()
+        self._inside: set[int] = set()  # threads now in cond, the initialiser or impl
+
+    def plan(self, /, *args: Any, **kwargs: Any) -> "CondImpl | Decline":
+        thread = threading.get_ident()
+        if thread in self._inside:
+            return self._NESTED
+        self._inside.add(thread)
+        try:
+            if not self._cond(*args, **kwargs):
+                return self._NO_MATCH
+            return self if self._runtime_is_ready() else self._NO_RUNTIME
+        finally:
+            self._inside.discard(thread)
+
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
+        thread = threading.get_ident()
+        self._inside.add(thread)
+        try:
+            return self._impl(*args, **kwargs)
+        finally:
+            self._inside.discard(thread)
+
+    def _runtime_is_ready(self) -> bool:
+        if self._ready is None:
+            with self._initializing:
+                if self._ready is None:
+                    try:
+                        self._ready = self._initialize is None or bool(self._initialize())
+                    except Exception as error:
+                        self._ready = False
+                        warn_once(f"the initialiser of {self.kernel} raised {error!r}")
+        return self._ready

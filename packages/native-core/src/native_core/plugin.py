@@ -1,0 +1,124 @@
+"""Everything that a backend or an op package needs from core. Importing it does not import torch.
+
+Entry point groups:
+
+- `native_ops.backends`: a `Backend` instance.
+- `native_ops.ops`: a function that registers overrides. It runs during `import torch`, after the
+  backends are known, so its module should be light and must not import torch at its top.
+- `native_ops.workloads`: a function that returns a list of `Workload`, named after its family.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from native_core.activation import active_registry
+from native_core.backend import Backend, Obstacle, torch_platform
+from native_core.environment import settings
+from native_core.override import CondImpl, Decline, KernelUnavailable, Override
+from native_core.warn import NativeOpsWarning, warn_once
+from native_core.workloads import Workload, load_workloads
+
+__all__ = [
+    "Backend",
+    "Decline",
+    "KernelUnavailable",
+    "NativeOpsWarning",
+    "Obstacle",
+    "Workload",
+    "installed_backends",
+    "load_workloads",
+    "record_compile",
+    "register_op_override",
+    "register_planned_override",
+    "settings",
+    "torch_platform",
+    "warn_if_no_backend",
+    "warn_once",
+]
+
+
+def register_op_override(
+    backend: str,
+    lib_symbol: str,
+    op_symbol: str,
+    dispatch_key: str,
+    cond: Callable[..., bool],
+    impl: Callable[..., Any],
+    *,
+    try_initialize_runtime: Callable[[], bool] | None = None,
+) -> None:
+    """From now on, run `impl` for the calls of an op that satisfy `cond`.
+
+    Both take the op's arguments as the dispatcher passes them, with trailing defaults dropped.
+    The first override that matches wins; with none, the previous kernel runs.
+    `try_initialize_runtime` runs once, before the first real call that matches and never while
+    tracing; if it returns False the override declines. Raises ValueError for an unknown op and
+    for Meta or Composite keys.
+    """
+    _require_callables(cond=cond, impl=impl)
+    pair = CondImpl(cond, impl, try_initialize_runtime)
+    register_planned_override(
+        backend, lib_symbol, op_symbol, dispatch_key, pair.plan, CondImpl.run, traceable=cond
+    )
+
+
+def register_planned_override(
+    backend: str,
+    lib_symbol: str,
+    op_symbol: str,
+    dispatch_key: str,
+    plan: Callable[..., Any],
+    run: Callable[..., Any],
+    *,
+    check: Callable[..., None] | None = None,
+    traceable: Callable[..., bool] | None = None,
+) -> None:
+    """Like `register_op_override`, with the decision made once and handed to the kernel.
+
+    - `plan(*args, **kwargs)` sees real tensors and returns a `Decline`, or any record with a
+      `kernel` name.
+    - `run(plan, *args, **kwargs)` returns the op's result, or raises `KernelUnavailable`.
+    - `check(result, reference, *args, **kwargs)` runs under NATIVE_OPS_CHECK=1, on clones of the
+      arguments taken before the call, and raises AssertionError if the result is wrong.
+      `reference(*args, **kwargs)` is the previous kernel. The default is `assert_close` to it.
+    - `traceable(*args, **kwargs)` sees fake tensors and tells `native_decomp_table` whether the
+      call might be accepted. The default is yes.
+    """
+    _require_callables(plan=plan, run=run)
+    if not isinstance(backend, str) or not backend:
+        raise TypeError(f"backend must be a name, not {backend!r}")
+    override = Override(backend, plan, run, check, traceable)
+    active_registry().add(lib_symbol, op_symbol, dispatch_key, override)
+
+
+def warn_if_no_backend(
+    lib_symbol: str, op_symbol: str, dispatch_key: str, message: Callable[[], str]
+) -> None:
+    """Make the first call of an op warn with `message()`. For an op package without a backend."""
+    no_backend = Decline("no backend is installed")
+    pending = [message]
+
+    def plan(*args: Any, **kwargs: Any) -> Decline:
+        if pending:
+            pending.clear()
+            warn_once(message())
+        return no_backend
+
+    active_registry().add(lib_symbol, op_symbol, dispatch_key, Override(None, plan, plan))
+
+
+def installed_backends() -> dict[str, Backend]:
+    """The backends found through entry points, usable here or not."""
+    return dict(active_registry().backends)
+
+
+def record_compile(kernel: str, seconds: float) -> None:
+    """Add a compilation to `native_core.stats()`."""
+    totals = active_registry().ledger.compile_seconds
+    totals[kernel] = totals.get(kernel, 0.0) + seconds
+
+
+def _require_callables(**functions: object) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(f"{name} must be callable, not {function!r}")

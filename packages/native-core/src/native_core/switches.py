@@ -1,0 +1,84 @@
+"""The filter state: which backends, ops and dispatch keys are switched off."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from native_core.override import Target
+
+Kind = Literal["backend", "op", "key"]
+Name = tuple[Kind, str]
+
+EVERY_BACKEND: Name = ("backend", "*")
+
+
+def names_of(target: Target) -> set[Name]:
+    """The names that switch an op: "topk.values", "topk", and both with their library."""
+    packet, _, overload = target.op.partition(".")
+    spellings = (target.op, packet, f"{packet}.{overload or 'default'}")
+    return {("op", prefix + op) for op in spellings for prefix in ("", f"{target.lib}::")}
+
+
+class _Layer:
+    def __init__(self, names: Iterable[Name] = ()) -> None:
+        self.thread = threading.get_ident()
+        self.rules = dict.fromkeys(names, False)  # oldest first
+
+
+class Switches:
+    """Process-wide rules, in layers: the lasting ones, then one layer per open `with` block.
+
+    The newest rule that names something decides it. Leaving a block drops its layer and nothing
+    else, so blocks restore exactly, even when those of different threads end out of order.
+    """
+
+    def __init__(self, lock: "threading.RLock", changed: Callable[[], None]) -> None:
+        self._lock = lock
+        self._changed = changed
+        self._layers = [_Layer()]
+
+    def set(self, names: Iterable[Name], on: bool) -> None:
+        """Set names for good, or until the end of this thread's block on that name."""
+        thread = threading.get_ident()
+        with self._lock:
+            for name in names:
+                mine = [x for x in self._layers[1:] if x.thread == thread and name in x.rules]
+                rules = (mine or self._layers[:1])[-1].rules
+                rules.pop(name, None)
+                rules[name] = on
+            self._changed()
+
+    @contextmanager
+    def off(self, names: Iterable[Name]) -> Iterator[None]:
+        layer = _Layer(names)
+        try:
+            with self._lock:
+                self._layers.append(layer)
+                self._changed()
+            yield
+        finally:
+            with self._lock:
+                self._layers.remove(layer)
+                self._changed()
+
+    def is_on(self, *names: Name) -> bool:
+        """The verdict on the one thing that all of `names` refer to."""
+        with self._lock:
+            for layer in reversed(self._layers):
+                for name, on in reversed(layer.rules.items()):
+                    if name in names:
+                        return on
+        return True
+
+    def backend_is_on(self, backend: str) -> bool:
+        return self.is_on(("backend", backend), EVERY_BACKEND)
+
+    def why_off(self, backend: str | None, target: Target) -> str | None:
+        if not self.backend_is_on(backend or "*"):
+            return f"{backend or 'every backend'} is disabled"
+        if not self.is_on(*names_of(target)):
+            return f"{target.label} is disabled"
+        if not self.is_on(("key", target.key)):
+            return f"the {target.key} dispatch key is disabled"
+        return None
