@@ -43,15 +43,18 @@ class Registry:
             for route in self.routes.values():
                 self._refresh(route)
 
-    def close(self) -> None:
-        """Leave the dispatcher. Only for a registry that nothing has chained to, as in a test."""
+    def uninstall(self) -> None:
+        """Leave the dispatcher until the next refresh, for a benchmark's baseline or a test's end.
+
+        Unlike the switches, this is not safe while other threads make calls.
+        """
         with self.lock:
             for target, route in self.routes.items():
-                if route.library is not None:
+                if route.library is not None and not self.has_stranger(route):
                     self._loans.settle(target, wanted=False)
                     with self._beneath_torch(target):
                         route.library._destroy()
-            self.routes.clear()
+                        route.library = None
 
     def backend_names(self) -> list[str]:
         with self.lock:

@@ -8,7 +8,7 @@ would take we borrow those overrides out of its registry. Its switches stay the 
 import sys
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -45,6 +45,17 @@ def lifted(target: Target) -> Iterator[None]:
     if count_routers(target):
         _retired.append(torch.library.get_kernel(target.qualified, target.key))
     with import_module("torch.backends.python_native").operations_disabled(target.op):
+        yield
+
+
+@contextmanager
+def switched_off() -> Iterator[None]:
+    """Switch off all of torch's own overrides, and its ahead-of-time kernels with them."""
+    with ExitStack() as stack:
+        if _REGISTRY in sys.modules:
+            switches = import_module("torch.backends.python_native")
+            for name in switches.all_dsls:
+                stack.enter_context(getattr(switches, name).disabled())
         yield
 
 

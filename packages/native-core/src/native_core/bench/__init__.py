@@ -1,0 +1,1 @@
+"""`native-ops bench`: each installed workload, checked and then timed beside stock PyTorch."""

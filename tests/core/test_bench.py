@@ -1,0 +1,214 @@
+import contextlib
+import io
+import json
+import types
+
+import pytest
+import torch
+from rich.console import Console
+
+import native_core
+from native_core import dispatcher
+from native_core.bench import command, floor, summary, timing
+from native_core.bench.measure import Result, measure
+from native_core.override import Target
+from native_core.plugin import Workload, load_workloads
+
+TOPK = Workload("small", (4, 100), "float32", "torch.topk(x, 5)")
+
+
+class SimulatedGpu:
+    """Stands in for torch.cuda: a kernel takes 3 µs, its launch 20 and a graph's replay 8."""
+
+    def __init__(self):
+        self.now_us = 0.0
+        self.capturing = None
+        self.graphs = []
+
+    def kernel(self, x):
+        if self.capturing is None:
+            self.now_us += 20
+        else:
+            self.capturing.inputs.append(x.data_ptr())
+
+    def CUDAGraph(self):
+        def replay():
+            self.now_us += 8 + 3 * len(graph.inputs)
+
+        self.graphs.append(graph := types.SimpleNamespace(inputs=[], replay=replay))
+        return graph
+
+    def Event(self, enable_timing):
+        event = types.SimpleNamespace(elapsed_time=lambda end: (end.us - event.us) / 1e3)
+        event.record = lambda: setattr(event, "us", self.now_us)
+        return event
+
+    @contextlib.contextmanager
+    def graph(self, graph):
+        self.capturing = graph
+        yield
+        self.capturing = None
+
+    def synchronize(self):
+        pass
+
+    current_stream = synchronize
+    device = stream = staticmethod(contextlib.nullcontext)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    gpu = SimulatedGpu()
+    monkeypatch.setattr(timing, "torch", types.SimpleNamespace(cuda=gpu))
+    monkeypatch.setattr(
+        timing, "time", types.SimpleNamespace(perf_counter=lambda: gpu.now_us / 1e6)
+    )
+    return gpu
+
+
+@pytest.fixture
+def cpu_bench(registry, monkeypatch):
+    """Runs the command on the CPU, where a call takes 10 µs with our router in place, else 40."""
+
+    def time_us(call, x):
+        return 10.0 if dispatcher.count_overrides(Target("aten", "topk", "CPU")) else 40.0
+
+    machine = {"device": "cpu", "torch": torch.__version__, "bandwidth_tb_s": 3.2}
+    monkeypatch.setattr(timing, "device_time_us", time_us)
+    monkeypatch.setattr(timing, "eager_time_us", time_us)
+    monkeypatch.setattr(command, "describe_machine", lambda: machine)
+    monkeypatch.setattr(command, "measure", lambda *args: measure(*args, device="cpu"))
+    monkeypatch.setattr(command, "_cuda_still_works", lambda: True)
+
+    def run(workloads, *args, **kwargs):
+        monkeypatch.setattr(command, "installed_workloads", lambda: [("k", w) for w in workloads])
+        out = io.StringIO()
+        code = command.run(Console(file=out, width=160, markup=False), *args, **kwargs)
+        return code, out.getvalue()
+
+    return run
+
+
+def test_device_time_leaves_out_launch_and_replay_overhead(gpu):
+    assert timing.device_time_us(gpu.kernel, torch.zeros(8)) == pytest.approx(3, rel=0.05)
+    inputs = gpu.graphs[0].inputs
+    assert len(set(inputs)) == 16 and inputs[:16] == inputs[16:32]
+
+
+def test_eager_time_includes_the_launch(gpu):
+    assert timing.eager_time_us(gpu.kernel, torch.zeros(8)) == pytest.approx(20)
+
+
+def test_copies_cover_the_rotation_and_keep_the_layout(monkeypatch):
+    monkeypatch.setattr(timing, "ROTATION_BYTES", 200)
+    x = torch.arange(100.0)[1:].view(3, 3, 11)[:, -1, :7]  # 84 bytes
+    inputs = timing.rotating_inputs(x)
+    assert len({t.data_ptr() for t in inputs}) == 3
+    assert all(t.equal(x) and t.stride() == x.stride() for t in inputs)
+    assert {t.storage_offset() for t in inputs} == {x.storage_offset()}
+    assert len(timing.rotating_inputs(torch.zeros(50))) == 1
+
+
+def test_floor_of_an_h100():
+    assert floor.bandwidth_tb_s(2_619_000, 5120) == 3.2
+    x = torch.empty(1000, 800)
+    assert floor.floor_us(x, x.topk(100), 3.2) == pytest.approx(2 + (3.2e6 + 1.2e6) / 3.2e6)
+
+
+def test_workloads_load_and_make_their_input():
+    text = """
+        other = []
+        sums = [
+          { name = "a", shape = [2, 3, 4, 5], dtype = "float16", call = "x.sum(0)", channels_last = true },
+          { name = "b", shape = [7], dtype = "bool", call = "x.all()" },
+          { name = "c", shape = [999], dtype = "int8", call = "torch.amax(x)" },
+        ]"""  # noqa: E501
+    a, b, c = load_workloads(text, "sums", print)
+    assert (a.shape, a.check) == ((2, 3, 4, 5), print)
+    x = a.make_input("cpu")
+    assert x.dtype == torch.float16 and x.is_contiguous(memory_format=torch.channels_last)
+    assert x.equal(a.make_input("cpu")) and a.function()(x).equal(x.sum(0))
+    assert b.function()(b.make_input("cpu"))
+    assert c.make_input("cpu").min() < -100 and c.function()(c.make_input("cpu")) > 100
+
+
+def test_a_run_reports_kernels_reasons_and_failures(cpu_bench, override, tmp_path):
+    def wrong(x, k):
+        return x[..., :k] * 0, torch.zeros(len(x), k, dtype=torch.int64)
+
+    override(cond=lambda x, k: k == 5)
+    override(cond=lambda x, k: k == 6, impl=wrong)
+    workloads = [
+        Workload("wrong", (4, 100), "float32", "torch.topk(x, 6)"),
+        TOPK,
+        Workload("invalid", (4, 100), "float32", "torch.topk(x, 101)"),
+        Workload("declined", (4, 100), "float32", "torch.topk(x, 7)"),
+    ]
+    code, text = cpu_bench(workloads, [], tmp_path / "out.json")
+
+    saved = json.loads((tmp_path / "out.json").read_text())
+    rows = {row["name"]: row for row in saved["results"]}
+    assert code == 1
+    assert rows["wrong"]["ours_us"] is None and "AssertionError" in rows["wrong"]["error"]
+    assert rows["small"]["kernels"] == ["kernel"]
+    assert (rows["small"]["ours_us"], rows["small"]["aten_eager_us"]) == (10, 40)
+    assert rows["declined"]["reason"] == "its condition is false"
+    totals = saved["summary"]["k"]
+    assert (totals["workloads"], totals["accelerated"], totals["failed"]) == (4, 1, 2)
+    assert "FAILED: RuntimeError: selected index k out of range" in text
+    assert "aten: its condition is false" in text and "device time: 4.00" in text
+    assert native_core.explain(torch.topk, torch.randn(9), 5)[0].backend == "mydsl"
+
+
+def test_a_workloads_check_runs_without_us(cpu_bench, override):
+    calls = override()
+    seen = []
+
+    def check(call, x, result):
+        seen.append(result[0].equal(call(x)[0]))
+
+    code, _ = cpu_bench([Workload("w", (4, 100), "float32", "x.topk(5)", check=check)], [])
+    assert (code, seen, len(calls)) == (0, [True], 1)
+
+
+def test_an_interrupted_run_keeps_what_it_had(cpu_bench, tmp_path):
+    def interrupt(call, x, result):
+        raise KeyboardInterrupt
+
+    second = Workload("second", (9,), "float32", "x.topk(1)", check=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        cpu_bench([TOPK, second], [], tmp_path / "out.json")
+    saved = json.loads((tmp_path / "out.json").read_text())
+    assert [row["name"] for row in saved["results"]] == ["small"]
+
+
+def test_after_a_fault_that_breaks_cuda_the_rest_runs_in_a_new_process(python, monkeypatch):
+    source = """
+        from native_core.plugin import Workload
+        def workloads():
+            return [Workload(name, (1,), "no_such_dtype", "x") for name in ("first", "second")]
+    """
+    python.plugin("faulty", source, workloads="workloads")
+    monkeypatch.syspath_prepend(python.site)
+    here = Result("faulty", "first", (1,), "", "", error="illegal address")
+    monkeypatch.setattr(command, "_measure", lambda *args: (here, False))
+
+    jobs = command.select(command.installed_workloads(), ["faulty"])
+    first, second = command.measure_all(jobs, 3.2, False)
+    assert first is here
+    assert second.name == "second" and "no_such_dtype" in second.error
+
+
+def test_selection_by_family_or_name():
+    jobs = [("a", TOPK), ("b", Workload("other", (1,), "bool", "x"))]
+    assert command.select(jobs, []) == jobs
+    assert command.select(jobs, ["b"]) == command.select(jobs, ["other"]) == jobs[1:]
+    with pytest.raises(SystemExit, match="unknown workload or family: typo"):
+        command.select(jobs, ["a", "typo"])
+
+
+def test_means_are_geometric():
+    rows = [Result("f", "w", (), "", "", ours_us=1, aten_us=t, floor_us=1) for t in (2, 8)]
+    totals = summary.summarise(rows)
+    assert totals["geometric_mean"]["speedup"] == pytest.approx(4)
+    assert totals["slowest_speedup"] == 2
