@@ -1,0 +1,5 @@
+"""The NVIDIA backend of native-ops.
+
+Host side, free of the DSL: `backend`, `device`, `tensors`, `cache`, `store`.
+Importing the DSL: `launch`, and the kernel primitives `ptx`, `memory`, `warp`, `block`, `order`.
+"""

@@ -1,0 +1,173 @@
+"""From a kernel's description to something that launches it: memory, then disk, then compiler."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from subprocess import CalledProcessError
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from native_core.plugin import KernelUnavailable, record_compile, settings, warn_once
+from native_cutedsl import store
+
+Launcher = Callable[..., None]
+"""`launcher(device_index, *scalars)` launches on that device's current stream."""
+
+
+class Spec(Protocol):
+    """A hashable record whose `repr`, with its package's source, determines a kernel.
+
+    One for which that is not so, because it holds a user's code, sets `persistent = False`.
+    """
+
+    def build(self) -> Any:
+        """An object whose `@cute.jit __call__` takes annotated scalars and then a stream."""
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    currsize: int
+
+
+class KernelCache:
+    """The kernels that this process has asked for. A failure is remembered, not retried."""
+
+    def __init__(self) -> None:
+        self._launchers: dict[tuple[Spec, str], Launcher] = {}
+        self._failures: dict[tuple[Spec, str], str] = {}
+        self._lock = threading.Lock()
+        self._hits = self._misses = 0
+
+    def get(self, spec: Spec, arch: str) -> Launcher:
+        """The launcher of `spec`. Raises `KernelUnavailable` if it cannot be had."""
+        launcher = self._launchers.get((spec, arch))
+        if launcher is None:
+            return self._miss(spec, arch)
+        self._hits += 1
+        return launcher
+
+    def info(self) -> CacheInfo:
+        return CacheInfo(self._hits, self._misses, len(self._launchers))
+
+    def clear(self) -> None:
+        """Forget the kernels. Their code stays loaded, for the graphs that captured it."""
+        with self._lock:
+            self._launchers.clear()
+            self._failures.clear()
+            self._hits = self._misses = 0
+
+    def _miss(self, spec: Spec, arch: str) -> Launcher:
+        key = spec, arch
+        with self._lock:
+            if key in self._failures:
+                raise KernelUnavailable(self._failures[key])
+            if key not in self._launchers:
+                self._misses += 1
+                try:
+                    self._launchers[key] = _on_device(_obtain(spec, arch))
+                except KernelUnavailable:
+                    raise
+                except Exception as error:
+                    self._failures[key] = f"CuTeDSL could not compile a kernel: {_brief(error)}"
+                    raise KernelUnavailable(self._failures[key]) from error
+            return self._launchers[key]
+
+
+def precompile(specs: Iterable[Spec], arch: str, jobs: int | None = None) -> None:
+    """Put `specs` in the disk cache, compiling in parallel processes. Needs no GPU."""
+    missing = [spec for spec in set(specs) if not store.entry_path(spec, arch).exists()]
+    if missing:
+        jobs = min(jobs or len(os.sched_getaffinity(0)), len(missing))
+        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+            for done in [pool.submit(_fill, spec, arch, settings.cache_dir) for spec in missing]:
+                done.result()
+
+
+def _fill(spec: Spec, arch: str, cache_dir: Path) -> None:
+    settings.cache_dir, settings.compile = cache_dir, "allow"
+    _obtain(spec, arch)
+
+
+def _obtain(spec: Spec, arch: str) -> Callable[..., None]:
+    if not getattr(spec, "persistent", True):
+        return _compile(spec, arch)  # type: ignore[no-any-return]
+    from filelock import FileLock
+
+    path = store.entry_path(spec, arch)
+    if function := _load(path):
+        return function
+    with ExitStack() as held:
+        try:
+            # Entries are executable code, so only their owner may write there.
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            held.enter_context(FileLock(path.with_suffix(".lock")))
+        except OSError as error:
+            _warn_unsaved(error)
+            return _compile(spec, arch)  # type: ignore[no-any-return]
+        if function := _load(path):  # another process compiled it while this one waited
+            return function
+        compiled = _compile(spec, arch)
+        try:
+            store.save(compiled, path)
+        except (OSError, CalledProcessError) as error:
+            _warn_unsaved(error)
+        return _load(path) or compiled
+
+
+def _load(path: Path) -> Callable[..., None] | None:
+    try:
+        return store.load(path)
+    except (OSError, RuntimeError):
+        warn_once(f"ignoring unusable kernels in {path.parent}; they are compiled again")
+        return None
+
+
+def _warn_unsaved(error: Exception) -> None:
+    why = error.strerror if isinstance(error, OSError) else "the linker failed"
+    warn_once(
+        f"compiled kernels cannot be saved in {settings.cache_dir} ({why}), so each process "
+        "compiles its own; saving needs a writable NATIVE_OPS_CACHE_DIR and the linker `ld`"
+    )
+
+
+def _compile(spec: Spec, arch: str) -> Any:
+    if settings.compile == "never":
+        raise KernelUnavailable("a kernel is not in the cache, and NATIVE_OPS_COMPILE=never")
+    if settings.compile == "warn":
+        warn_once(f"compiling {spec} for {arch}")
+    started = time.perf_counter()
+    from native_cutedsl.launch import compile_kernel, scalar_arguments
+
+    kernel = spec.build()
+    compiled = compile_kernel(kernel, *scalar_arguments(kernel), arch=arch)
+    record_compile(repr(spec), time.perf_counter() - started)
+    return compiled
+
+
+def _on_device(function: Callable[..., None]) -> Launcher:
+    """Add what torch does not give a Python kernel: a device guard and the current stream."""
+
+    def launcher(index: int, *scalars: float) -> None:
+        previous = torch._C._cuda_exchangeDevice(index)
+        try:
+            function(*scalars, torch._C._cuda_getCurrentRawStream(index))
+        except RuntimeError as error:
+            raise KernelUnavailable(f"a CuTeDSL kernel did not launch: {_brief(error)}") from error
+        finally:
+            if previous != index:
+                torch._C._cuda_maybeExchangeDevice(previous)
+
+    return launcher
+
+
+def _brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

@@ -1,0 +1,64 @@
+"""Compile a CuTeDSL function into a tvm-ffi callable. Importing this module imports the DSL."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cutlass
+import torch
+from cuda.bindings.driver import CUstream
+from cutlass import cute
+
+__all__ = ["CUstream", "compile_kernel", "fake_compact", "scalar_arguments", "stream"]
+
+_compiler = threading.RLock()  # CuTeDSL keeps its tracing state in globals
+_compiled: list[Any] = []  # freeing a kernel unloads code that a captured graph may still use
+
+
+def compile_kernel(fn: Callable[..., Any], *args: Any, arch: str | None = None) -> Any:
+    """Compile the `@cute.jit` function `fn` for arguments like `args`.
+
+    The result takes torch tensors and omits `Constexpr` arguments. `arch` defaults to
+    `CUTE_DSL_ARCH`, or else to the GPU at hand.
+    """
+    options = "--enable-tvm-ffi" + (f" --gpu-arch {arch}" if arch else "")
+    with _compiler:
+        compiled = cute.compile(fn, *args, options=options)
+        _compiled.append(compiled)
+    return compiled
+
+
+def fake_compact(dtype: Any, shape: Sequence[Any], align: int | None = None) -> Any:
+    """A stand-in for a row-major tensor of a CuTe `dtype`, whose base is `align`-byte aligned.
+
+    An extent that is None is given at run time.
+    """
+    extents = tuple(cute.sym_int() if extent is None else extent for extent in shape)
+    order = tuple(reversed(range(len(extents))))
+    return cute.runtime.make_fake_compact_tensor(
+        dtype, extents, stride_order=order, assumed_align=align
+    )
+
+
+def stream() -> Any:
+    """Torch's current stream, as an argument for `compile_kernel` and for what it returns."""
+    if not torch.cuda.is_available():
+        return cute.runtime.make_fake_stream()
+    return CUstream(torch.cuda.current_stream().cuda_stream)
+
+
+def scalar_arguments(fn: Any) -> list[Any]:
+    """Stand-ins for the parameters of `fn`, each annotated as a CuTe scalar or a `CUstream`."""
+    parameters = inspect.signature(fn, eval_str=True).parameters.values()
+    return [_stand_in(parameter.annotation) for parameter in parameters]
+
+
+def _stand_in(annotation: Any) -> Any:
+    if annotation is CUstream:
+        return cute.runtime.make_fake_stream()
+    if issubclass(annotation, cutlass.Numeric):
+        return annotation(0)
+    raise TypeError(f"a cached kernel takes scalars and a stream, not {annotation}")

@@ -1,0 +1,81 @@
+"""Loads, stores and atomics on raw addresses: `Int64` for global memory, `Int32` for shared.
+
+Data travels as lists of 32-bit words. An access is 1, 2, 4, 8 or 16 bytes wide and aligned to its
+width; a narrow load fills its word with zeros. `where` predicates the access, without a branch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from cutlass import Boolean, Int32, Uint32, cute
+
+from native_cutedsl.ptx import emit
+
+_TYPES = {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}
+
+
+def shared_base() -> Int32:
+    """The 16-byte aligned start of the block's dynamic shared memory."""
+    return Int32(cute.arch.get_dyn_smem(Uint32, alignment=16).toint())
+
+
+def load_input(address: Any, nbytes: int, where: Any = None, fill: Any = 0) -> list[Uint32]:
+    """Load global memory that no launch of this call writes. Skipped words hold `fill`."""
+    return _load("global.nc", address, nbytes, where, fill)
+
+
+def load_global(address: Any, nbytes: int, where: Any = None, fill: Any = 0) -> list[Uint32]:
+    return _load("global", address, nbytes, where, fill)
+
+
+def load_shared(address: Any, nbytes: int, where: Any = None, fill: Any = 0) -> list[Uint32]:
+    return _load("shared", address, nbytes, where, fill)
+
+
+def store_global(address: Any, words: Sequence[Any], where: Any = None, nbytes: int = 0) -> None:
+    """Store `words`, or the low `nbytes` of a single one."""
+    _store("global", address, words, where, nbytes)
+
+
+def store_shared(address: Any, words: Sequence[Any], where: Any = None, nbytes: int = 0) -> None:
+    _store("shared", address, words, where, nbytes)
+
+
+def add_global(address: Any, value: Any, where: Any = None) -> None:
+    """Add to a 32-bit counter atomically."""
+    _predicated("red.global.add.u32 [$0], $1;", [], [address, value], where)
+
+
+def increment_shared(address: Any, where: Any = None) -> None:
+    _predicated("red.shared.add.u32 [$0], 1;", [], [address], where)
+
+
+def fetch_add_shared(address: Any, value: Any, where: Any = None) -> Int32:
+    """Add to a 32-bit counter atomically, and return what it held (0 where skipped)."""
+    return Int32(_predicated("atom.shared.add.u32 $0, [$1], $2;", [0], [address, value], where)[0])
+
+
+def _load(space: str, address: Any, nbytes: int, where: Any, fill: Any) -> list[Uint32]:
+    count = max(nbytes // 4, 1)
+    text = f"ld.{space}.{_TYPES[nbytes]} {_registers(0, count)}, [${count}];"
+    return _predicated(text, [fill] * count, [address], where)
+
+
+def _store(space: str, address: Any, words: Sequence[Any], where: Any, nbytes: int) -> None:
+    text = f"st.{space}.{_TYPES[nbytes or 4 * len(words)]} [$0], {_registers(1, len(words))};"
+    _predicated(text, [], [address, *words], where)
+
+
+def _registers(first: int, count: int) -> str:
+    names = ", ".join(f"${first + i}" for i in range(count))
+    return names if count == 1 else f"{{{names}}}"
+
+
+def _predicated(text: str, fills: list[Any], operands: list[Any], where: Any) -> list[Uint32]:
+    results = [Uint32] * len(fills)
+    if where is None:
+        return emit(text, results, *operands)
+    guard = f"@${len(fills) + len(operands)} "
+    return emit(guard + text, results, *operands, Boolean(where), *fills, updates=bool(fills))
