@@ -6,7 +6,6 @@ Importing this package does not import torch: torch imports it while starting up
 from importlib.util import find_spec
 from typing import Any
 
-from native_core import controls
 from native_core.activation import activate, active_registry
 from native_core.controls import (
     BackendControl,
@@ -61,7 +60,8 @@ def __getattr__(name: str) -> Any:
     if name == "all_dsls":
         return active_registry().backend_names()
     if name == "available_dsls":
-        return controls.available_backends()
+        registry = active_registry()
+        return [backend for backend in registry.backend_names() if registry.can_run(backend)]
     # `from native_core import cli` asks here first, and must not start torch.
     could_be_backend = not name.startswith("_") and find_spec(f"{__name__}.{name}") is None
     if could_be_backend and name in active_registry().backend_names():

@@ -22,29 +22,33 @@ _MARKS = (
 )
 
 
+def _marks_that_arrive(target: Target) -> list[tuple[Callable[[torch.Tensor], bool], str]]:
+    return [
+        (getattr(torch.Tensor, method), reason)
+        for key, method, reason in _MARKS
+        if hasattr(torch.Tensor, method) and dispatcher.has_own_kernel(target, key)
+    ]
+
+
+def _tensor_slots(target: Target) -> list[tuple[int, str]]:
+    schema = dispatcher.find_op(target.lib, target.op)._schema
+    return [(i, a.name) for i, a in enumerate(schema.arguments) if "Tensor" in str(a.type)]
+
+
 def make_screen(target: Target) -> Screen:
     """A function that says why no override may see a call, testing only what can arrive.
 
     Sparse, nested and other non-strided tensors have dispatch keys of their own, and so never
     arrive at CPU or CUDA.
     """
-    marks = [
-        (getattr(torch.Tensor, method), reason)
-        for key, method, reason in _MARKS
-        if hasattr(torch.Tensor, method) and dispatcher.has_own_kernel(target, key)
-    ]
-    schema = dispatcher.find_op(target.lib, target.op)._schema
-    slots = [(i, a.name) for i, a in enumerate(schema.arguments) if "Tensor" in str(a.type)]
-    tensor = torch.Tensor
+    marks, slots = _marks_that_arrive(target), _tensor_slots(target)
 
     def screen(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         found = None
         for index, name in slots:
             value = args[index] if index < len(args) else kwargs.get(name)
-            if type(value) is tensor and not marks:
-                continue
             for item in value if type(value) is list else (value,):
-                if isinstance(item, tensor):
+                if isinstance(item, torch.Tensor):
                     for is_marked, reason in marks:
                         if is_marked(item):
                             found = reason
@@ -53,6 +57,25 @@ def make_screen(target: Target) -> Screen:
         return found
 
     return screen
+
+
+def make_shortcut(target: Target) -> Callable[[tuple[Any, ...]], bool]:
+    """A quick test that a call needs neither the screen nor `__torch_function__` switched off.
+
+    It knows only the commonest case, a plain tensor that is the op's first and only one.
+    """
+    marks, tensor = _marks_that_arrive(target), torch.Tensor
+    mode_is_on = torch._C._is_torch_function_mode_enabled
+    if [index for index, _ in _tensor_slots(target)] != [0] or len(marks) > 1:
+        return lambda args: False
+    is_marked = marks[0][0] if marks else None
+
+    def is_ordinary(args: tuple[Any, ...]) -> bool:
+        if not args or type(x := args[0]) is not tensor or mode_is_on():
+            return False
+        return is_marked is None or not is_marked(x)
+
+    return is_ordinary
 
 
 def call_wrapping_numbers(call: Callable[[], Any]) -> Any:

@@ -28,19 +28,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _console(stderr: bool = False) -> Console:
-    # Markup is off because shapes look like tags. A log file has room for a wide table.
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 160
-    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
-    activate()
-    from native_core.bench import command
+    if options.command == "report" and not options.script.is_file():
+        parser.error(f"no such script: {options.script}")
+    # Markup is off because shapes look like tags. A log file has room for a wide table.
+    width = None if sys.stdout.isatty() else 160
+    console = Console(width=width, markup=False, emoji=False, highlight=False)
 
-    try:
-        return command.run(_console(), options.names, options.json, options.compile, options.list)
-    except OSError as error:
-        parser.error(str(error))
+    activate()  # imports torch, which `--help` should not wait for
+    from native_core import doctor, report
+    from native_core.bench import command as bench
+
+    if options.command == "doctor":
+        console.print("\n".join(doctor.examine()), soft_wrap=True)
+    elif options.command == "report":
+        report.run(console, options.script, options.args)
+    else:
+        return bench.run(console, options.names, options.json, options.compile, options.list)
+    return 0

@@ -86,10 +86,6 @@ def get_dsl_operations(dsl_name: str, lib_symbol: str = "aten") -> list[str]:
     return sorted({target.op for target in mine if target.lib == lib_symbol})
 
 
-def available_backends() -> list[str]:
-    return [name for name in active_registry().backend_names() if BackendControl(name).available]
-
-
 class BackendControl:
     """The state and switch of one backend, such as `native_core.cutedsl`."""
 
@@ -99,9 +95,7 @@ class BackendControl:
     @property
     def available(self) -> bool:
         """Whether it is installed and could run here, whatever its switch says."""
-        registry = active_registry()
-        backend = registry.backends.get(self.name)
-        return registry.fits(self.name) and (backend is None or backend.obstacle() is None)
+        return active_registry().can_run(self.name)
 
     @property
     def version(self) -> Version | None:

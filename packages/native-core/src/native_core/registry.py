@@ -1,7 +1,6 @@
 """All the state of native-ops in one object: backends, overrides, switches and counters."""
 
 import threading
-from contextlib import AbstractContextManager, nullcontext
 
 from native_core import dispatcher, torch_native
 from native_core.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
@@ -49,10 +48,10 @@ class Registry:
         Unlike the switches, this is not safe while other threads make calls.
         """
         with self.lock:
-            for target, route in self.routes.items():
-                if route.library is not None and not self.has_stranger(route):
-                    self._loans.settle(target, wanted=False)
-                    with self._beneath_torch(target):
+            for route in self.routes.values():
+                if route.library is not None and not torch_native.has_stranger(route):
+                    self._loans.settle(route, wanted=False)
+                    with torch_native.beneath(route):
                         route.library._destroy()
                         route.library = None
 
@@ -70,6 +69,14 @@ class Registry:
             return self.backends[name].platform in (None, torch_platform())
         return name not in OWN_BACKENDS
 
+    def can_run(self, name: str) -> bool:
+        """Whether a backend fits and has no obstacle, whatever its switch says."""
+        backend = self.backends.get(name)
+        try:
+            return self.fits(name) and (backend is None or backend.obstacle() is None)
+        except Exception:  # the router warns about it, and doctor shows it
+            return False
+
     def enabled_overrides(self, route: Route) -> list[Override]:
         """In the order in which they are tried."""
         rank = {name: position for position, name in enumerate(self._order)}
@@ -80,11 +87,6 @@ class Registry:
             and not self.switches.why_off(override.backend, route.target)
         ]
         return sorted(enabled, key=lambda override: rank.get(override.backend or "", len(rank)))
-
-    def has_stranger(self, route: Route) -> bool:
-        """Whether someone other than torch and us has overridden this slot."""
-        known = (route.library is not None) + torch_native.count_routers(route.target)
-        return dispatcher.count_overrides(route.target) > known
 
     def _refresh(self, route: Route) -> None:
         target = route.target
@@ -97,16 +99,13 @@ class Registry:
 
         # With everything off from the start, the dispatcher stays as torch made it.
         if route.library is None and (enabled or self.switches.is_on(EVERY_BACKEND)):
-            if dispatcher.is_callable(target) and not self.has_stranger(route):
-                with self._beneath_torch(target):
+            if dispatcher.is_callable(target) and not torch_native.has_stranger(route):
+                with torch_native.beneath(route):
                     route.install(self.ledger, self._report_obstacle)
         if route.library is not None:
-            # Nothing shows yet that our ROCm kernels beat torch's, so there they must be forced.
             usable = any(o.backend and o.backend not in self._blocked for o in enabled)
-            self._loans.settle(target, usable and (settings.force or torch_platform() != "rocm"))
-
-    def _beneath_torch(self, target: Target) -> AbstractContextManager[None]:
-        return torch_native.lifted(target) if torch_native.count_routers(target) else nullcontext()
+            # Our ROCm kernels are not known to beat torch's, so there they have to be forced.
+            self._loans.settle(route, usable and (settings.force or torch_platform() != "rocm"))
 
     def _candidate(self, override: Override) -> Candidate:
         backend = self.backends.get(override.backend or "")

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from native_core import checking, dispatcher
-from native_core.arguments import WRAPPED_NUMBER, call_wrapping_numbers, make_screen
+from native_core import arguments, checking, dispatcher
 from native_core.backend import Obstacle
 from native_core.environment import settings
 from native_core.ledger import CallRecord, Ledger, Tally, describe_arguments
@@ -16,6 +15,7 @@ from native_core.warn import warn_once
 
 #: An enabled override, with its backend's `obstacle` method if it has one.
 Candidate = tuple[Override, Callable[[], Obstacle | None] | None]
+ObstacleHandler = Callable[[str, Obstacle], None]
 
 
 class Route:
@@ -32,81 +32,95 @@ class Route:
         self.state: tuple[tuple[Candidate, ...], str] = ((), "")
         self.library: torch.library.Library | None = None
 
-    def install(self, ledger: Ledger, blocked: Callable[[str, Obstacle], None]) -> None:
-        self.kernel = self._make_kernel(ledger, blocked)
+    def install(self, ledger: Ledger, on_obstacle: ObstacleHandler) -> None:
+        self.kernel = _guarded(self.target, _chooser(self, ledger, on_obstacle))
         dispatcher.hide_from_dynamo(self.kernel)
         self.library = dispatcher.install(self.target, self.kernel)
 
-    def _make_kernel(
-        self, ledger: Ledger, blocked: Callable[[str, Obstacle], None]
-    ) -> Callable[..., Any]:
-        # Every call of the op pays for `route`, so all that it needs is looked up here, once.
-        label = self.target.label
-        previous = torch.library.get_kernel(self.target.qualified, self.target.key).call_boxed
-        screen = make_screen(self.target)
-        accepted = ledger.accepted.setdefault(label, Tally())
-        declined = ledger.declined.setdefault(label, Tally())
-        listeners = ledger.listeners
-        no_torch_function = torch._C.DisableTorchFunction
 
-        def route(keyset: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-            with no_torch_function():
-                candidates, reason = self.state
-                if unfit := screen(args, kwargs):
-                    candidates, reason = (), unfit
-                    if unfit is WRAPPED_NUMBER:
-                        onwards = partial(previous, keyset, *args, **kwargs)
-                if settings.check and checking.in_progress():
-                    if unfit is WRAPPED_NUMBER:
-                        return call_wrapping_numbers(onwards)
-                    return previous(keyset, *args, **kwargs)
+# Every call of the op pays for the two closures below, so they look nothing up twice.
 
-                for override, find_obstacle in candidates:
-                    try:
-                        if find_obstacle and (obstacle := find_obstacle()):
-                            plan = Decline(obstacle.why)
-                            blocked(str(override.backend), obstacle)
-                        else:
-                            plan = override.plan(*args, **kwargs)
-                    except Warning:  # the user has asked for warnings to be errors
-                        raise
-                    except Exception as error:
-                        plan = Decline(f"{override.backend} raised {type(error).__name__}")
-                        warn_once(f"{label} stays on PyTorch's kernel: {plan.reason}: {error}")
-                    if type(plan) is Decline:
-                        reason = plan.reason
-                        continue
 
-                    try:
-                        if settings.check:
-                            reference = partial(previous, keyset)
-                            result = checking.run(label, override, plan, reference, args, kwargs)
-                        else:
-                            result = override.run(plan, *args, **kwargs)
-                    except KernelUnavailable as error:
-                        reason = str(error)
-                        warn_once(f"{reason} (PyTorch's kernel runs instead)")
-                        continue
+def _guarded(target: Target, choose: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep `__torch_function__` out of plans and kernels, and odd arguments away from them."""
+    is_ordinary = arguments.make_shortcut(target)
+    screen = arguments.make_screen(target)
 
-                    kernel: str = plan.kernel  # type: ignore[attr-defined]
-                    try:
-                        accepted[kernel] += 1
-                    except KeyError:
-                        accepted.add_new(kernel)
-                    if listeners:
-                        call = describe_arguments(args, kwargs)
-                        ledger.announce(CallRecord(label, override.backend, kernel, None, call))
-                    return result
+    def route(keyset: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
+        if is_ordinary(args):
+            return choose(keyset, args, kwargs, None)
+        with torch._C.DisableTorchFunction():
+            unfit = screen(args, kwargs)
+            if unfit is arguments.WRAPPED_NUMBER:
+                return arguments.call_wrapping_numbers(partial(choose, keyset, args, kwargs, unfit))
+            return choose(keyset, args, kwargs, unfit)
 
-                try:
-                    declined[reason] += 1
-                except KeyError:
-                    declined.add_new(reason)
-                if listeners:
-                    call = describe_arguments(args, kwargs)
-                    ledger.announce(CallRecord(label, None, None, reason, call))
-                if unfit is WRAPPED_NUMBER:
-                    return call_wrapping_numbers(onwards)
-                return previous(keyset, *args, **kwargs)
+    return route
 
-        return route
+
+def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Callable[..., Any]:
+    op = route.target.label
+    previous = torch.library.get_kernel(route.target.qualified, route.target.key).call_boxed
+    accepted = ledger.accepted.setdefault(op, Tally())
+    declined = ledger.declined.setdefault(op, Tally())
+    listeners = ledger.listeners
+
+    def choose(
+        keyset: torch.DispatchKeySet, args: tuple[Any, ...], kwargs: dict[str, Any], unfit: str
+    ) -> Any:
+        checked = settings.check
+        if checked and checking.in_progress():
+            return previous(keyset, *args, **kwargs)
+
+        candidates, reason = ((), unfit) if unfit else route.state
+        for override, find_obstacle in candidates:
+            plan: Any
+            try:
+                obstacle = find_obstacle and find_obstacle()
+                plan = Decline(obstacle.why) if obstacle else override.plan(*args, **kwargs)
+            except Exception as error:
+                obstacle, plan = None, _decline_faulty(op, override, error)
+            if type(plan) is Decline:
+                reason = plan.reason
+                if obstacle:
+                    on_obstacle(str(override.backend), obstacle)
+                continue
+
+            try:
+                if checked:
+                    reference = partial(previous, keyset)
+                    result = checking.run(op, override, plan, reference, args, kwargs)
+                else:
+                    result = override.run(plan, *args, **kwargs)
+            except KernelUnavailable as error:
+                reason = str(error)
+                warn_once(f"{reason} (PyTorch's kernel runs instead)")
+                continue
+
+            try:
+                accepted[plan.kernel] += 1
+            except KeyError:
+                accepted.add_new(plan.kernel)
+            if listeners:
+                call = describe_arguments(args, kwargs)
+                ledger.announce(CallRecord(op, override.backend, plan.kernel, None, call))
+            return result
+
+        try:
+            declined[reason] += 1
+        except KeyError:
+            declined.add_new(reason)
+        if listeners:
+            ledger.announce(CallRecord(op, None, None, reason, describe_arguments(args, kwargs)))
+        return previous(keyset, *args, **kwargs)
+
+    return choose
+
+
+def _decline_faulty(op: str, override: Override, error: Exception) -> Decline:
+    if isinstance(error, Warning):  # the user has asked for warnings to be errors
+        raise error
+    reason = f"{override.backend} raised {type(error).__name__}"
+    # The text may quote sizes, so it is no part of what makes this warning a repeat.
+    warn_once(f"{op} stays on PyTorch's kernel: {reason}: {error}", key=(op, reason))
+    return Decline(reason)

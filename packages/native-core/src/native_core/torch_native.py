@@ -8,7 +8,7 @@ would take we borrow those overrides out of its registry. Its switches stay the 
 import sys
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -17,10 +17,12 @@ import torch
 
 from native_core import dispatcher
 from native_core.override import Target
+from native_core.router import Route
 
 #: Torch's overrides that only aim at speed and that ours replace. The rest keep their calls.
 SUPERSEDED = frozenset({"topk", "topk.values"})
 
+_PRESENT = find_spec("torch._native") is not None
 _REGISTRY = "torch._native.registry"
 
 # The dispatcher frees a removed kernel even while another thread waits for the GIL inside it.
@@ -35,17 +37,34 @@ def overrides_of(target: Target) -> list[Any]:
     return next((nodes for key, nodes in graphs.items() if key == target[-len(key) :]), [])
 
 
-def count_routers(target: Target) -> int:
-    return int(any(node.active for node in overrides_of(target)))
+def has_router(target: Target) -> bool:
+    return any(node.active for node in overrides_of(target))
+
+
+def has_stranger(route: Route) -> bool:
+    """Whether someone other than torch and us has overridden this slot."""
+    known = (route.library is not None) + has_router(route.target)
+    return dispatcher.count_overrides(route.target) > known
 
 
 @contextmanager
-def lifted(target: Target) -> Iterator[None]:
+def lifted(route: Route) -> Iterator[None]:
     """Take torch's router out of the slot, and let torch put back what its switches call for."""
-    if count_routers(target):
-        _retired.append(torch.library.get_kernel(target.qualified, target.key))
+    target = route.target
+    _retire_top(target)
     with import_module("torch.backends.python_native").operations_disabled(target.op):
         yield
+    if route.library is not None:
+        # Under a dispatch mode or subclass that runs the real kernel, torch looks a slot's Python
+        # function up by name and finds the one registered last, even if it has since been removed.
+        # Were that torch's router, falling back to ours would call it again, for ever.
+        reminder = dispatcher.install(target, route.kernel)
+        _retire_top(target)
+        reminder._destroy()
+
+
+def _retire_top(target: Target) -> None:
+    _retired.append(torch.library.get_kernel(target.qualified, target.key))
 
 
 @contextmanager
@@ -59,28 +78,29 @@ def switched_off() -> Iterator[None]:
         yield
 
 
+def beneath(route: Route) -> AbstractContextManager[None]:
+    """A block in which our router can enter or leave the slot."""
+    return lifted(route) if has_router(route.target) else nullcontext()
+
+
 class Loans:
     """The overrides that we have borrowed from torch, by slot."""
 
     def __init__(self) -> None:
         self._borrowed: dict[Target, list[Any]] = {}
 
-    def settle(self, target: Target, wanted: bool) -> bool:
-        """Borrow or return torch's overrides of a slot that holds our router. True if any moved."""
-        if target.op not in SUPERSEDED or wanted == (target in self._borrowed):
-            return False
-        if find_spec("torch._native") is None:
-            return False
+    def settle(self, route: Route, wanted: bool) -> None:
+        """Borrow or return torch's overrides of a slot that holds our router."""
+        target = route.target
+        if target.op not in SUPERSEDED or not _PRESENT:
+            return
         import_module("torch._native")  # at start-up, a moment before torch would
         theirs = overrides_of(target)
-        if wanted and not theirs:
-            return False
-        if dispatcher.count_overrides(target) > 1 + count_routers(target):
-            return False  # a stranger is on top: it gets the calls, and must not be disturbed
-        with lifted(target):
-            if wanted:
-                self._borrowed[target] = theirs.copy()
-                theirs.clear()
-            else:
-                theirs[:0] = self._borrowed.pop(target)
-        return True
+        first_time = target not in self._borrowed
+        borrowed = self._borrowed.setdefault(target, [])
+        source, sink = (theirs, borrowed) if wanted else (borrowed, theirs)
+        if not (source or (first_time and theirs)) or has_stranger(route):
+            return  # a stranger on top gets the calls anyway, and must not be disturbed
+        with lifted(route):
+            sink += source
+            source.clear()

@@ -1,16 +1,17 @@
 """Warnings that a hot loop cannot repeat."""
 
 import warnings
+from collections.abc import Hashable
 
-_issued: dict[str, object] = {}
+_issued: dict[Hashable, object] = {}
 
 
 class NativeOpsWarning(UserWarning):
     """Something kept a call on PyTorch's own kernel, or a setting was not understood."""
 
 
-def warn_once(message: str) -> None:
-    """Warn the first time this process meets `message`."""
+def warn_once(message: str, *, key: Hashable = None) -> None:
+    """Warn the first time this process meets `message`, or `key` if one is given."""
     mine = object()
-    if _issued.setdefault(message, mine) is mine:  # atomic, so racing threads warn once
+    if _issued.setdefault(key or message, mine) is mine:  # atomic, so racing threads warn once
         warnings.warn(f"native-ops: {message}", NativeOpsWarning, stacklevel=2)

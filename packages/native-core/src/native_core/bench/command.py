@@ -117,7 +117,10 @@ def run(
         if json_path is not None:
             json_path.write_text(json.dumps(summary.document(machine, results), indent=1) + "\n")
 
-    save()  # a path that cannot be written should fail now, not after the run
+    try:
+        save()  # a path that cannot be written should fail now, not after the run
+    except OSError as error:
+        raise SystemExit(f"cannot write the results: {error}") from None
     console.print("{device}, torch {torch}, floor at {bandwidth_tb_s} TB/s".format(**machine))
     log = Console(stderr=True, markup=False, highlight=False)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
