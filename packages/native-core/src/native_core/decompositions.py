@@ -1,7 +1,7 @@
 """The entries of `native_decomp_table`."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -74,10 +74,12 @@ def _matches(override: Override, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if override.traceable is None:
         return True
     fake_mode = detect_fake_mode()
-    shape_env = fake_mode and fake_mode.shape_env
-    unguarded = shape_env.suppress_guards() if shape_env else nullcontext()
-    try:
-        with unguarded, disable_proxy_modes_tracing():
+    with ExitStack() as stack:
+        if fake_mode is not None and fake_mode.shape_env is not None:
+            stack.enter_context(fake_mode.shape_env.suppress_guards())
+            stack.enter_context(fake_mode.shape_env.ignore_fresh_unbacked_symbols())  # .item()
+        stack.enter_context(disable_proxy_modes_tracing())
+        try:
             return bool(override.traceable(*args, **kwargs))
-    except Exception:
-        return False
+        except Exception:
+            return False
