@@ -12,7 +12,10 @@ import torch
 from cuda.bindings.driver import CUstream
 from cutlass import cute
 
-__all__ = ["CUstream", "compile_kernel", "fake_compact", "scalar_arguments", "stream"]
+__all__ = ["DEFAULT_CARVEOUT", "CUstream", "compile_kernel", "fake_compact", "scalar_arguments", "stream"]
+
+DEFAULT_CARVEOUT = -1
+"""Pass as `preferred_smem_carveout` beside `min_blocks_per_mp`, or compiling queries the GPU."""
 
 _compiler = threading.RLock()  # CuTeDSL keeps its tracing state in globals
 _compiled: list[Any] = []  # freeing a kernel unloads code that a captured graph may still use

@@ -1,0 +1,1 @@
+"""The CuTeDSL kernels. Importing any of these modules imports the DSL."""

@@ -1,0 +1,237 @@
+"""Long rows: read once for the maximum of each group, then select from the best groups only.
+
+Rank groups as elements are ranked: by their best key, then by the lower index. Then the k best
+groups hold the k best elements, and the k-th group's rank key is a bar that at least k elements
+reach, and on most data few more. A block
+
+1. gets the row's maxima, from its own pass or from a grid-wide one,
+2. finds a bar that about k groups reach, and lists those groups,
+3. reads them again and collects the elements that reach the bar,
+4. sorts those.
+
+If too many reach the bar, as on ascending data, the same search that chose the groups raises it.
+Where k is too large for groups to help, every group is chosen and that search does all the work.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import cutlass
+from cutlass import Boolean, Int32, Int64, Uint32, Uint64, cute
+
+from native_cutedsl import block, ptx, warp
+from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream
+from native_cutedsl.memory import (
+    fetch_add_shared,
+    load_global,
+    load_shared,
+    shared_base,
+    store_shared,
+)
+from native_ops_topk.cuda.kernels.entry import Call, Entry
+from native_ops_topk.cuda.kernels.histogram import Histogram
+from native_ops_topk.cuda.kernels.maxima import GridMaxima, store_tile_maxima, tile_vectors
+from native_ops_topk.cuda.kernels.row import Row
+from native_ops_topk.cuda.kernels.sort import Sorter, store_key
+from native_ops_topk.cuda.specs import KEY_BYTES, Groups, histogram_end
+
+_LOADS = 4  # vectors that a thread keeps in flight when it reads the maxima or the chosen groups
+_CHOSEN, _COLLECTED = 0, 1  # counters
+
+Visit = Callable[[list[Any], list[Any]], None]
+"""`visit(rank_keys, valid)`, called by whole warps."""
+
+
+def _reserve(counter: Int32, flags: list[Any]) -> list[Int32]:
+    """Consecutive places in a shared list for a warp's flagged items, then this lane's end."""
+    before, total = warp.scan(sum(Int32(flag) for flag in flags))
+    first = fetch_add_shared(counter, total, (warp.lane() == 0) & (total > 0))
+    places = [warp.broadcast(first, 0) + before]
+    for flag in flags:
+        places.append(places[-1] + Int32(flag))
+    return places
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One block's work on one row. The two buffers each change their role halfway."""
+
+    row: Row
+    histogram: Histogram
+    chosen: Int32
+    """The numbers of the chosen groups; then the sort's spare room."""
+    maxima: Int32
+    """The groups' keys; then the candidates."""
+    ragged: Uint64
+    """The rank key of this thread's ragged element, or 0."""
+
+    @cute.jit
+    def compute_maxima(self) -> None:
+        tile, warps = tile_vectors(self.row.call), self.histogram.threads // warp.SIZE
+        for first in range(block.warp_index() * tile, self.row.vectors, warps * tile):
+            store_tile_maxima(self.row, first, store_shared, self.maxima)
+
+    @cute.jit
+    def fetch_maxima(self, source: Int64) -> None:
+        size, step = 4 * self.row.groups(), 16 * self.histogram.threads
+        for first in range(16 * block.thread(), size, _LOADS * step):
+            places = [first + load * step for load in range(_LOADS)]
+            quads = [load_global(source + at, 16, at < size) for at in places]
+            for i in cutlass.range_constexpr(_LOADS):
+                store_shared(self.maxima + places[i], quads[i], places[i] < size)
+
+    def load_maxima(self, first: Int32) -> tuple[list[Uint32], list[Any]]:
+        groups = self.row.groups()
+        valid = [first + i < groups for i in range(4)]
+        return load_shared(self.maxima + 4 * first, 16, valid[0]), valid
+
+    def load_group_keys(self, first: Int32) -> tuple[list[Uint64], list[Any]]:
+        """A group stands at its last index, so its best element ranks at least as high."""
+        row = self.row
+        keys, valid = self.load_maxima(first)
+        ends = [row.first_index(first + i + 1 << row.call.group_log) for i in range(4)]
+        lasts = [ptx.smaller(end, row.call.n) - 1 for end in ends]
+        return [row.rank_key(key, last) for key, last in zip(keys, lasts, strict=True)], valid
+
+    @cute.jit
+    def sweep_groups(self, visit: Visit) -> None:
+        for first in range(4 * block.thread(), self.row.groups(), 4 * self.histogram.threads):
+            visit(*self.load_group_keys(first))
+
+    @cute.jit
+    def bound_groups(self) -> tuple[Uint64, Uint64, Uint64]:
+        """A floor and a top for the row's keys, and between them a guess at the bar: the lowest
+        of the threads' best groups, which lies under the k-th unless k is many times the threads.
+        """
+        low, high = Uint32(0xFFFFFFFF), Uint32(0)
+        for first in range(4 * block.thread(), self.row.groups(), 4 * self.histogram.threads):
+            keys, valid = self.load_maxima(first)
+            for i in cutlass.range_constexpr(4):
+                key = ptx.select(valid[i], keys[i], keys[0])
+                low, high = ptx.smaller(low, key), ptx.larger(high, key)
+        top = ptx.larger(high, ptx.split(self.ragged)[1])
+        bounds = [low, ptx.larger(low, high), top]  # a thread without groups keeps out of the guess
+        floor, guess, top = self.histogram.reduce(["min", "min", "max"], bounds)
+        return ptx.join(1, floor), ptx.join(1, guess), ptx.join(-1, top)
+
+    @cute.jit
+    def choose_groups(self, bar: Uint64) -> Int32:
+        counter, step = self.histogram.counter(_CHOSEN), 4 * self.histogram.threads
+        for base in range(4 * warp.SIZE * block.warp_index(), self.row.groups(), step):
+            first = base + 4 * warp.lane()
+            keys, valid = self.load_group_keys(first)
+            flags = [valid[i] & (keys[i] >= bar) for i in range(4)]
+            places = _reserve(counter, flags)
+            for i in cutlass.range_constexpr(4):
+                store_shared(self.chosen + 4 * places[i], [first + i], flags[i])
+        block.sync()
+        return Int32(load_shared(counter, 4)[0])
+
+    def chosen_vector(self, place: Int32, total: Int32) -> Int32:
+        """The `place`-th vector of the chosen groups. Past `total`, it is past the row's end."""
+        call = self.row.call
+        slot = place >> call.group_log
+        listed = (place < total) & (call.groups > 0)
+        group = Int32(load_shared(self.chosen + 4 * slot, 4, listed, slot)[0])
+        vector = (group << call.group_log) + (place & (1 << call.group_log) - 1)
+        return ptx.select(place < total, vector, self.row.vectors)
+
+    @cute.jit
+    def sweep_elements(self, total: Int32, visit: Visit) -> None:
+        """Visit the `total` vectors of the chosen groups, and the ragged elements."""
+        row, threads = self.row, self.histogram.threads
+        for first in range(warp.SIZE * block.warp_index(), total, _LOADS * threads):
+            places = [first + load * threads + warp.lane() for load in range(_LOADS)]
+            vectors = [self.chosen_vector(place, total) for place in places]
+            loaded = [row.load_vector(vector) for vector in vectors]
+            for i in cutlass.range_constexpr(_LOADS):
+                if first + i * threads < total:
+                    keys = row.rank_keys(row.keys(loaded[i]), row.first_index(vectors[i]))
+                    visit(keys, [vectors[i] < row.vectors] * row.width)
+        if warp.any_lane(self.ragged != 0):
+            visit([self.ragged], [self.ragged != 0])
+
+    def collect(self, bar: Uint64, keys: list[Any], valid: list[Any]) -> None:
+        """Add the keys that reach the bar to the candidates. Those that do not fit are counted."""
+        flags = [real & (key >= bar) for key, real in zip(keys, valid, strict=True)]
+        *places, end = _reserve(self.histogram.counter(_COLLECTED), flags)
+        fits = end <= self.row.call.capacity
+        for place, key, flag in zip(places, keys, flags, strict=True):
+            store_key(self.maxima, place, key, flag & fits)
+
+
+class GroupsTopK(Entry):
+    def __init__(self, spec: Groups) -> None:
+        super().__init__(spec)
+        self.spec = spec
+
+    def launch(self, call: Call, smem: Int32, stream: CUstream) -> None:
+        spec = self.spec
+        if spec.split:
+            GridMaxima(self.order, spec.strided, spec.overlap).launch(call, stream)
+        self.kernel(call).launch(
+            grid=[call.rows, 1, 1],
+            block=[spec.threads, 1, 1],
+            smem=smem,
+            min_blocks_per_mp=1024 // spec.threads if spec.threads > 32 else 16,
+            preferred_smem_carveout=DEFAULT_CARVEOUT,
+            use_pdl=spec.split and spec.overlap,
+            stream=stream,
+        )
+
+    @cute.kernel
+    def kernel(self, call: Call) -> None:
+        spec = self.spec
+        row = Row.at(call, block.index(), self.order, spec.strided)
+        histogram = Histogram(spec.threads)
+        histogram.clear()
+        store_shared(histogram.counter(_CHOSEN), [0, 0], block.thread() == 0)
+        key, index, exists = row.load_ragged(block.thread())
+        chosen = shared_base() + histogram_end(spec.threads)
+        candidates = chosen + KEY_BYTES * call.capacity
+        ragged = ptx.select(exists, row.rank_key(key, index), 0)
+        selection = Selection(row, histogram, chosen, candidates, ragged)
+
+        if cutlass.const_expr(spec.split):
+            block.follow_previous_launch(spec.overlap)
+            selection.fetch_maxima(call.scratch + Int64(block.index()) * call.pitch)
+        elif call.groups > 0:
+            selection.compute_maxima()
+        block.sync()
+
+        bar, top, total = Uint64(1), ptx.join(-1, -1), row.vectors
+        if call.groups > 0:
+            floor, guess, top = selection.bound_groups()
+            # Stopping at a few more than k groups spares the search a second sweep.
+            most = call.k + (call.k >> 3) + 4
+            bar = histogram.find_bar(selection.sweep_groups, call.k, most, floor, guess, top)
+            total = selection.choose_groups(bar) << call.group_log
+
+        sweep = partial(selection.sweep_elements, total)
+        bar, count = self.collect_candidates(selection, sweep, bar, top)
+        sorter = Sorter(histogram, candidates, chosen, count)
+        if call.groups == 0:
+            bar, top = sorter.bounds()
+        sorter.write_best(call.k, bar, top, row.write_ranked)
+
+    @cute.jit
+    def collect_candidates(
+        self, selection: Selection, sweep: Callable[[Visit], None], bar: Uint64, top: Uint64
+    ) -> tuple[Uint64, Int32]:
+        """Fill the buffer with at least k keys, raising the bar if need be."""
+        call, histogram = selection.row.call, selection.histogram
+        counter = histogram.counter(_COLLECTED)
+        overflows = (call.groups == 0) & (call.n > call.capacity)
+        count = call.capacity + 1
+        while count > call.capacity:
+            if overflows:
+                bar = histogram.find_bar(sweep, call.k, call.capacity, bar, bar, top)
+                store_shared(counter, [0], block.thread() == 0)
+                block.sync()
+            sweep(partial(selection.collect, bar))
+            block.sync()
+            count = Int32(load_shared(counter, 4)[0])
+            overflows = Boolean(True)
+        return bar, count

@@ -1,0 +1,136 @@
+"""A block's histogram of rank keys, and the search for a bar that about k of them reach."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cutlass import Boolean, Int32, Uint32, Uint64, cute
+
+from native_cutedsl import block, ptx
+from native_cutedsl.memory import increment_shared, load_shared, shared_base, store_shared
+from native_ops_topk.cuda.specs import HEADER_BYTES
+
+# The header: scratch for three reductions and a scan, then the found bin, then counters.
+_SCAN = 3 * block.SCRATCH_BYTES
+_FOUND = _SCAN + block.SCRATCH_BYTES
+_COUNTERS = _FOUND + 16
+
+
+@dataclass(frozen=True)
+class Window:
+    """The rank keys from `top` down to `bottom`, cut into equal bins. Bin 0 holds the best."""
+
+    bottom: Uint64
+    top: Uint64
+    shift: Uint64
+
+    @staticmethod
+    def over(bottom: Uint64, top: Uint64, bins: int) -> "Window":
+        bits = 64 - ptx.compute("clz.b64", Int32, top - bottom)
+        return Window(bottom, top, Uint64(ptx.larger(bits - (bins.bit_length() - 1), 0)))
+
+    def holds(self, key: Any) -> Boolean:
+        return self.top - key <= self.top - self.bottom
+
+    def bin(self, key: Any) -> Int32:
+        return Int32((self.top - key) >> self.shift)
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """The start of a block's shared memory. Thread t owns `held` consecutive bins."""
+
+    threads: int
+    held: int = 4
+
+    @property
+    def bins(self) -> int:
+        return self.threads * self.held
+
+    def address(self, bin: Any) -> Int32:
+        return shared_base() + HEADER_BYTES + 4 * bin
+
+    def counter(self, number: int) -> Int32:
+        return shared_base() + _COUNTERS + 4 * number
+
+    def reduce(self, operations: list[str], values: list[Any]) -> list[Any]:
+        return block.reduce(operations, values, self.threads, shared_base())
+
+    def load_own(self) -> list[Int32]:
+        first = self.address(self.held * block.thread())
+        quads = [load_shared(first + at, 16) for at in range(0, 4 * self.held, 16)]
+        return [Int32(word) for quad in quads for word in quad]
+
+    def store_own(self, counts: list[Any]) -> None:
+        first = self.address(self.held * block.thread())
+        for at in range(0, self.held, 4):
+            store_shared(first + 4 * at, counts[at : at + 4])
+
+    def clear(self) -> None:
+        self.store_own([0] * self.held)
+
+    def add(self, window: Window, keys: list[Any], valid: list[Any]) -> None:
+        for key, real in zip(keys, valid, strict=True):
+            increment_shared(self.address(window.bin(key)), real & window.holds(key))
+
+    def starts(self, counts: list[Int32]) -> tuple[list[Int32], Int32]:
+        """How many keys precede each of this thread's bins, and the total. One barrier."""
+        before, total = block.scan(sum(counts), self.threads, shared_base() + _SCAN)
+        starts = [before]
+        for count in counts[:-1]:
+            starts.append(starts[-1] + count)
+        return starts, total
+
+    def locate(self, counts: list[Int32], wanted: Int32) -> tuple[Int32, Int32, Int32, Int32]:
+        """The bin of the `wanted`-th key, the keys before it and in it, and the total.
+
+        The first three mean nothing if the total is less than `wanted`. Two barriers.
+        """
+        starts, total = self.starts(counts)
+        found = shared_base() + _FOUND
+        for i, (start, count) in enumerate(zip(starts, counts, strict=True)):
+            here = Uint32(wanted - 1 - start) < Uint32(count)
+            store_shared(found, [self.held * block.thread() + i, start, count, 0], here)
+        block.sync()
+        bin, before, count, _ = map(Int32, load_shared(found, 16))
+        return bin, before, count, total
+
+    @cute.jit
+    def find_bar(
+        self,
+        sweep: Callable[..., None],
+        k: Int32,
+        most: Int32,
+        floor: Uint64,
+        guess: Uint64,
+        top: Uint64,
+    ) -> Uint64:
+        """A rank key that between k and `most` of the swept keys reach.
+
+        `sweep(visit)` calls `visit(keys, valid)` on all keys, of which none is above `top` and
+        at least k reach `floor`. Each sweep zooms in on the bin of the k-th key, so crowded data
+        costs another sweep or two, and distinct keys end the search. It starts from `guess`,
+        because a few very low keys would stretch the bins. The bins start and end cleared.
+        """
+        bottom, above = guess, Int32(0)
+        reaching = most + 1
+        while reaching > most:
+            window = Window.over(bottom, top, self.bins)
+            sweep(self.adder(window))
+            block.sync()
+            counts = self.load_own()
+            self.clear()
+            bin, before, count, total = self.locate(counts, k - above)
+            if above + total < k:  # the guess was too high
+                above += total
+                top = bottom - 1
+                bottom = floor
+            else:
+                above += before
+                reaching = above + count
+                top -= Uint64(bin) << window.shift
+                bottom = top - ptx.smaller(top - bottom, (Uint64(1) << window.shift) - 1)
+        return bottom
+
+    def adder(self, window: Window) -> Callable[..., None]:
+        return lambda keys, valid: self.add(window, keys, valid)

@@ -1,0 +1,172 @@
+"""A block sorts rank keys that lie in shared memory, and hands on the best k.
+
+Keys that survive a selection are spread fairly evenly between its bar and the maximum. So one
+counting sort nearly orders them, and each key then counts the better ones in its own small bin.
+A merge sort takes over when a bin is crowded.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cutlass
+from cutlass import Int32, Uint32, Uint64, cute
+
+from native_cutedsl import block, ptx, warp
+from native_cutedsl.memory import fetch_add_shared, increment_shared, load_shared, store_shared
+from native_ops_topk.cuda.kernels.histogram import Histogram, Window
+from native_ops_topk.cuda.specs import KEY_BYTES, MERGE_SLICE
+
+# Beyond this many keys in a bin, comparing all pairs costs more than the merge sort.
+_CROWDED = 64
+
+Write = Callable[[Any, Any, Any], None]
+"""`write(rank, key, where)`"""
+
+
+def load_key(keys: Any, place: Any, where: Any = None) -> Uint64:
+    """A skipped load gives 0, which is below every key."""
+    return ptx.join(*load_shared(keys + KEY_BYTES * place, KEY_BYTES, where))
+
+
+def store_key(keys: Any, place: Any, key: Any, where: Any = None) -> None:
+    store_shared(keys + KEY_BYTES * place, ptx.split(key), where)
+
+
+@cute.jit
+def merge_slice(keys: Int32, middle: Int32, end: Int32, first: Int32, out: Int32) -> None:
+    """Write places `first` to `first + MERGE_SLICE` of the merge of two descending runs, which
+    are `keys[:middle]` and `keys[middle:end]`."""
+    left, high = ptx.larger(first - (end - middle), 0), ptx.smaller(first, middle)
+    while left < high:  # how many of the first `first` come from the left run
+        probe = (left + high) >> 1
+        wins = load_key(keys, probe) > load_key(keys, middle + first - 1 - probe)
+        left, high = ptx.select(wins, probe + 1, left), ptx.select(wins, high, probe)
+    right = middle + first - left
+    a, b = load_key(keys, left, left < middle), load_key(keys, right, right < end)
+    for step in cutlass.range_constexpr(MERGE_SLICE):
+        wins = a > b
+        store_key(out, first + step, ptx.select(wins, a, b), first + step < end)
+        left, right = left + Int32(wins), right + 1 - Int32(wins)
+        place = ptx.select(wins, left, right)
+        following = load_key(keys, place, place < ptx.select(wins, middle, end))
+        a, b = ptx.select(wins, following, a), ptx.select(wins, b, following)
+
+
+def _sort_slice(keys: Int32, first: Int32, count: Int32) -> None:
+    places = [first + i for i in range(MERGE_SLICE)]
+    held = [load_key(keys, place, place < count) for place in places]
+    for turn in range(MERGE_SLICE):  # odd-even transposition
+        for i in range(turn % 2, MERGE_SLICE - 1, 2):
+            warp.order_pair(held, i, i + 1)
+    for place, key in zip(places, held, strict=True):
+        store_key(keys, place, key, place < count)
+
+
+@dataclass(frozen=True)
+class Sorter:
+    """`count` keys at `keys`, with as much room at `spare`. The histogram starts cleared."""
+
+    histogram: Histogram
+    keys: Int32
+    spare: Int32
+    count: Int32
+
+    @cute.jit
+    def bounds(self) -> tuple[Uint64, Uint64]:
+        """Rank keys that none of the keys is below, and above."""
+        low, high = Uint32(0xFFFFFFFF), Uint32(0)
+        for place in range(block.thread(), self.count, self.histogram.threads):
+            key = ptx.split(load_key(self.keys, place))[1]
+            low, high = ptx.smaller(low, key), ptx.larger(high, key)
+        low, high = self.histogram.reduce(["min", "max"], [low, high])
+        return ptx.join(0, low), ptx.join(-1, high)
+
+    @cute.jit
+    def write_best(self, k: Int32, bottom: Uint64, top: Uint64, write: Write) -> None:
+        if self.count <= max(self.histogram.threads // 4, 48):
+            self.rank_all_pairs(k, write)
+        else:
+            window = Window.over(bottom, top, self.histogram.bins)
+            if self.count_bins(window, k):
+                self.merge_sort(k, write)
+            else:
+                self.rank_in_bins(window, k, write)
+
+    @cute.jit
+    def rank_all_pairs(self, k: Int32, write: Write) -> None:
+        """So few keys that a team of lanes can compare one with all the others."""
+        threads = self.histogram.threads
+        lanes = min(max(threads // 64, 1), 4)
+        lane, team = block.thread() & lanes - 1, block.thread() >> lanes.bit_length() - 1
+        for first in range(block.warp_index() * (warp.SIZE // lanes), self.count, threads // lanes):
+            place = first + (team & warp.SIZE // lanes - 1)
+            key = load_key(self.keys, place, place < self.count)
+            rank = _count_better(self.keys, lane, self.count, lanes, key)
+            rank = warp.butterfly(rank, Int32.__add__, lanes)
+            write(rank, key, (lane == 0) & (rank < k))  # a missing key ranks below all
+
+    @cute.jit
+    def count_bins(self, window: Window, k: Int32) -> Any:
+        """Leave each bin's first place in the histogram. True if one that matters is crowded."""
+        histogram = self.histogram
+        for place in range(block.thread(), self.count, histogram.threads):
+            increment_shared(histogram.address(window.bin(load_key(self.keys, place))))
+        block.sync()
+        counts = histogram.load_own()
+        starts, _ = histogram.starts(counts)
+        histogram.store_own(starts)
+        crowded = cutlass.Boolean(False)
+        for i in cutlass.range_constexpr(histogram.held):
+            crowded |= (starts[i] < k) & (counts[i] > _CROWDED)
+        return block.sync_any(crowded)
+
+    @cute.jit
+    def rank_in_bins(self, window: Window, k: Int32, write: Write) -> None:
+        histogram = self.histogram
+        for place in range(block.thread(), self.count, histogram.threads):
+            key = load_key(self.keys, place)
+            store_key(self.spare, fetch_add_shared(histogram.address(window.bin(key)), 1), key)
+        block.sync()  # each bin now holds its end, which is the next one's start
+        for place in range(
+            block.thread(), ptx.smaller(self.count, k + _CROWDED), histogram.threads
+        ):
+            key = load_key(self.spare, place)
+            bin = window.bin(key)
+            start = Int32(load_shared(histogram.address(bin - 1), 4, bin > 0)[0])
+            end = Int32(load_shared(histogram.address(bin), 4, start < k)[0])
+            rank = start + _count_better(self.spare, start, end, 1, key)
+            write(rank, key, rank < k)
+
+    @cute.jit
+    def merge_sort(self, k: Int32, write: Write) -> None:
+        threads, count = self.histogram.threads, self.count
+        for first in range(block.thread() * MERGE_SLICE, count, threads * MERGE_SLICE):
+            _sort_slice(self.keys, first, count)
+        block.sync()
+        source, target = self.keys, self.spare
+        slices = Int32(1)  # in a sorted run
+        while slices * MERGE_SLICE < count:
+            run = slices * MERGE_SLICE
+            number = block.thread()
+            while number * MERGE_SLICE < count:
+                start = (number & -2 * slices) * MERGE_SLICE
+                middle, end = ptx.smaller(run, count - start), ptx.smaller(2 * run, count - start)
+                offset = KEY_BYTES * start
+                first = number * MERGE_SLICE - start
+                merge_slice(source + offset, middle, end, first, target + offset)
+                number += threads
+            block.sync()
+            source, target = target, source
+            slices *= 2
+        for rank in range(block.thread(), k, threads):
+            write(rank, load_key(source, rank), cutlass.Boolean(True))
+
+
+@cute.jit
+def _count_better(keys: Int32, start: Int32, end: Int32, step: int, key: Uint64) -> Int32:
+    better = Int32(0)
+    for place in cutlass.range(start, end, 4 * step, unroll=1):
+        others = [load_key(keys, place + i * step, place + i * step < end) for i in range(4)]
+        better += sum([Int32(other > key) for other in others])
+    return better

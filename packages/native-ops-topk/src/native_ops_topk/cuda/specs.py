@@ -1,0 +1,112 @@
+"""What plans and kernels agree on: each kernel's compile-time configuration and memory layout.
+
+Sizes are run-time values, so they appear in `Tiling` and not in a spec.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+VECTOR_BYTES = 16
+KEY_BYTES = 8
+BATCH_AXES = 3
+
+# Shared memory that block-wide scans and reductions use, ahead of the histogram.
+HEADER_BYTES = 1024
+
+# Each warp of the group-maxima pass keeps this many vectors a lane in flight.
+MAXIMA_LOADS = 8
+MAXIMA_THREADS = 128
+
+RADIX_THREADS = 256
+RADIX_DIGIT_BITS = 11
+RADIX_GROUP_LOG = 3  # a group is one 128-byte line
+RADIX_HISTOGRAM_BYTES = 4 << RADIX_DIGIT_BITS
+RADIX_HISTOGRAMS_BYTES = 3 * RADIX_HISTOGRAM_BYTES  # three digits cover the widest key
+RADIX_TALLY_BYTES = 8 * (1 + RADIX_THREADS // 32)  # two counts for a block, and for each warp
+
+# Keys that a thread merges serially. An odd count keeps neighbouring threads on different banks.
+MERGE_SLICE = 7
+RUN_THREADS = 512
+RUN_KEYS = RUN_THREADS * MERGE_SLICE
+
+
+class Tiling(NamedTuple):
+    """Run-time parameters of the group and radix kernels."""
+
+    group_log: int = 0
+    """A group is `2 ** group_log` vectors."""
+    groups: int = 0
+    """The most groups that a row can have, rounded up to four; 0 if groups are not used."""
+    capacity: int = 0
+    """The candidate keys that a block holds, or for radix the groups that a warp walks."""
+    blocks: int = 0
+    """Blocks a row in the grid-wide passes."""
+    smem: int = 0
+    pitch: int = 0
+    """Bytes of scratch a row."""
+
+
+@dataclass(frozen=True)
+class Register:
+    """Short rows: a team of `lanes` holds a row, in `quads` of four elements a lane."""
+
+    family: ClassVar[str] = "register"
+    dtype: str
+    largest: bool
+    lanes: int
+    quads: int
+    maxima: int
+    """Groups a lane. A team has at least twice k."""
+    slots: int
+    """Candidates a lane in the final sort. A team has more than k."""
+
+    def build(self) -> Any:
+        from native_ops_topk.cuda.kernels.register import RegisterTopK
+
+        return RegisterTopK(self)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Long rows: a block selects from a row's best groups."""
+
+    family: ClassVar[str] = "groups"
+    dtype: str
+    largest: bool
+    strided: bool
+    threads: int
+    split: bool
+    """The maxima come from a launch of their own, which fills the GPU however few the rows."""
+    overlap: bool
+
+    def build(self) -> Any:
+        from native_ops_topk.cuda.kernels.groups import GroupsTopK
+
+        return GroupsTopK(self)
+
+
+@dataclass(frozen=True)
+class Radix:
+    """Huge n or k: the whole grid finds the k-th key, a digit at a time."""
+
+    family: ClassVar[str] = "radix"
+    dtype: str
+    largest: bool
+    strided: bool
+    sorted: bool
+    overlap: bool
+
+    def build(self) -> Any:
+        from native_ops_topk.cuda.kernels.radix import RadixTopK
+
+        return RadixTopK(self)
+
+
+Spec = Register | Groups | Radix
+
+
+def histogram_end(threads: int) -> int:
+    """Shared memory up to the end of a block's histogram, which has four bins a thread."""
+    return HEADER_BYTES + 16 * threads

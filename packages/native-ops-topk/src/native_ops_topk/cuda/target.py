@@ -1,0 +1,42 @@
+"""The NVIDIA half of the front end's `Target`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from native_cutedsl.cache import KernelCache
+from native_cutedsl.device import describe
+from native_cutedsl.tensors import address
+from native_ops_topk.cuda.plan import Plan, plan
+from native_ops_topk.cuda.specs import Groups, Radix, Register
+from native_ops_topk.problem import Problem
+
+__all__ = ["cache_info", "clear_cache", "describe", "plan", "prepare"]
+
+_caches = {spec.family: KernelCache() for spec in (Register, Groups, Radix)}
+
+
+def prepare(plan: Plan, problem: Problem, index: int) -> Callable[[Tensor, Tensor, Tensor], None]:
+    launcher = _caches[plan.kernel].get(plan.spec, plan.arch)
+
+    def launch(x: Tensor, values: Tensor, indices: Tensor) -> None:
+        # The allocator reuses memory in stream order, so scratch may go once the launch is queued.
+        scratch = x.new_empty(plan.scratch, dtype=torch.uint8) if plan.scratch else indices
+        # Materialising a copy-on-write output moves an input that is a view of the same storage.
+        outputs = values.data_ptr(), indices.data_ptr(), scratch.data_ptr()
+        launcher(index, address(x), *outputs, *plan.scalars)
+
+    return launch
+
+
+def cache_info(kernel: str | None) -> tuple[int, ...]:
+    counts = [cache.info() for family, cache in _caches.items() if kernel in (None, family)]
+    return tuple(map(sum, zip((0, 0, 0), *counts, strict=True)))
+
+
+def clear_cache() -> None:
+    for cache in _caches.values():
+        cache.clear()

@@ -1,0 +1,160 @@
+"""`aten::topk` and `aten::topk.values`, for any backend: memoised planning and the outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from native_core.plugin import Decline, register_planned_override, settings
+from native_ops_topk.problem import ITEMSIZES, Problem, describe_problem, output_shape
+from native_ops_topk.reference import check_call
+
+# A growing sequence makes a new plan for every length, so the memo is bounded.
+_REMEMBERED_PLANS = 4096
+
+
+class Target(Protocol):
+    """A backend's half of top-k."""
+
+    def describe(self, device_index: int) -> Any:
+        """A hashable description of the device, or a `Decline`."""
+
+    def plan(self, problem: Problem, device: Any, force: bool) -> Any:
+        """A record with a `kernel` name, or a `Decline`. Pure."""
+
+    def prepare(
+        self, plan: Any, problem: Problem, device_index: int
+    ) -> Callable[[Tensor, Tensor, Tensor], None]:
+        """`launch(x, values, indices)`, for contiguous outputs that overlap nothing."""
+
+
+class Accepted(NamedTuple):
+    kernel: str
+    plan: Any
+    problem: Problem
+    device_index: int
+    out_shape: tuple[int, ...]
+
+
+class Frontend:
+    def __init__(self, target: Target | str) -> None:
+        """`target` may be a module's name, which is imported by the first call."""
+        self._named_target = target
+        self._decide = lru_cache(_REMEMBERED_PLANS)(self._decide_afresh)
+
+    @cached_property
+    def target(self) -> Any:
+        target = self._named_target
+        return import_module(target) if isinstance(target, str) else target
+
+    def register(self, backend: str, dispatch_key: str) -> None:
+        overloads: list[tuple[str, Callable[..., Any], Callable[..., Any]]] = [
+            ("topk", self.plan, self.run),
+            ("topk.values", self.plan_out, self.run_out),
+        ]
+        for op, plan, run in overloads:
+            register_planned_override(
+                backend, "aten", op, dispatch_key, plan, run, check=check_call, traceable=_traceable
+            )
+
+    def plan(
+        self, x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+    ) -> Accepted | Decline:
+        layout = x.shape, x.stride(), x.dtype, _address(x) & 15, x.get_device()
+        return self._decide(layout, k, dim, largest, sorted, settings.force)
+
+    def run(self, call: Accepted, x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+        launch = self.target.prepare(call.plan, call.problem, call.device_index)
+        values = x.new_empty(call.out_shape)
+        indices = x.new_empty(call.out_shape, dtype=torch.int64)
+        launch(x, values, indices)
+        return values, indices
+
+    def plan_out(
+        self, x: Tensor, *args: Any, values: Tensor, indices: Tensor
+    ) -> Accepted | Decline:
+        if values.dtype != x.dtype or indices.dtype != torch.int64:
+            return Decline("an output has the wrong dtype")
+        if not values.device == indices.device == x.device:
+            return Decline("an output is on another device")
+        if _is_expanded(values) or _is_expanded(indices):
+            return Decline("an output's elements share memory")
+        return self.plan(x, *args)
+
+    def run_out(
+        self, call: Accepted, x: Tensor, *_: Any, values: Tensor, indices: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        launch = self.target.prepare(call.plan, call.problem, call.device_index)
+        outputs = values, indices
+        # Resizing an output that aliases the input could change or move the input, so the
+        # kernel runs first and on temporaries.
+        if _may_clash(x, values, call) or _may_clash(x, indices, call):
+            results = self.run(call, x)
+            _resize(outputs, call)
+        else:
+            _resize(outputs, call)
+            results = _writable(values), _writable(indices)
+            launch(x, *results)
+        for output, result in zip(outputs, results, strict=True):
+            if result is not output:
+                output.copy_(result)
+        return outputs
+
+    def _decide_afresh(
+        self, layout: tuple[Any, ...], k: int, dim: int, largest: bool, sorted: bool, force: bool
+    ) -> Accepted | Decline:
+        shape, strides, dtype, offset, device_index = layout
+        align = offset & -offset or 16
+        problem = describe_problem(shape, strides, _name(dtype), k, dim, largest, sorted, align)
+        if isinstance(problem, Decline):
+            return problem
+        device = self.target.describe(device_index)
+        plan = device if isinstance(device, Decline) else self.target.plan(problem, device, force)
+        if isinstance(plan, Decline):
+            return plan
+        return Accepted(plan.kernel, plan, problem, device_index, output_shape(shape, k, dim))
+
+
+def _traceable(x: Tensor, *_: Any, **__: Any) -> bool:
+    return x.dim() > 0 and _name(x.dtype) in ITEMSIZES
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _address(tensor: Tensor) -> int:
+    return torch._C._data_address(tensor) + int(tensor.storage_offset()) * tensor.element_size()
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    dims = zip(tensor.shape, tensor.stride(), strict=True)
+    return tensor.numel() > 0 and any(size > 1 and step == 0 for size, step in dims)
+
+
+def _may_clash(x: Tensor, output: Tensor, call: Accepted) -> bool:
+    """Whether resizing or writing `output` could disturb `x`."""
+    if output.shape != call.out_shape and torch._C._is_alias_of(x, output):
+        return True
+    return _address(output) < _end(x) and _address(x) < _end(output)
+
+
+def _end(tensor: Tensor) -> int:
+    dims = zip(tensor.shape, tensor.stride(), strict=True)
+    return _address(tensor) + (1 + sum((size - 1) * step for size, step in dims)) * tensor.itemsize
+
+
+def _resize(outputs: tuple[Tensor, Tensor], call: Accepted) -> None:
+    for output in outputs:
+        if output.shape != call.out_shape:
+            # aten's own routine, with its warning for an output that was not empty.
+            torch.ops.aten._resize_output_(output, call.out_shape, output.device)
+
+
+def _writable(output: Tensor) -> Tensor:
+    return output if output.is_contiguous() else output.new_empty(output.shape)

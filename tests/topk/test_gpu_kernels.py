@@ -1,0 +1,138 @@
+"""Every kernel, on the inputs that have broken other top-k implementations."""
+
+import pytest
+import torch
+
+import native_core
+from native_ops_topk import topk_cache_info
+from native_ops_topk.problem import ITEMSIZES
+
+pytestmark = pytest.mark.gpu
+
+# name: (rows, n, k, kernel). Between them they take every path of every kernel.
+REGIMES = {
+    "team": (37, 250, 8, "register"),
+    "warp": (9, 1024, 50, "register"),
+    "fused": (5, 12289, 20, "groups"),
+    "split": (3, 300001, 50, "groups"),
+    "ungrouped": (3, 3001, 1000, "groups"),
+    "whole-row": (3, 2500, 2500, "groups"),
+    "radix": (2, 70001, 15000, "radix"),
+}
+regimes = pytest.mark.parametrize("rows, n, k, kernel", REGIMES.values(), ids=REGIMES)
+
+
+@regimes
+@pytest.mark.parametrize("largest", [True, False], ids=["largest", "smallest"])
+@pytest.mark.parametrize("dtype", ITEMSIZES)
+def test_hard_data(exact, sample, distributions, dtype, largest, rows, n, k, kernel):
+    for name in distributions:
+        x = sample(name, (rows, n), getattr(torch, dtype)).cuda()
+        exact(x, k, largest=largest, kernel=kernel, note=name)
+
+
+@regimes
+def test_unsorted(exact, sample, distributions, rows, n, k, kernel):
+    for name in distributions:
+        exact(sample(name, (rows, n)).cuda(), k, sorted=False, kernel=kernel, note=name)
+
+
+@regimes
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)
+def test_views(exact, sample, dtype, rows, n, k, kernel):
+    """Whatever surrounds a view would win, were it read."""
+
+    def surrounded(shape, view):
+        x = view(torch.full(shape, 127, dtype=dtype, device="cuda"))
+        return x.copy_(sample("normal", x.shape, dtype).clamp(max=126))
+
+    for offset in (1, 3):
+        flat = surrounded([rows * n + 8], lambda b, at=offset: b[at : at + rows * n])
+        exact(flat.view(rows, n), k, kernel=kernel)
+    exact(surrounded([rows, 3, n], lambda b: b[:, -1, :]), k, kernel=kernel)
+    exact(surrounded([3, 3, 3, n + 1], lambda b: b[::2, :2, 1:, 1:]), k, kernel=kernel)
+    exact(surrounded([n], lambda b: b).expand(rows, n), k, kernel=kernel)
+    exact(surrounded([n + 1], lambda b: b[1:]), k, kernel=kernel)
+
+
+@regimes
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_other_dims(exact, sample, distributions, dtype, rows, n, k, kernel):
+    for name in distributions:
+        exact(
+            sample(name, (rows, n), dtype).t().contiguous().cuda(), k, 0, kernel=kernel, note=name
+        )
+    x = sample("normal", (2, n, 3, 2), dtype).cuda()
+    exact(x, k, 1, kernel=kernel)
+    exact(x.contiguous(memory_format=torch.channels_last), k, 1, kernel=kernel)
+    exact(x[0, :, 1, 1], k, kernel=kernel)
+    exact(x[:, :1, 0, 0].expand(2, n), k, kernel=kernel)
+
+
+@regimes
+@pytest.mark.parametrize("sorted", [True, False])
+def test_repeatable_in_deterministic_mode(exact, ours, sample, sorted, rows, n, k, kernel):
+    x = sample("normal", (rows, n), torch.bfloat16).cuda()
+    torch.use_deterministic_algorithms(True)
+    try:
+        first = exact(x, k, sorted=sorted, kernel=kernel)
+        for _ in range(20):
+            assert torch.equal(ours(torch.topk, x, k, sorted=sorted).indices, first.indices)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("k", [64, 257, 704, 1023])
+def test_four_distinct_values(exact, sample, k):
+    exact(sample("four-valued", (600, 8192)).cuda(), k)
+
+
+def test_one_crowded_bucket(exact):
+    rng = torch.Generator().manual_seed(0)
+    exact((1 + 0.245 * torch.rand(33, 16385, generator=rng)).cuda(), 2048)
+
+
+def test_tiny_rows(exact, sample):
+    for n in range(1, 20):
+        x = sample("four-valued", (70, n)).cuda()
+        for k in {1, (n + 1) // 2, n}:
+            exact(x, k)
+
+
+def test_whole_sort_of_a_long_row(exact, sample):
+    for name in ("normal", "four-valued"):
+        exact(sample(name, (1_000_003,)).cuda(), 1_000_003, kernel="radix")
+
+
+@pytest.mark.parametrize(
+    "rows, n, dtype",
+    [
+        (1, 2**30 + 5, torch.float32),
+        (5, 2**30 + 1, torch.int8),
+        (2**17 + 1, 2**14, torch.bfloat16),
+        (2**23 + 1, 2**8, torch.float16),
+    ],
+)
+def test_beyond_32_bit_offsets(ours, rows, n, dtype):
+    x = torch.zeros(rows, n, dtype=dtype, device="cuda")
+    x[-1, -1] = 1
+    values, indices = ours(torch.topk, x, 2)
+    assert (values[-1].tolist(), indices[-1].tolist()) == ([1, 0], [n - 1, 0])
+    assert (indices[:-1] == torch.arange(2, device="cuda")).all()
+    del x
+    torch.cuda.empty_cache()
+
+
+def test_a_row_too_long_for_32_bit_indices_declines(force):
+    x = torch.zeros(2**31 + 1, dtype=torch.int8, device="cuda")
+    x[-1] = 1
+    (record,) = native_core.explain(torch.topk, x, 1)
+    assert "32-bit" in record.reason
+
+
+def test_a_growing_row_compiles_few_kernels(ours):
+    x = torch.randn(4, 32768, device="cuda")
+    before = topk_cache_info().misses
+    for n in [*range(16, 1100), *range(1100, 32769, 61)]:
+        ours(torch.topk, x[:, :n], 16)
+    assert topk_cache_info().misses - before <= 8
