@@ -1,0 +1,66 @@
+"""The sizes of one call. Kernels take them at run time, so a new shape compiles nothing.
+
+A plan packs them into a table of 64-bit integers once; the compiled host code reads the table and
+passes its entries to the GPU by value.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from native_ops_reductions.layout import Axis
+
+MAX_LEVELS = 4
+"""Nested loops, kept and reduced each: enough for any 4-d view and any contiguous 8-d tensor."""
+
+MAX_LENGTH = 2**31 - 2**25
+"""Of the outputs, and of the loads for one of them. Counters are 32-bit and overshoot by a step."""
+
+
+class Level(NamedTuple):
+    """One loop. `i // size` is `(i + (i * magic >> 32)) >> shift` for every `i` below 2**31."""
+
+    size: Any
+    stride: Any
+    """In the input, in bytes."""
+    place: Any
+    magic: Any
+    shift: Any
+
+
+class Grid(NamedTuple):
+    count: Any
+    """Elements per output."""
+    length: Any
+    """Loads per output."""
+    outputs: Any
+    blocks: Any
+    threads: Any
+    lane_bits: Any
+    """Log2 of the threads of a block that share an output."""
+    splits: Any
+    """Blocks that share an output."""
+    block_outputs: Any
+    merge_bits: Any
+    """`lane_bits` of the second launch, which joins the splits."""
+    plane: Any
+    """Bytes of scratch for each field of the accumulator."""
+
+
+WIDE = ("stride", "count", "plane")
+"""The entries that stay 64-bit on the GPU."""
+
+
+def level(axis: Axis, itemsize: int) -> Level:
+    size = max(axis.size, 1)
+    shift = (size - 1).bit_length()
+    magic = (((1 << shift) - size) << 32) // size + 1
+    return Level(size, axis.stride * itemsize, axis.place, magic, shift)
+
+
+def table(
+    grid: Grid, kept: tuple[Axis, ...], reduced: tuple[Axis, ...], itemsize: int
+) -> tuple[int, ...]:
+    """The grid, `MAX_LEVELS` kept levels, and the reduced ones."""
+    axes = kept + (Axis(1, 0, 0),) * (MAX_LEVELS - len(kept)) + reduced
+    return (*grid, *(entry for axis in axes for entry in level(axis, itemsize)))

@@ -1,0 +1,75 @@
+"""Reduce across memory: neighbouring threads take neighbouring outputs.
+
+A load holds one element of each of `vector` outputs. A block is `width` threads wide, and its
+`lanes` slices take turns down the reduced dims.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cutlass
+from cutlass import cute
+
+from native_cutedsl import block
+from native_cutedsl.launch import CUstream
+from native_cutedsl.memory import store_global
+from native_cutedsl.ptx import select
+from native_ops_reductions.kernels.elements import put
+from native_ops_reductions.kernels.job import Job, locate_output, wide
+from native_ops_reductions.kernels.reduction import Reduction, Words
+from native_ops_reductions.recipes import ITEMSIZE
+from native_ops_reductions.spec import COLUMN_THREADS
+from native_ops_reductions.traits.protocol import Fields
+
+
+class Columns(Reduction):
+    def launch(self, job: Job, stream: CUstream) -> None:
+        slots = COLUMN_THREADS * self.spec.vector
+        self.columns(job).launch(
+            grid=(job.grid.blocks, job.grid.splits, 1),
+            block=(COLUMN_THREADS, 1, 1),
+            smem=select(job.grid.lane_bits > 0, cutlass.Int32(slots * self.acc_bytes), 0),
+            stream=stream,
+        )
+
+    @cute.kernel
+    def columns(self, job: Job) -> None:
+        self.bind(job.parameter)
+        block.follow_previous_launch(self.spec.overlap)
+        grid, vector = job.grid, self.spec.vector
+        width = COLUMN_THREADS >> grid.lane_bits
+        lane = block.thread() >> (COLUMN_THREADS.bit_length() - 1 - grid.lane_bits)
+        output = block.index() * grid.block_outputs + (block.thread() & width - 1) * vector
+        live = output < grid.outputs
+        base, place = locate_output(job, output)
+
+        accs = [self.empty() for _ in range(vector)]
+        accs = self.sweep(job, accs, base, lane, select(live, grid.length, 0))
+        accs = self.join_slices(accs, width, COLUMN_THREADS)
+        if live & (lane == 0):
+            if cutlass.const_expr(self.spec.finish == "merge"):
+                self.write_partials(job, accs, output)
+            else:
+                self.write_side_by_side(job, accs, place)
+
+    def absorb(
+        self, accs: list[Fields], loads: list[Words], at: Any, lanes: Any, origin: Any
+    ) -> list[Fields]:
+        columns = zip(*(self.values(words, len(accs)) for words in loads), strict=True)
+        tiles = [self.trait.tile(c, lambda k: self.index_type(at + k * lanes)) for c in columns]
+        return [self.add(acc, tile) for acc, tile in zip(accs, tiles, strict=True)]
+
+    @cute.jit
+    def write_side_by_side(self, job: Job, accs: list[Fields], place: Any) -> None:
+        results = list(zip(*[self.project(job, acc) for acc in accs], strict=True))
+        for r in cutlass.range_constexpr(len(results)):
+            dtype = self.spec.recipe.results[r]
+            address = job.results[r] + wide(place) * ITEMSIZE[dtype]
+            aligned = (address & min(len(accs) * ITEMSIZE[dtype], 16) - 1) == 0
+            if aligned & (job.kept[0].place == 1):
+                put(store_global, address, results[r], dtype)
+            else:
+                for k in cutlass.range_constexpr(len(accs)):
+                    apart = wide(k * job.kept[0].place) * ITEMSIZE[dtype]
+                    put(store_global, address + apart, results[r][k : k + 1], dtype)

@@ -1,0 +1,64 @@
+"""Between numbers in registers and the 32-bit words that memory holds. Types are torch's names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cutlass import Float32, Float64, Int32, Int64, Uint32
+
+from native_cutedsl.order import Order
+from native_cutedsl.ptx import compute, join, reinterpret, select, smaller, split
+from native_ops_reductions.recipes import FLOATS, ITEMSIZE, widened
+
+NUMBERS = {"float32": Float32, "float64": Float64, "int32": Int32, "int64": Int64}
+NAMES = {number: name for name, number in NUMBERS.items()}
+
+_ROUND_PAIR = {"float16": "cvt.rn.f16x2.f32", "bfloat16": "cvt.rn.bf16x2.f32"}
+
+
+def unpack(words: Sequence[Any], dtype: str, count: int) -> list[Any]:
+    """The first `count` elements of `words`, widened."""
+    if ITEMSIZE[dtype] == 8:
+        pairs = [join(*words[2 * i : 2 * i + 2]) for i in range(count)]
+        return [reinterpret(pair, NUMBERS[dtype]) for pair in pairs]
+    if dtype == "bool":  # any byte but zero is true, as in aten
+        return [smaller(byte, 1) for byte in unpack(words, "uint8", count)]
+    order, per_word = Order(dtype, largest=True), 4 // ITEMSIZE[dtype]
+    return [order.value(words[i // per_word], i % per_word) for i in range(count)]
+
+
+def pack(values: Sequence[Any], dtype: str) -> list[Any]:
+    """`values` converted to `dtype`, side by side."""
+    if dtype == "bool":
+        values = [select(value != 0, Int32(1), 0) for value in values]
+    values = [NUMBERS[widened(dtype)](value) for value in values]
+    if ITEMSIZE[dtype] == 8:
+        return [word for value in values for word in split(value)]
+    if ITEMSIZE[dtype] == 4:
+        return [reinterpret(value, Uint32) for value in values]
+    per_word, bits = 4 // ITEMSIZE[dtype], 8 * ITEMSIZE[dtype]
+    groups = [values[i : i + per_word] for i in range(0, len(values), per_word)]
+    if dtype in FLOATS:
+        return [compute(_ROUND_PAIR[dtype], Uint32, group[-1], group[0]) for group in groups]
+    masked = [[Uint32(value) & (1 << bits) - 1 for value in group] for group in groups]
+    return [sum(value << bits * k for k, value in enumerate(group)) for group in masked]
+
+
+def convert(value: Any, dtype: str) -> Any:
+    """`value` rounded to the float type `dtype`, and widened again."""
+    return unpack(pack([value], dtype), dtype, 1)[0]
+
+
+def put(
+    store: Callable[..., None], address: Any, values: Sequence[Any], dtype: str, where: Any = None
+) -> None:
+    """Store `values` side by side, at an address aligned to their total size or to 16 bytes."""
+    words, nbytes = pack(values, dtype), min(len(values) * ITEMSIZE[dtype], 16)
+    for i in range(0, len(words), 4):
+        store(address + 4 * i, words[i : i + 4], where, nbytes)
+
+
+def get(load: Callable[..., Any], address: Any, number: Any, where: Any = None) -> Any:
+    """Load one `number`, such as a Float32."""
+    return unpack(load(address, number.width // 8, where), NAMES[number], 1)[0]

@@ -1,0 +1,243 @@
+"""What every kernel does: sweep its share of the elements, join with others, write the results.
+
+An output's loads are dealt round-robin to the `splits * lanes` threads that share it. A thread
+holds a list of accumulators, one for each output that it works on. Which accumulators meet, and in
+what order, depends only on the plan, so results are repeatable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import cutlass
+from cutlass import Float64, Int32, Int64, cute
+
+from native_cutedsl import block, warp
+from native_cutedsl.launch import CUstream
+from native_cutedsl.memory import (
+    load_global,
+    load_input,
+    load_shared,
+    shared_base,
+    store_global,
+    store_shared,
+)
+from native_cutedsl.ptx import select
+from native_ops_reductions import traits
+from native_ops_reductions.kernels.elements import NAMES, NUMBERS, convert, get, put, unpack
+from native_ops_reductions.kernels.job import Job, locate, locate_output, read_table, wide
+from native_ops_reductions.recipes import ITEMSIZE
+from native_ops_reductions.spec import MERGE_THREADS, Spec
+from native_ops_reductions.traits.protocol import Fields, Index, tree
+
+Words = list[Any]
+
+_MERGE_UNROLL = 8
+
+
+class Reduction:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.index_type = NUMBERS[spec.recipe.index or "int32"]
+        self.bind(0.0)
+        self.acc_bytes = sum(number.width // 8 for number in self.trait.fdtypes)
+
+    def bind(self, parameter: Any) -> None:
+        """Make the trait. Each kernel starts with this, since `parameter` is its own argument."""
+        recipe: Any = self.spec.recipe
+        if not isinstance(recipe.trait, str):
+            self.trait = recipe.trait.trait
+            return
+        arguments = dict(recipe.options, acc=NUMBERS[recipe.acc])
+        if recipe.parameter:
+            arguments[recipe.parameter] = parameter
+        if recipe.index:
+            arguments["idx"] = self.index_type
+        self.trait = getattr(traits, recipe.trait)(**arguments)
+
+    @cute.jit
+    def __call__(
+        self,
+        source: Int64,
+        first: Int64,
+        second: Int64,
+        scratch: Int64,
+        parameter: Float64,
+        table: Int64,
+        stream: CUstream,
+    ) -> None:
+        grid, kept, reduced = read_table(table, self.spec.levels)
+        job = Job(source, (first, second), scratch, parameter, grid, kept, reduced)
+        self.launch(job, stream)
+        if cutlass.const_expr(self.spec.finish == "merge"):
+            per_block = MERGE_THREADS >> grid.merge_bits
+            self.merge(job).launch(
+                grid=((grid.outputs + per_block - 1) // per_block, 1, 1),
+                block=(MERGE_THREADS, 1, 1),
+                smem=MERGE_THREADS * self.acc_bytes,
+                use_pdl=self.spec.overlap,
+                stream=stream,
+            )
+
+    def launch(self, job: Job, stream: CUstream) -> None:
+        raise NotImplementedError
+
+    # Sweeping.
+
+    @cute.jit
+    def sweep(
+        self, job: Job, accs: list[Fields], base: Any, lane: Any, length: Any, origin: Any = 0
+    ) -> list[Fields]:
+        """Absorb this thread's share of the `length` loads from `base`, indexed from `origin`."""
+        lanes = Int32(1) << job.grid.lane_bits
+        at, step = lane, lanes * self.spec.unroll
+        if cutlass.const_expr(self.spec.finish != "block"):
+            at, step = at + step * self.split(), step * job.grid.splits
+        while at < length:
+            spots = [at + u * lanes for u in range(self.spec.unroll)]
+            loads = [self.load(job, base, spot, spot < length) for spot in spots]
+            if spots[-1] < length:
+                accs = self.absorb(accs, loads, at, lanes, origin)
+            else:
+                for u in cutlass.range_constexpr(self.spec.unroll - 1):
+                    if spots[u] < length:
+                        accs = self.absorb(accs, loads[u : u + 1], spots[u], lanes, origin)
+            at += step
+        return accs
+
+    def split(self) -> Int32:
+        return Int32(cute.arch.block_idx()[1])
+
+    def load(self, job: Job, base: Any, spot: Any, where: Any) -> Words:
+        offset, _ = locate(job.reduced, spot)
+        return load_input(base + offset, self.spec.vector * self.spec.itemsize, where)
+
+    def absorb(
+        self, accs: list[Fields], loads: list[Words], at: Any, lanes: Any, origin: Any
+    ) -> list[Fields]:
+        """Add the loads numbered `at`, `at + lanes`... which all lie along one output's row."""
+        vector = self.spec.vector
+
+        def index(position: Any) -> Any:
+            spot = at + (position >> vector.bit_length() - 1) * lanes
+            return self.index_type(spot) * vector + (position & vector - 1) + origin
+
+        return [self.add(accs[0], self.tile_of(loads, index))]
+
+    def values(self, words: Words, count: int) -> list[Any]:
+        recipe = self.spec.recipe
+        values = unpack(words, recipe.source, count)
+        return [convert(value, recipe.cast) for value in values] if recipe.cast else values
+
+    def tile_of(self, loads: list[Words], index: Index) -> Fields:
+        spec = self.spec
+        if spec.itemsize == 1 and spec.vector >= 4 and hasattr(self.trait, "tile_of_bytes"):
+            return self.trait.tile_of_bytes([word for words in loads for word in words])
+        return self.trait.tile(
+            [v for words in loads for v in self.values(words, spec.vector)], index
+        )
+
+    def add(self, a: Fields, b: Fields) -> Fields:
+        return self.typed(self.trait.combine(a, self.typed(b)))
+
+    def empty(self) -> Fields:
+        return self.typed(self.trait.init())
+
+    def typed(self, acc: Fields) -> Fields:
+        """Loops carry accumulators, which needs the same types on every path."""
+        return tuple(number(field) for number, field in zip(self.trait.fdtypes, acc, strict=True))
+
+    # Joining.
+
+    @cute.jit
+    def join_lanes(self, accs: list[Fields], lanes: Any) -> list[Fields]:
+        """A butterfly over each run of `lanes` threads, or over the warp if that is less."""
+        for offset in cutlass.range_constexpr(1, 6):
+            if (warp.SIZE >> offset) < lanes:
+                accs = [self.add(acc, self.exchanged(acc, warp.SIZE >> offset)) for acc in accs]
+        return accs
+
+    def exchanged(self, acc: Fields, offset: int) -> Fields:
+        return tuple(warp.exchange(field, offset) for field in acc)
+
+    @cute.jit
+    def join_slices(self, accs: list[Fields], width: Any, threads: int) -> list[Fields]:
+        """Fold the block in halves, until its first `width` threads hold everything."""
+        thread, half = block.thread(), Int32(threads // 2)
+        slots = len(accs) * threads
+        while half >= width:
+            if (thread >= half) & (thread < 2 * half):  # once per thread, so no slot is reused
+                for k in cutlass.range_constexpr(len(accs)):
+                    self.share(store_shared, shared_base(), slots, k * threads + thread, accs[k])
+            block.sync()
+            if thread < half:
+                others = [self.shared(slots, k * threads + thread + half) for k in range(len(accs))]
+                accs = [self.add(a, b) for a, b in zip(accs, others, strict=True)]
+            half >>= 1
+        return accs
+
+    def share(self, store: Any, base: Any, slots: int, slot: Any, acc: Fields) -> None:
+        for field, address in zip(acc, self.slot_addresses(base, slots, slot), strict=True):
+            put(store, address, [field], NAMES[type(field)])
+
+    def shared(self, slots: int, slot: Any) -> Fields:
+        addresses = self.slot_addresses(shared_base(), slots, slot)
+        return tuple(
+            get(load_shared, a, n) for a, n in zip(addresses, self.trait.fdtypes, strict=True)
+        )
+
+    def slot_addresses(self, base: Any, slots: int, slot: Any) -> list[Any]:
+        """Shared memory holds an array of `slots` entries for each field."""
+        sizes = [number.width // 8 for number in self.trait.fdtypes]
+        return [base + slots * sum(sizes[:f]) + slot * size for f, size in enumerate(sizes)]
+
+    # Writing.
+
+    def project(self, job: Job, acc: Fields) -> Sequence[Any]:
+        results = self.trait.project(acc, job.grid.count)
+        results = results if isinstance(results, tuple) else (results,)
+        if len(results) != len(self.spec.recipe.results):
+            raise ValueError(f"project gives {len(results)} results; give a dtype for each")
+        return results
+
+    def write(self, job: Job, acc: Fields, place: Any, where: Any = None) -> None:
+        results = zip(job.results, self.project(job, acc), self.spec.recipe.results, strict=False)
+        for base, value, dtype in results:
+            put(store_global, base + wide(place) * ITEMSIZE[dtype], [value], dtype, where)
+
+    def write_partials(self, job: Job, accs: list[Fields], output: Any) -> None:
+        """Leave the accumulators of consecutive outputs for `merge`."""
+        addresses = self.partial_addresses(job, self.split(), output)
+        for fields, address in zip(zip(*accs, strict=True), addresses, strict=True):
+            put(store_global, address, fields, NAMES[type(fields[0])])
+
+    def partial(self, job: Job, split: Any, output: Any) -> Fields:
+        there = split < job.grid.splits
+        fields = zip(self.partial_addresses(job, split, output), self.empty(), strict=True)
+        return tuple(select(there, get(load_global, a, type(e), there), e) for a, e in fields)
+
+    def partial_addresses(self, job: Job, split: Any, output: Any) -> list[Any]:
+        """Scratch is laid out as [field][split][output]."""
+        slot = wide(split) * wide(job.grid.outputs) + wide(output)
+        sizes = [number.width // 8 for number in self.trait.fdtypes]
+        return [job.scratch + f * job.grid.plane + slot * size for f, size in enumerate(sizes)]
+
+    @cute.kernel
+    def merge(self, job: Job) -> None:
+        """The second launch: join the partial accumulators of each output."""
+        self.bind(job.parameter)
+        width, lanes = MERGE_THREADS >> job.grid.merge_bits, Int32(1) << job.grid.merge_bits
+        output = block.index() * width + (block.thread() & width - 1)
+        split = block.thread() >> (MERGE_THREADS.bit_length() - 1 - job.grid.merge_bits)
+        live = output < job.grid.outputs
+        _, place = locate_output(job, output)
+        acc = self.empty()
+        block.follow_previous_launch(self.spec.overlap)
+        while live & (split < job.grid.splits):
+            partials = [self.partial(job, split + u * lanes, output) for u in range(_MERGE_UNROLL)]
+            acc = self.add(acc, tree(self.add, partials))
+            split += lanes * _MERGE_UNROLL
+        acc = self.join_slices([acc], width, MERGE_THREADS)[0]
+        if live & (block.thread() < width):
+            self.write(job, acc, place)

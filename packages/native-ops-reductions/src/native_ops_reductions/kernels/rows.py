@@ -1,0 +1,134 @@
+"""Reduce along memory: from one thread to the whole GPU on each row.
+
+A row that is one run of memory is read 16 bytes at a time wherever it starts: its unaligned ends
+are taken element by element. A row made of several runs is read with the widest load that divides
+them all.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cutlass
+from cutlass import Int32, Int64, cute
+
+from native_cutedsl import block, cluster, warp
+from native_cutedsl.launch import CUstream
+from native_cutedsl.memory import load_input, shared_base, store_shared
+from native_cutedsl.ptx import select, smaller
+from native_ops_reductions.kernels.job import Job, locate_output, wide
+from native_ops_reductions.kernels.reduction import Reduction, Words
+from native_ops_reductions.spec import MAX_ROW_THREADS, Spec
+from native_ops_reductions.traits.protocol import Fields
+
+
+class Rows(Reduction):
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self.one_run = spec.levels == 1 and spec.vector > 1
+        self.clustered = spec.finish == "cluster"
+        self.slots = MAX_ROW_THREADS // warp.SIZE * (16 if self.clustered else 1)
+
+    def launch(self, job: Job, stream: CUstream) -> None:
+        self.rows(job).launch(
+            grid=(job.grid.blocks, job.grid.splits, 1),
+            block=(job.grid.threads, 1, 1),
+            max_number_threads=(MAX_ROW_THREADS, 1, 1),
+            cluster=(1, job.grid.splits, 1) if self.clustered else None,
+            smem=self.slots * self.acc_bytes,
+            stream=stream,
+        )
+
+    @cute.kernel
+    def rows(self, job: Job) -> None:
+        self.bind(job.parameter)
+        if cutlass.const_expr(self.clustered):
+            cluster.announce()
+        block.follow_previous_launch(self.spec.overlap)
+        lanes = Int32(1) << job.grid.lane_bits
+        lane = block.thread() & lanes - 1
+        row = block.index() * job.grid.block_outputs + (block.thread() >> job.grid.lane_bits)
+        live = row < job.grid.outputs
+        base, place = locate_output(job, row)
+
+        acc = self.empty()
+        if live:
+            if cutlass.const_expr(self.one_run):
+                acc = self.sweep_run(job, base, lane, lanes)
+            else:
+                acc = self.sweep(job, [acc], base, lane, job.grid.length)[0]
+
+        acc = self.join_lanes([acc], lanes)[0]
+        leads = live & (lane == 0)
+        if cutlass.const_expr(self.clustered):
+            acc = self.join_cluster(job, acc)
+            leads &= self.split() == 0
+        elif lanes > warp.SIZE:
+            acc = self.join_block(job, acc)
+
+        if leads:
+            if cutlass.const_expr(self.spec.finish == "merge"):
+                self.write_partials(job, [acc], row)
+            else:
+                self.write(job, acc, place)
+
+    @cute.jit
+    def sweep_run(self, job: Job, base: Any, lane: Any, lanes: Any) -> Fields:
+        itemsize, vector, count = self.spec.itemsize, self.spec.vector, job.grid.count
+        head = Int32(smaller(wide(Int32(-base) & 15) >> itemsize.bit_length() - 1, count))
+        length = Int32(count - wide(head) >> vector.bit_length() - 1)
+        loose = select(self.split() == 0, Int32(count) - length * vector, 0)
+        body = wide(length) * vector
+
+        # Issued early, so that a short row waits for memory once and not twice.
+        at = self.loose_element(lane, head, body)
+        words = load_input(base + at * itemsize, itemsize, lane < loose)
+        acc = self.sweep(job, [self.empty()], base + wide(head) * itemsize, lane, length, head)[0]
+        k = lane
+        while k < loose:
+            acc = self.typed(self.trait.reduce(acc, self.values(words, 1)[0], self.index_type(at)))
+            k += lanes
+            at = self.loose_element(k, head, body)
+            words = load_input(base + at * itemsize, itemsize, k < loose)
+        return acc
+
+    def loose_element(self, k: Any, head: Any, body: Any) -> Int64:
+        """The index of the `k`-th element outside the row's aligned body."""
+        return wide(k) + select(k < head, Int64(0), body)
+
+    def load(self, job: Job, base: Any, spot: Any, where: Any) -> Words:
+        if self.one_run:
+            return load_input(base + wide(spot) * 16, 16, where)
+        return super().load(job, base, spot, where)
+
+    @cute.jit
+    def join_block(self, job: Job, acc: Fields) -> Fields:
+        if warp.lane() == 0:
+            self.share(store_shared, shared_base(), self.slots, block.warp_index(), acc)
+        block.sync()
+        return self.join_slots(job.grid.threads >> 5)
+
+    @cute.jit
+    def join_cluster(self, job: Job, acc: Fields) -> Fields:
+        """Every warp of the cluster leaves its accumulator with the first block."""
+        warps = job.grid.threads >> 5
+        cluster.await_members()
+        if warp.lane() == 0:
+            slot = self.split() * warps + block.warp_index()
+            self.share(cluster.store, cluster.address_in(0, shared_base()), self.slots, slot, acc)
+        cluster.sync()
+        acc = self.empty()
+        if self.split() == 0:
+            acc = self.join_slots(warps * job.grid.splits)
+        return acc
+
+    @cute.jit
+    def join_slots(self, filled: Any) -> Fields:
+        acc = self.empty()
+        if block.warp_index() == 0:
+            slot = warp.lane()
+            while slot < filled:
+                acc = self.add(acc, self.shared(self.slots, slot))
+                slot += warp.SIZE
+            acc = self.join_lanes([acc], filled)[0]
+        return acc

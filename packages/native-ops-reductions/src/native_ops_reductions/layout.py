@@ -1,0 +1,81 @@
+"""A strided tensor and a set of dims, as the fewest nested loops that walk them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Axis(NamedTuple):
+    size: int
+    stride: int
+    """In the input, in elements."""
+    place: int
+    """The stride in the output of a kept axis, or in the element index of a reduced one."""
+
+
+class Layout(NamedTuple):
+    """Axes come innermost first. Neither tuple is empty."""
+
+    kept: tuple[Axis, ...]
+    reduced: tuple[Axis, ...]
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(axis.size for axis in self.kept)
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """Elements per output."""
+        return math.prod(axis.size for axis in self.reduced)
+
+
+def normalise_dims(dim: int | Sequence[int] | None, rank: int) -> frozenset[int] | None:
+    """The dims meant, where none means all. None if one is out of range or repeated."""
+    given = [dim] if isinstance(dim, int) else dim or range(rank)
+    dims = frozenset(d % rank for d in given if -rank <= d < rank)
+    return dims if len(dims) == len(given) else None
+
+
+def output_shape(shape: Sequence[int], dims: frozenset[int], keepdim: bool) -> tuple[int, ...]:
+    return tuple(1 if d in dims else n for d, n in enumerate(shape) if keepdim or d not in dims)
+
+
+def coalesce(
+    shape: Sequence[int], strides: Sequence[int], dims: frozenset[int], indexed: bool
+) -> Layout:
+    """Order the axes as memory does and join those that are adjacent.
+
+    The output is row-major. If `indexed`, so is the walk over the reduced dims, so that a position
+    in the walk is the index that `argmax` reports.
+    """
+    kept = _row_major((shape[d], strides[d]) for d in range(len(shape)) if d not in dims)
+    reduced = _row_major((shape[d], strides[d]) for d in sorted(dims))
+    if not indexed:
+        reduced = _row_major((a.size, a.stride) for a in sorted(reduced, key=_distance)[::-1])
+    return Layout(_joined(sorted(kept, key=_distance)), _joined(reduced))
+
+
+def _distance(axis: Axis) -> float:
+    return axis.stride or math.inf  # a broadcast axis reaches no new memory, so it goes outermost
+
+
+def _row_major(outermost_first: Iterable[tuple[int, int]]) -> list[Axis]:
+    axes, place = [], 1
+    for size, stride in reversed(list(outermost_first)):
+        if size != 1:
+            axes.append(Axis(size, stride, place))
+            place *= size
+    return axes
+
+
+def _joined(axes: list[Axis]) -> tuple[Axis, ...]:
+    joined = axes[:1] or [Axis(1, 0, 1)]
+    for axis in axes[1:]:
+        size, stride, place = joined[-1]
+        if (axis.stride, axis.place) == (size * stride, size * place):
+            joined[-1] = Axis(size * axis.size, stride, place)
+        else:
+            joined.append(axis)
+    return tuple(joined)

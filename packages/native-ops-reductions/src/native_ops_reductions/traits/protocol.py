@@ -1,0 +1,68 @@
+"""The protocol between a reduction and the kernels."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from cutlass import Float32
+
+T = TypeVar("T")
+
+Fields = tuple[Any, ...]
+"""An accumulator: one CuTe number per field."""
+
+Index = Callable[[Any], Any]
+"""From a position in a tile, constant or not, to that element's index in the reduced dims."""
+
+
+def tree(join: Callable[[T, T], T], items: Sequence[T]) -> T:
+    """Join neighbours pairwise, in order. Rounding and latency grow with the depth alone."""
+    if len(items) == 1:
+        return items[0]
+    half = (len(items) + 1) // 2
+    return join(tree(join, items[:half]), tree(join, items[half:]))
+
+
+class Trait(ABC):
+    """A reduction, as operations on an accumulator of `nfields` numbers.
+
+    Kernels join accumulators in an order of their own, which is the same on every run. So `combine`
+    is associative and commutative up to rounding, and `init()` is its identity. The methods run
+    while a kernel is traced, on CuTe numbers.
+    """
+
+    nfields = 1
+
+    def __init__(self, acc: Any = Float32) -> None:
+        self.acc = acc
+
+    @property
+    def fdtypes(self) -> tuple[Any, ...]:
+        """The type of each field: Float32, Float64, Int32 or Int64."""
+        return (self.acc,) * self.nfields
+
+    @abstractmethod
+    def init(self) -> Fields:
+        """The accumulator of no elements."""
+
+    def leaf(self, val: Any, idx: Any) -> Fields:
+        """The accumulator of one element. Any transform of the elements belongs here."""
+        return (self.acc(val),)
+
+    @abstractmethod
+    def combine(self, a: Fields, b: Fields) -> Fields:
+        """The accumulator of the elements of both."""
+
+    def reduce(self, acc: Fields, val: Any, idx: Any) -> Fields:
+        """`acc` with one more element."""
+        return self.combine(acc, self.leaf(val, idx))
+
+    def tile(self, vals: Sequence[Any], index: Index) -> Fields:
+        """The accumulator of several elements, given by rising index. Override it for speed."""
+        return tree(self.combine, [self.leaf(val, index(k)) for k, val in enumerate(vals)])
+
+    def project(self, acc: Fields, n: Any) -> Any:
+        """The result for the `n` elements in `acc`: a number, or a tuple of two."""
+        return acc[0]
