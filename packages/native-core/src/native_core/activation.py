@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
-from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from native_core.backend import Backend
 from native_core.environment import settings
@@ -15,6 +15,8 @@ from native_core.warn import warn_once
 
 if TYPE_CHECKING:
     from native_core.registry import Registry
+
+BACKENDS, OPS, WORKLOADS = "native_ops.backends", "native_ops.ops", "native_ops.workloads"
 
 _lock = threading.RLock()
 _registry: Registry | None = None
@@ -30,7 +32,12 @@ def autoload() -> None:
 
 def activate() -> None:
     """Start routing, if `import torch` has not (TORCH_DEVICE_BACKEND_AUTOLOAD=0). Idempotent."""
-    active_registry().refresh()
+    registry = active_registry()
+    with _lock:
+        postponed, registry.postponed_plugins = registry.postponed_plugins, []
+        for entry in postponed:
+            _load(registry, entry)
+    registry.refresh()
 
 
 def active_registry() -> Registry:
@@ -49,28 +56,42 @@ def active_registry() -> Registry:
 
 
 def _load_plugins(registry: Registry) -> None:
-    installed = entry_points()  # one scan of the environment: it is most of our import time
-
-    def load(entry: EntryPoint, use: Callable[[Any], None]) -> None:
-        try:
-            use(entry.load())
-        except Exception as error:
-            registry.broken_plugins[f"{entry.name} ({entry.value})"] = repr(error)
-            _warn_without_raising(f"could not load {entry.name} ({entry.value}): {error!r}")
-
-    def add_backend(backend: Backend) -> None:
-        if not isinstance(backend, Backend):
-            raise TypeError(f"expected a Backend instance, not {backend!r}")
-        registry.backends[backend.name] = backend
-
-    for entry in installed.select(group="native_ops.backends"):
-        load(entry, add_backend)
+    installed = entry_points()  # one scan of the environment, which is slow, serves both groups
     registry.switches.set(_disabled_names(), on=False)
-    for entry in sorted(installed.select(group="native_ops.ops"), key=lambda e: e.name):
-        load(entry, lambda register: register())
-
+    for group in (BACKENDS, OPS):
+        for entry in sorted(installed.select(group=group), key=lambda entry: entry.name):
+            _load(registry, entry)
     for complaint in settings.complaints + _unknown_disabled_names(registry):
         _warn_without_raising(complaint)
+
+
+def _load(registry: Registry, entry: EntryPoint) -> None:
+    try:
+        plugin = entry.load()
+        if entry.group == OPS:
+            plugin()
+        elif isinstance(plugin, Backend):
+            registry.backends[plugin.name] = plugin
+        else:
+            raise TypeError(f"expected a Backend instance, not {plugin!r}")
+    except Exception as error:
+        name = f"{entry.name} ({entry.value})"
+        if package := _half_imported(entry.module):
+            registry.postponed_plugins.append(entry)
+            _warn_without_raising(
+                f"{name} is off, because importing it is what started torch. To fix it: "
+                f"import torch before {package}, or call native_core.activate() afterwards"
+            )
+        else:
+            registry.broken_plugins[name] = repr(error)
+            _warn_without_raising(f"could not load {name}: {error!r}")
+
+
+def _half_imported(module: str) -> str | None:
+    """The package of `module`, if one of its modules is waiting for `import torch` to finish."""
+    package = module.partition(".")[0]
+    ours = (m for name, m in list(sys.modules.items()) if name.partition(".")[0] == package)
+    return package if any(getattr(m.__spec__, "_initializing", False) for m in ours) else None
 
 
 def _disabled_names() -> list[Name]:

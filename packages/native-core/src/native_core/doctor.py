@@ -7,13 +7,12 @@ from importlib import metadata
 import torch
 
 from native_core import torch_native
-from native_core.activation import active_registry
+from native_core.activation import BACKENDS, OPS, active_registry
 from native_core.backend import OWN_BACKENDS, Obstacle, torch_platform
 from native_core.environment import settings
 from native_core.registry import Registry
 from native_core.router import Route
 
-_GROUPS = ("native_ops.backends", "native_ops.ops", "native_ops.workloads")
 _SWITCH_ON = "unset NATIVE_OPS_DISABLE"
 
 
@@ -41,7 +40,9 @@ def _versions() -> Iterator[str]:
     yield f"python {platform.python_version()}"
     yield f"torch {torch.__version__} ({torch_platform()} {runtime})"
     yield f"native-core {metadata.version('native-core')}"
-    owners = (entry.dist for group in _GROUPS for entry in metadata.entry_points(group=group))
+    owners = (
+        entry.dist for group in (BACKENDS, OPS) for entry in metadata.entry_points(group=group)
+    )
     yield from sorted({f"{dist.name} {dist.version}" for dist in owners if dist})
 
 

@@ -1,6 +1,7 @@
 """All the state of native-ops in one object: backends, overrides, switches and counters."""
 
 import threading
+from importlib.metadata import EntryPoint
 
 from native_core import dispatcher, torch_native
 from native_core.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
@@ -21,6 +22,8 @@ class Registry:
         self.ledger = Ledger()
         #: Why each entry point that failed to load did so.
         self.broken_plugins: dict[str, str] = {}
+        #: Entry points that could not load yet, for `activate` to try again.
+        self.postponed_plugins: list[EntryPoint] = []
         self._order: tuple[str, ...] = ()
         self._blocked: set[str] = set()
         self._loans = torch_native.Loans()

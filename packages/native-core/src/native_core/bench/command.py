@@ -12,7 +12,7 @@ import torch
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from native_core.activation import active_registry
+from native_core.activation import WORKLOADS, active_registry
 from native_core.bench import summary
 from native_core.bench.floor import bandwidth_tb_s
 from native_core.bench.measure import Result, measure
@@ -23,7 +23,7 @@ Job = tuple[str, Workload]  # a family and one of its workloads
 
 def installed_workloads() -> list[Job]:
     jobs: list[Job] = []
-    for entry in sorted(entry_points(group="native_ops.workloads"), key=lambda e: e.name):
+    for entry in sorted(entry_points(group=WORKLOADS), key=lambda e: e.name):
         try:
             jobs += [(entry.name, workload) for workload in entry.load()()]
         except Exception as error:

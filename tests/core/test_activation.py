@@ -1,0 +1,149 @@
+"""Start-up, in fresh interpreters, and the environment variables."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import native_core
+from native_core import activation, dispatcher, warn
+from native_core.environment import Settings
+from native_core.override import Target
+from native_core.plugin import NativeOpsWarning
+
+PLUGIN = """
+    from native_core.plugin import Backend, register_op_override
+
+    class Mine(Backend):
+        name = "mine"
+
+    BACKEND = Mine()
+
+    def register():
+        register_op_override("mine", "aten", "neg", "CPU", lambda x: True, lambda x: x * 0)
+        register_op_override("mine", "aten", "sign", "CPU", lambda x: True, lambda x: x * 0)
+"""
+
+
+@pytest.fixture
+def python(python):
+    python.plugin("mine", PLUGIN, backends="BACKEND", ops="register")
+    return python
+
+
+def test_importing_torch_is_enough_and_harmless(python):
+    python.plugin("raises", "def register(): 1 / 0", ops="register")
+    python.plugin("absent", "import no_such_module", backends="BACKEND")
+    done = python.code("""
+        import json, os, sys, threading, torch
+        heavy = {"cutlass", "tvm_ffi", "flydsl", "triton", "rich", "sympy", "torch._dynamo"}
+        print(json.dumps([sorted(heavy & set(sys.modules)), torch.cuda.is_initialized()]))
+        assert threading.active_count() == 1
+        assert -torch.ones(()) == 0
+        if (child := os.fork()) == 0:
+            os._exit(int(-torch.ones(())))
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+    assert json.loads(done.stdout) == [[], False]
+    assert done.stderr.count("NativeOpsWarning") == 2
+    assert "could not load raises" in done.stderr and "no_such_module" in done.stderr
+
+
+def test_we_may_be_imported_first_and_never_make_the_import_raise(python):
+    source = """
+        import sys, warnings, mine, native_core
+        from native_core import cli, cutedsl, plugin
+        assert "torch" not in sys.modules
+        warnings.simplefilter("error", plugin.NativeOpsWarning)
+        with cutedsl.disabled():
+            import torch
+            assert -torch.ones(()) == 0 and torch.ones(()).sign() == 1
+    """
+    python.code(source, NATIVE_OPS_DISABLE="sign,typo", NATIVE_OPS_FORCE="perhaps")
+
+
+def test_late_activation_is_idempotent(python):
+    source = """
+        import torch
+        assert -torch.ones(()) == -1
+        import native_core
+        native_core.activate()
+        native_core.activate()
+        assert len(native_core.explain(torch.neg, torch.ones(()))) == 1
+        assert -torch.ones(()) == 0
+    """
+    python.code(source, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+
+
+def test_a_plugin_that_imports_torch_first_is_loaded_once_it_is_complete(python):
+    source = """
+        import torch
+        from native_core import register_op_override
+
+        def register():
+            register_op_override("eager", "aten", "abs", "CPU", lambda x: True, torch.zeros_like)
+    """
+    python.plugin("eager", source, ops="register")
+    done = python.code("""
+        import eager, torch, native_core
+        native_core.activate()
+        assert torch.ones(()).abs() == 0
+    """)
+    assert "import torch before eager" in done.stderr
+
+
+@pytest.fixture
+def start(python, monkeypatch):
+    """Activates again in this process, with these variables and only the plug-in above."""
+    monkeypatch.syspath_prepend(python.site)
+    monkeypatch.setattr(activation, "_registry", None)
+    monkeypatch.setattr(warn, "_issued", {})
+    installed = activation.entry_points
+    monkeypatch.setattr(activation, "entry_points", lambda: installed(name="mine"))
+
+    def start(**variables):
+        monkeypatch.setattr(activation, "settings", Settings(variables))
+        activation.autoload()
+
+    yield start
+    activation._registry.uninstall()
+
+
+def accelerated():
+    return {op.__name__ for op in (torch.neg, torch.sign) if op(torch.ones(())) == 0}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("value", "left"),
+    [("", {"neg", "sign"}), ("neg", {"sign"}), ("mine", set()), ("flydsl, sign ,", {"neg"})],
+)
+def test_disable_takes_backends_and_ops(start, value, left):
+    start(NATIVE_OPS_DISABLE=value)
+    assert accelerated() == left
+
+
+def test_disable_all_leaves_the_dispatcher_untouched(start):
+    start(NATIVE_OPS_DISABLE="all")
+    assert dispatcher.count_overrides(Target("aten", "neg", "CPU")) == 0
+    assert not native_core.cutedsl.enabled
+    native_core.mine.enable()
+    assert accelerated() == {"neg", "sign"}
+
+
+@pytest.mark.parametrize("name", ["DISABLE", "FORCE", "CHECK", "COMPILE", "SKIP_VERSION_CHECK"])
+def test_an_unknown_value_gets_a_warning_that_names_it(start, name):
+    with pytest.warns(NativeOpsWarning, match=f"NATIVE_OPS_{name}.*'nonsense'"):
+        start(**{f"NATIVE_OPS_{name}": "nonsense"})
+    assert accelerated() == {"neg", "sign"}
+
+
+def test_settings():
+    plain = Settings({"NATIVE_OPS_FORCE": ""})
+    assert (plain.force, plain.check, plain.skip_version_check) == (False, False, False)
+    assert (plain.compile, plain.cache_dir.name, plain.complaints) == ("allow", "native-ops", [])
+    values = {"FORCE": "1", "CHECK": "True", "COMPILE": "never", "CACHE_DIR": "~/kernels"}
+    chosen = Settings({f"NATIVE_OPS_{name}": value for name, value in values.items()})
+    assert (chosen.force, chosen.check, chosen.compile) == (True, True, "never")
+    assert chosen.cache_dir == Path.home() / "kernels"
