@@ -1,0 +1,87 @@
+"""Whether FlyDSL can be used here, answered from package metadata alone."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from native_core.plugin import Backend, Obstacle, settings
+from native_flydsl.device import resolve_rocm_arch
+
+if TYPE_CHECKING:
+    from packaging.version import Version
+
+SUPPORTED = ">=0.3,!=0.4.*,<0.6"
+_INSTALL = f'pip install "flydsl{SUPPORTED}"'
+
+
+def installed_version() -> Version | None:
+    """FlyDSL's version, or None if it is absent or has none, as in a source checkout."""
+    from importlib import metadata
+
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return Version(metadata.version("flydsl"))
+    except (metadata.PackageNotFoundError, InvalidVersion):
+        return None
+
+
+@cache
+def version_is_ok() -> bool:
+    """Whether FlyDSL is a stable release of a series that the kernels are tested on."""
+    import logging
+
+    from packaging.specifiers import SpecifierSet
+
+    if settings.skip_version_check:
+        return True
+    version = installed_version()
+    if version is not None and SpecifierSet(SUPPORTED).contains(version, prereleases=False):
+        return True
+    logging.getLogger("native_flydsl").info(
+        "%s; NATIVE_OPS_SKIP_VERSION_CHECK=1 uses it anyway", _refusal(version)
+    )
+    return False
+
+
+def _refusal(version: Version | None) -> str:
+    return f"FlyDSL version {version or 'unknown'} is not a stable 0.3 or 0.5 release"
+
+
+@cache  # the router asks on every call
+def find_obstacle() -> Obstacle | None:
+    from importlib.util import find_spec
+
+    import torch
+
+    if torch.version.hip is None:
+        return Obstacle("this torch is not a ROCm build", "install a ROCm build of torch")
+    if find_spec("flydsl") is None:
+        return Obstacle("FlyDSL is not installed", _INSTALL)
+    if not version_is_ok():
+        return Obstacle(_refusal(installed_version()), _INSTALL)
+    return None
+
+
+class FlyDSL(Backend):
+    name = "flydsl"
+    platform = "rocm"
+
+    def version(self) -> Version | None:
+        return installed_version()
+
+    def obstacle(self) -> Obstacle | None:
+        return find_obstacle()
+
+    def devices(self) -> list[str]:
+        import torch
+
+        return [
+            f"cuda:{index} {torch.cuda.get_device_name(index)} "
+            f"({resolve_rocm_arch(index) or 'unknown architecture'})"
+            for index in range(torch.cuda.device_count() if torch.version.hip else 0)
+        ]
+
+
+BACKEND = FlyDSL()
