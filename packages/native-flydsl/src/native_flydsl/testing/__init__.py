@@ -5,7 +5,7 @@
 
 FlyDSL compiles and its host code launches as usual. From there:
 
-    emulator     stands in for the HIP runtime
+    emulator     stands in for the HIP runtime, and `toolkit` for the rest of ROCm
     code_object  reads the ELF
     dispatch     runs each block's waves from barrier to barrier
     decode       turns machine words into steps, by way of `scalar`, `vector` and `transfer`

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
-import shlex
 import struct
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from ctypes import c_char_p, c_int32, c_size_t, c_void_p
-from importlib.resources import files
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -25,6 +23,7 @@ from native_flydsl import device, launch
 from native_flydsl.testing.code_object import ARCHES, Kernel
 from native_flydsl.testing.dispatch import Dispatch, Shape
 from native_flydsl.testing.faults import Fault
+from native_flydsl.testing.toolkit import make_toolkit
 
 
 class Launch(NamedTuple):
@@ -63,7 +62,7 @@ class Emulator:
 
     def __enter__(self) -> Emulator:
         with ExitStack() as stack:
-            rocm = _make_toolkit(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            rocm = make_toolkit(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             variables = {"ROCM_PATH": str(rocm), "FLYDSL_GPU_ARCH": self.arch, "ARCH": self.arch}
             stack.enter_context(mock.patch.dict(os.environ, variables))
             call = jit_executor.CallState.__call__
@@ -140,6 +139,8 @@ def _callback(*signature: Any) -> Callable[[Callable[..., Any]], Any]:
 
     def wrap(function: Callable[..., Any]) -> Any:
         def guarded(*arguments: Any) -> Any:
+            if not _active:
+                raise Fault("a function that was loaded in the emulator runs only there")
             emulator = _active[-1]
             try:
                 return None if emulator._errors else function(emulator, *arguments)
@@ -194,15 +195,6 @@ def _make_engine(module: Any, opt_level: int, shared_libs: list[str]) -> Any:
     for name, function in symbols.items():
         engine.raw_register_runtime(f"mgpu{name}", ctypes.cast(function, c_void_p))
     return engine
-
-
-def _make_toolkit(root: Path) -> Path:
-    """All that FlyDSL needs from ROCm is a linker, and the `ziglang` wheel has one."""
-    linker = root / "llvm" / "bin" / "ld.lld"
-    linker.parent.mkdir(parents=True)
-    linker.write_text(f'#!/bin/sh\nexec {shlex.quote(str(files("ziglang") / "zig"))} ld.lld "$@"\n')
-    linker.chmod(0o755)
-    return root
 
 
 def _exchange_device(index: int) -> int:

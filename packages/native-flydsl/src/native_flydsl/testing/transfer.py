@@ -79,11 +79,12 @@ DS_MOVES = {0x3D: "ds_swizzle_b32", 0x3F: "ds_bpermute_b32"}  # these use no LDS
 
 def decode_scalar(bits: Bits) -> Instruction:
     name, size = "s_load_" + look_up(SMEM, "SMEM", bits[25:18]), 4 << bits[25:18]
-    refuse(name, register_offset=bits[14] or not bits[17])
-    base, first, offset = 2 * bits[5:0], bits[12:6], signed(bits[52:32], 21)
+    base, first, offset = 2 * bits[5:0], bits[12:6], signed(bits[52:32], 21) * bits[17]
+    register = bits[63:57] if bits[14] else None if bits[17] else bits[38:32]
 
     def run(wave: Wave) -> None:
-        address = np.array([wave.pair(base) + offset & ~3])
+        extra = 0 if register is None else wave.s[register]
+        address = np.array([wave.pair(base) + offset + extra & ~3])
         wave.s[first : first + size // 4] = wave.memory.read(address, size).view("u4")[0].tolist()
 
     return Instruction(name, 8, run)

@@ -88,6 +88,11 @@ def _bit_length(a: Lanes) -> Lanes:
     return np.frexp(a.astype(np.float64))[1]
 
 
+def _signed_field(a: Lanes, offset: Lanes, width: Lanes) -> Lanes:
+    size = 1 << (_wide(width) & 31)
+    return (a >> (offset & 31) & size - 1 ^ size >> 1) - (size >> 1)
+
+
 def _bitop3(a: Lanes, b: Lanes, c: Lanes, table: int) -> Lanes:
     rows = (row for row in range(8) if table >> row & 1)
     terms = ((a if r & 4 else ~a) & (b if r & 2 else ~b) & (c if r & 1 else ~c) for r in rows)
@@ -142,6 +147,7 @@ OPS: dict[int, Op] = {
     0x105: Op("v_mul_f32", "f=ff", operator.mul),
     0x106: Op("v_mul_i32_i24", "i=ii", lambda a, b: _i24(a) * _i24(b)),
     0x108: Op("v_mul_u32_u24", "u=uu", lambda a, b: _u24(a) * _u24(b)),
+    0x109: Op("v_mul_hi_u32_u24", "u=uu", lambda a, b: _wide(_u24(a)) * _u24(b) >> 32),
     0x10A: Op("v_min_f32", "f=ff", _mirrored(_max)),
     0x10B: Op("v_max_f32", "f=ff", _max),
     0x10C: Op("v_min_i32", "i=ii", np.minimum),
@@ -187,6 +193,13 @@ OPS: dict[int, Op] = {
     0x15C: Op("v_trunc_f32", "f=f", np.trunc),
     0x15E: Op("v_rndne_f32", "f=f", np.rint),
     0x15F: Op("v_floor_f32", "f=f", np.floor),
+    # Hardware approximates these six, and flushes their denormals, so its last bit may differ.
+    0x160: Op("v_exp_f32", "f=f", np.exp2),
+    0x161: Op("v_log_f32", "f=f", np.log2),
+    0x162: Op("v_rcp_f32", "f=f", np.reciprocal),
+    0x163: Op("v_rcp_iflag_f32", "f=f", np.reciprocal),
+    0x164: Op("v_rsq_f32", "f=f", lambda a: np.float64(a) ** -0.5),
+    0x167: Op("v_sqrt_f32", "f=f", np.sqrt),
     0x16B: Op("v_not_b32", "u=u", operator.invert),
     0x16C: Op("v_bfrev_b32", "u=u", lambda a: sum((a >> i & 1) << 31 - i for i in range(32))),
     0x16D: Op("v_ffbh_u32", "i=u", lambda a: np.where(a, 32 - _bit_length(a), -1)),
@@ -195,6 +208,7 @@ OPS: dict[int, Op] = {
     0x1C2: Op("v_mad_i32_i24", "i=iii", lambda a, b, c: _i24(a) * _i24(b) + c),
     0x1C3: Op("v_mad_u32_u24", "u=uuu", lambda a, b, c: _u24(a) * _u24(b) + c),
     0x1C8: Op("v_bfe_u32", "u=uuu", lambda a, b, c: a >> (b & 31) & (1 << (c & 31)) - 1),
+    0x1C9: Op("v_bfe_i32", "i=iii", _signed_field),
     0x1CA: Op("v_bfi_b32", "u=uuu", lambda a, b, c: a & b | ~a & c),
     0x1CB: Op("v_fma_f32", "f=fff", _fma),
     0x1CE: Op("v_alignbit_b32", "u=uuu", lambda a, b, c: (_wide(a) << 32 | b) >> (c & 31)),
@@ -228,6 +242,7 @@ OPS: dict[int, Op] = {
     0x28F: Op("v_lshlrev_b64", "U=uU", lambda a, b: b << (a & 63)),
     0x290: Op("v_lshrrev_b64", "U=uU", lambda a, b: b >> (a & 63)),
     0x291: Op("v_ashrrev_i64", "I=iI", lambda a, b: b >> (a & 63)),
+    0x2A0: Op("v_pack_b32_f16", "u=hh", lambda a, b: _wide(b.view("u2")) << 16 | a.view("u2")),
     0x2A8: Op("v_minimum3_f32", "f=fff", _of_three(_mirrored(_maximum))),
     0x2A9: Op("v_maximum3_f32", "f=fff", _of_three(_maximum)),
     # Packed: the operation is applied to the low halves and to the high halves.
