@@ -6,14 +6,16 @@ import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from subprocess import CalledProcessError
 from typing import Any, NamedTuple, Protocol
 
 import torch
+from filelock import FileLock
 
 from native_core.plugin import KernelUnavailable, record_compile, settings, warn_once
 from native_cutedsl import store
@@ -36,6 +38,10 @@ class CacheInfo(NamedTuple):
     hits: int
     misses: int
     currsize: int
+
+
+_FORBIDDEN = "a kernel is not in the cache, and NATIVE_OPS_COMPILE=never"
+_refusals: list[set[tuple[Spec, str]]] = []  # one for each open `precompile_calls`
 
 
 class KernelCache:
@@ -84,7 +90,8 @@ class KernelCache:
 
 def precompile(specs: Iterable[Spec], arch: str, jobs: int | None = None) -> None:
     """Put `specs` in the disk cache, compiling in parallel processes. Needs no GPU."""
-    missing = [spec for spec in set(specs) if not store.entry_path(spec, arch).exists()]
+    kept = {spec for spec in specs if getattr(spec, "persistent", True)}
+    missing = [spec for spec in kept if not store.entry_path(spec, arch).exists()]
     if missing:
         jobs = min(jobs or len(os.sched_getaffinity(0)), len(missing))
         with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
@@ -92,27 +99,41 @@ def precompile(specs: Iterable[Spec], arch: str, jobs: int | None = None) -> Non
                 done.result()
 
 
+@contextmanager
+def precompile_calls() -> Iterator[None]:
+    """Calls in this block fall back rather than compile. Their kernels are precompiled after it."""
+    refused: set[tuple[Spec, str]] = set()
+    _refusals.append(refused)
+    before, settings.compile = settings.compile, "never"
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", f".*{_FORBIDDEN}")
+            yield
+    finally:
+        settings.compile = before
+        _refusals.pop()
+    for arch in {arch for _, arch in refused}:
+        precompile([spec for spec, wanted_for in refused if wanted_for == arch], arch)
+
+
 def _fill(spec: Spec, arch: str, cache_dir: Path) -> None:
     settings.cache_dir, settings.compile = cache_dir, "allow"
     _obtain(spec, arch)
 
 
-def _obtain(spec: Spec, arch: str) -> Callable[..., None]:
+def _obtain(spec: Spec, arch: str) -> Any:
     if not getattr(spec, "persistent", True):
-        return _compile(spec, arch)  # type: ignore[no-any-return]
-    from filelock import FileLock
-
+        return _compile(spec, arch)
     path = store.entry_path(spec, arch)
-    if function := _load(path):
-        return function
     with ExitStack() as held:
         try:
-            # Entries are executable code, so only their owner may write there.
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            store.claim_directory(path.parent)
+            if function := _load(path):
+                return function
             held.enter_context(FileLock(path.with_suffix(".lock")))
         except OSError as error:
             _warn_unsaved(error)
-            return _compile(spec, arch)  # type: ignore[no-any-return]
+            return _compile(spec, arch)
         if function := _load(path):  # another process compiled it while this one waited
             return function
         compiled = _compile(spec, arch)
@@ -120,6 +141,7 @@ def _obtain(spec: Spec, arch: str) -> Callable[..., None]:
             store.save(compiled, path)
         except (OSError, CalledProcessError) as error:
             _warn_unsaved(error)
+            return compiled
         return _load(path) or compiled
 
 
@@ -141,7 +163,9 @@ def _warn_unsaved(error: Exception) -> None:
 
 def _compile(spec: Spec, arch: str) -> Any:
     if settings.compile == "never":
-        raise KernelUnavailable("a kernel is not in the cache, and NATIVE_OPS_COMPILE=never")
+        for refused in _refusals:
+            refused.add((spec, arch))
+        raise KernelUnavailable(_FORBIDDEN)
     if settings.compile == "warn":
         warn_once(f"compiling {spec} for {arch}")
     started = time.perf_counter()
@@ -160,7 +184,7 @@ def _on_device(function: Callable[..., None]) -> Launcher:
         previous = torch._C._cuda_exchangeDevice(index)
         try:
             function(*scalars, torch._C._cuda_getCurrentRawStream(index))
-        except RuntimeError as error:
+        except Exception as error:
             raise KernelUnavailable(f"a CuTeDSL kernel did not launch: {_brief(error)}") from error
         finally:
             if previous != index:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from native_core.plugin import Decline, warn_once
 
@@ -38,7 +38,7 @@ def describe(index: int) -> Device | Decline:
     """Describe CUDA device `index`. An unsupported one warns once."""
     import torch
 
-    gpu = torch.cuda.get_device_properties(index)
+    gpu: Any = torch.cuda.get_device_properties(index)
     device = resolve(
         gpu.major, gpu.minor, gpu.multi_processor_count, gpu.shared_memory_per_block_optin
     )

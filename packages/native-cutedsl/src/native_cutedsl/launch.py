@@ -12,7 +12,14 @@ import torch
 from cuda.bindings.driver import CUstream
 from cutlass import cute
 
-__all__ = ["DEFAULT_CARVEOUT", "CUstream", "compile_kernel", "fake_compact", "scalar_arguments", "stream"]
+__all__ = [
+    "DEFAULT_CARVEOUT",
+    "CUstream",
+    "compile_kernel",
+    "fake_compact",
+    "scalar_arguments",
+    "stream",
+]
 
 DEFAULT_CARVEOUT = -1
 """Pass as `preferred_smem_carveout` beside `min_blocks_per_mp`, or compiling queries the GPU."""

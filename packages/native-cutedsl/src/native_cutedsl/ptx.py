@@ -61,6 +61,12 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     return dtype(chosen)
 
 
+def count_if(count: Any, flag: Any) -> Int32:
+    """`count + flag`, as one predicated addition."""
+    text = "@$1 add.s32 $0, $0, 1;"
+    return emit(text, [Int32], Boolean(flag), count, effects=False, updates=True)[0]
+
+
 def popcount(word: Any) -> Int32:
     return compute("popc.b32", Int32, word)
 

@@ -6,6 +6,7 @@ would crash on a truncated library, so they are checked first.
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import subprocess
@@ -47,6 +48,14 @@ def entry_path(spec: object, arch: str) -> Path:
     )
     name = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
     return settings.cache_dir / "cutedsl" / f"{name}.so"
+
+
+def claim_directory(directory: Path) -> None:
+    """Entries are executable code, so raise unless no other user can have put them there."""
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = directory.stat()
+    if status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022:
+        raise PermissionError(errno.EACCES, "other users can write there")
 
 
 def load(path: Path) -> Callable[..., None] | None:

@@ -1,13 +1,5 @@
 """Tensors as the raw pointers that kernels take."""
 
-import torch
+from native_core.tensors import address
 
-_storage_address = torch._C._data_address
-
-
-def address(tensor: torch.Tensor) -> int:
-    """The address of the first element, for reading.
-
-    `data_ptr()` would give a copy-on-write tensor a private copy. Use that one for outputs.
-    """
-    return _storage_address(tensor) + int(tensor.storage_offset()) * tensor.element_size()
+__all__ = ["address"]

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch._prims_common.wrappers import _maybe_resize_out
 
 from native_core.plugin import Decline, register_planned_override, settings
+from native_core.tensors import address
 from native_ops_topk.problem import ITEMSIZES, Problem, describe_problem, output_shape
 from native_ops_topk.reference import check_call
 
@@ -65,7 +67,7 @@ class Frontend:
     def plan(
         self, x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
     ) -> Accepted | Decline:
-        layout = x.shape, x.stride(), x.dtype, _address(x) & 15, x.get_device()
+        layout = x.shape, x.stride(), x.dtype, address(x) & 15, x.get_device()
         return self._decide(layout, k, dim, largest, sorted, settings.force)
 
     def run(self, call: Accepted, x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
@@ -128,10 +130,6 @@ def _name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _address(tensor: Tensor) -> int:
-    return torch._C._data_address(tensor) + int(tensor.storage_offset()) * tensor.element_size()
-
-
 def _is_expanded(tensor: Tensor) -> bool:
     dims = zip(tensor.shape, tensor.stride(), strict=True)
     return tensor.numel() > 0 and any(size > 1 and step == 0 for size, step in dims)
@@ -139,21 +137,19 @@ def _is_expanded(tensor: Tensor) -> bool:
 
 def _may_clash(x: Tensor, output: Tensor, call: Accepted) -> bool:
     """Whether resizing or writing `output` could disturb `x`."""
-    if output.shape != call.out_shape and torch._C._is_alias_of(x, output):
+    if output.shape != call.out_shape and x.untyped_storage() is output.untyped_storage():
         return True
-    return _address(output) < _end(x) and _address(x) < _end(output)
+    return address(output) < _end(x) and address(x) < _end(output)
 
 
 def _end(tensor: Tensor) -> int:
     dims = zip(tensor.shape, tensor.stride(), strict=True)
-    return _address(tensor) + (1 + sum((size - 1) * step for size, step in dims)) * tensor.itemsize
+    return address(tensor) + (1 + sum((size - 1) * step for size, step in dims)) * tensor.itemsize
 
 
 def _resize(outputs: tuple[Tensor, Tensor], call: Accepted) -> None:
     for output in outputs:
-        if output.shape != call.out_shape:
-            # aten's own routine, with its warning for an output that was not empty.
-            torch.ops.aten._resize_output_(output, call.out_shape, output.device)
+        _maybe_resize_out(output, call.out_shape)  # torch's rule, warning included
 
 
 def _writable(output: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ RADIX_DIGIT_BITS = 11
 RADIX_GROUP_LOG = 3  # a group is one 128-byte line
 RADIX_HISTOGRAM_BYTES = 4 << RADIX_DIGIT_BITS
 RADIX_HISTOGRAMS_BYTES = 3 * RADIX_HISTOGRAM_BYTES  # three digits cover the widest key
-RADIX_TALLY_BYTES = 8 * (1 + RADIX_THREADS // 32)  # two counts for a block, and for each warp
+RADIX_TALLY_BYTES = 4 * (1024 + 4)  # a block's count for each last digit, and its total
 
 # Keys that a thread merges serially. An odd count keeps neighbouring threads on different banks.
 MERGE_SLICE = 7
@@ -105,6 +105,11 @@ class Radix:
 
 
 Spec = Register | Groups | Radix
+
+
+def vector_width(itemsize: int, strided: bool) -> int:
+    """The elements that a thread loads together."""
+    return 4 if strided else VECTOR_BYTES // itemsize
 
 
 def histogram_end(threads: int) -> int:

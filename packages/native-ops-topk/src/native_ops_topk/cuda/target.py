@@ -7,9 +7,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from native_core.tensors import address
 from native_cutedsl.cache import KernelCache
 from native_cutedsl.device import describe
-from native_cutedsl.tensors import address
 from native_ops_topk.cuda.plan import Plan, plan
 from native_ops_topk.cuda.specs import Groups, Radix, Register
 from native_ops_topk.problem import Problem
@@ -23,6 +23,9 @@ def prepare(plan: Plan, problem: Problem, index: int) -> Callable[[Tensor, Tenso
     launcher = _caches[plan.kernel].get(plan.spec, plan.arch)
 
     def launch(x: Tensor, values: Tensor, indices: Tensor) -> None:
+        if plan.packs:
+            sizes, strides, _ = zip(*problem.batch, (problem.n, problem.stride, 0), strict=True)
+            x = x.as_strided(sizes, strides).contiguous()
         # The allocator reuses memory in stream order, so scratch may go once the launch is queued.
         scratch = x.new_empty(plan.scratch, dtype=torch.uint8) if plan.scratch else indices
         # Materialising a copy-on-write output moves an input that is a view of the same storage.

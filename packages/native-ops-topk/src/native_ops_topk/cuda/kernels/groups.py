@@ -16,6 +16,7 @@ Where k is too large for groups to help, every group is chosen and that search d
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import cutlass
@@ -40,18 +41,18 @@ from native_ops_topk.cuda.specs import KEY_BYTES, Groups, histogram_end
 _LOADS = 4  # vectors that a thread keeps in flight when it reads the maxima or the chosen groups
 _CHOSEN, _COLLECTED = 0, 1  # counters
 
-Visit = Callable[[list[Any], list[Any]], None]
+VisitRanked = Callable[[list[Any], list[Any]], None]
 """`visit(rank_keys, valid)`, called by whole warps."""
 
 
 def _reserve(counter: Int32, flags: list[Any]) -> list[Int32]:
     """Consecutive places in a shared list for a warp's flagged items, then this lane's end."""
-    before, total = warp.scan(sum(Int32(flag) for flag in flags))
-    first = fetch_add_shared(counter, total, (warp.lane() == 0) & (total > 0))
-    places = [warp.broadcast(first, 0) + before]
-    for flag in flags:
-        places.append(places[-1] + Int32(flag))
-    return places
+    offsets = list(accumulate(flags, ptx.count_if, initial=Int32(0)))
+    before, total = warp.scan(offsets[-1])
+    # With an address that differs by lane, the assembler does not aggregate the atomic again.
+    first = fetch_add_shared(counter + 4 * warp.lane(), total, (warp.lane() == 0) & (total > 0))
+    first = warp.broadcast(first, 0) + before
+    return [first + offset for offset in offsets]
 
 
 @dataclass(frozen=True)
@@ -91,12 +92,11 @@ class Selection:
         """A group stands at its last index, so its best element ranks at least as high."""
         row = self.row
         keys, valid = self.load_maxima(first)
-        ends = [row.first_index(first + i + 1 << row.call.group_log) for i in range(4)]
-        lasts = [ptx.smaller(end, row.call.n) - 1 for end in ends]
-        return [row.rank_key(key, last) for key, last in zip(keys, lasts, strict=True)], valid
+        last = row.first_index((first + 1) << row.call.group_log) - 1
+        return row.rank_keys(keys, last, row.width << row.call.group_log), valid
 
     @cute.jit
-    def sweep_groups(self, visit: Visit) -> None:
+    def sweep_groups(self, visit: VisitRanked) -> None:
         for first in range(4 * block.thread(), self.row.groups(), 4 * self.histogram.threads):
             visit(*self.load_group_keys(first))
 
@@ -139,19 +139,22 @@ class Selection:
         return ptx.select(place < total, vector, self.row.vectors)
 
     @cute.jit
-    def sweep_elements(self, total: Int32, visit: Visit) -> None:
+    def sweep_elements(self, total: Int32, visit: VisitRanked) -> None:
         """Visit the `total` vectors of the chosen groups, and the ragged elements."""
-        row, threads = self.row, self.histogram.threads
+        threads, each = self.histogram.threads, partial(self.visit_vector, visit)
         for first in range(warp.SIZE * block.warp_index(), total, _LOADS * threads):
             places = [first + load * threads + warp.lane() for load in range(_LOADS)]
             vectors = [self.chosen_vector(place, total) for place in places]
-            loaded = [row.load_vector(vector) for vector in vectors]
-            for i in cutlass.range_constexpr(_LOADS):
-                if first + i * threads < total:
-                    keys = row.rank_keys(row.keys(loaded[i]), row.first_index(vectors[i]))
-                    visit(keys, [vectors[i] < row.vectors] * row.width)
+            loads = ptx.divide(total - first - 1, threads)[0] + 1
+            self.row.visit_vectors(vectors, loads, each, [])
         if warp.any_lane(self.ragged != 0):
             visit([self.ragged], [self.ragged != 0])
+
+    def visit_vector(
+        self, visit: VisitRanked, keys: list[Any], index: Any, valid: Any, state: list[Any]
+    ) -> list[Any]:
+        visit(self.row.rank_keys(keys, index), [valid] * len(keys))
+        return state
 
     def collect(self, bar: Uint64, keys: list[Any], valid: list[Any]) -> None:
         """Add the keys that reach the bar to the candidates. Those that do not fit are counted."""
@@ -201,7 +204,7 @@ class GroupsTopK(Entry):
             selection.compute_maxima()
         block.sync()
 
-        bar, top, total = Uint64(1), ptx.join(-1, -1), row.vectors
+        bar, top, total = Uint64(1), ptx.join(-1, (1 << self.order.key_bits) - 1), row.vectors
         if call.groups > 0:
             floor, guess, top = selection.bound_groups()
             # Stopping at a few more than k groups spares the search a second sweep.
@@ -218,7 +221,7 @@ class GroupsTopK(Entry):
 
     @cute.jit
     def collect_candidates(
-        self, selection: Selection, sweep: Callable[[Visit], None], bar: Uint64, top: Uint64
+        self, selection: Selection, sweep: Callable[[VisitRanked], None], bar: Uint64, top: Uint64
     ) -> tuple[Uint64, Int32]:
         """Fill the buffer with at least k keys, raising the bar if need be."""
         call, histogram = selection.row.call, selection.histogram

@@ -112,7 +112,11 @@ class Histogram:
         costs another sweep or two, and distinct keys end the search. It starts from `guess`,
         because a few very low keys would stretch the bins. The bins start and end cleared.
         """
-        bottom, above = guess, Int32(0)
+        # The lowest value is often a mask, and shared by most of the row. Leaving it out at first
+        # means that a second sweep, if there is one, goes straight to its ties.
+        lowest, highest = ptx.split(floor)[1], ptx.split(top)[1]
+        bottom = ptx.larger(guess, ptx.join(0, lowest + Uint32(lowest < highest)))
+        above = Int32(0)
         reaching = most + 1
         while reaching > most:
             window = Window.over(bottom, top, self.bins)

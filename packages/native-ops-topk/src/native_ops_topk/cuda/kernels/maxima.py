@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from cutlass import Int32, Int64, Uint32, cute
+from cutlass import Int32, Int64, cute
 
 from native_cutedsl import block, ptx, warp
 from native_cutedsl.launch import CUstream
@@ -42,7 +42,11 @@ def store_tile_maxima(row: Row, first: Int32, store: Callable[..., None], addres
 
 def _best_of_each(row: Row, vectors: list[Int32]) -> list[Any]:
     loaded = [row.load_vector(vector) for vector in vectors]
-    return [row.order.best(words) for words in loaded]
+    return [row.best(words) for words in loaded]
+
+
+def _best_of_pair(row: Row, vector: Int32) -> Any:
+    return row.best(row.load_vector(vector) + row.load_vector(vector + 1))
 
 
 def _store_each(
@@ -81,9 +85,8 @@ class GridMaxima:
         row = Row.at(call, number, self.order, strided=True)
         if group < row.groups():
             first = group << call.group_log
-            best = self.order.value(Uint32(self.order.worst_word))
-            for vector in range(first, first + (1 << call.group_log), 2):  # groups are even
-                pair = row.load_vector(vector) + row.load_vector(vector + 1)
-                best = self.order.better(best, self.order.best(pair))
+            best = _best_of_pair(row, first)  # these groups are at least two vectors
+            for vector in range(first + 2, first + (1 << call.group_log), 2):
+                best = self.order.better(best, _best_of_pair(row, vector))
             address = call.scratch + Int64(number) * call.pitch + 4 * group
             store_global(address, [self.order.key(best)])

@@ -3,20 +3,20 @@
 The first pass reads everything, and leaves the maximum of each 128-byte group beside the histogram
 of the first digit. Later passes read only the groups whose maximum reaches the digits known so far.
 
-Each warp owns a contiguous stretch of the row and walks it in order. One pass counts, for each
-stretch, the keys that beat the k-th and those that tie with it. The last pass then knows every
-winner's place, so the output is the same on every run and ties go to the lower index.
+Each warp owns a contiguous stretch of the row and walks it in order. The last digit's pass leaves a
+tally for each block, of its keys above each value of that digit. The final pass then knows how many
+winners precede it, and writes its own in index order. So the output is the same on every run, and
+ties go to the lower index.
 
 A row's scratch holds: the histograms, the maxima, the tallies, and the keys to be sorted.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import cutlass
-from cutlass import Int32, Int64, Uint32, cute
+from cutlass import Boolean, Int32, Int64, Uint32, cute
 
 from native_cutedsl import block, ptx, warp
 from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream
@@ -32,7 +32,8 @@ from native_cutedsl.memory import (
 from native_ops_topk.cuda.kernels.entry import Call, Entry
 from native_ops_topk.cuda.kernels.histogram import Histogram
 from native_ops_topk.cuda.kernels.merge import GridSort
-from native_ops_topk.cuda.kernels.row import Row
+from native_ops_topk.cuda.kernels.row import Row, Visit
+from native_ops_topk.cuda.kernels.sort import load_key, store_key
 from native_ops_topk.cuda.specs import (
     HEADER_BYTES,
     KEY_BYTES,
@@ -43,6 +44,7 @@ from native_ops_topk.cuda.specs import (
     RADIX_TALLY_BYTES,
     RADIX_THREADS,
     Radix,
+    vector_width,
 )
 
 _WARPS = RADIX_THREADS // warp.SIZE
@@ -52,10 +54,7 @@ _GROUP = 1 << RADIX_GROUP_LOG
 _LOADS = 4  # vectors that a lane keeps in flight
 _BATCH = 256  # groups whose maxima a warp tests before it reads the ones that matter
 _LISTS = HEADER_BYTES + RADIX_HISTOGRAM_BYTES
-_SMEM = _LISTS + 4 * _BATCH * _WARPS
-
-Visit = Callable[[list[Any], Any, Any, list[Any]], list[Any]]
-"""`visit(keys, first_index, valid, state)` gives the next state. Whole warps call it."""
+_STAGES = _LISTS + 4 * _BATCH * _WARPS
 
 
 def _keys_address(call: Call, number: Any) -> Int64:
@@ -85,8 +84,8 @@ class Stretch:
         return self.histogram(0) + RADIX_HISTOGRAMS_BYTES + 4 * group
 
     def tally(self, part: Any, entry: Any) -> Int64:
-        """Entry 0 is a block's counts, and entry 1 + w those of its warps before w."""
-        return _tallies_address(self.row.call, self.number) + part * RADIX_TALLY_BYTES + 8 * entry
+        """Entry e counts a block's keys that beat the e-th best last digit."""
+        return _tallies_address(self.row.call, self.number) + part * RADIX_TALLY_BYTES + 4 * entry
 
     @cute.jit
     def read_all(self, visit: Visit) -> None:
@@ -98,13 +97,13 @@ class Stretch:
             loaded = [row.load_vector(vector) for vector in vectors]
             for i in cutlass.range_constexpr(_LOADS):
                 valid = vectors[i] < end
-                visit(row.keys(loaded[i]), None, valid, [])
-                best = warp.butterfly(row.order.best(loaded[i]), row.order.better, _GROUP)
+                visit(row.keys(loaded[i]), None, valid, [Int32(0)])
+                best = warp.butterfly(row.best(loaded[i]), row.order.better, _GROUP)
                 leads = valid & (warp.lane() & _GROUP - 1 == 0)
                 group = vectors[i] >> RADIX_GROUP_LOG
                 store_global(self.maximum(group), [row.order.key(best)], leads)
-        self.visit_ragged(visit, [], tail=False)
-        self.visit_ragged(visit, [], tail=True)
+        self.visit_ragged(visit, [Int32(0)], tail=False)
+        self.visit_ragged(visit, [Int32(0)], tail=True)
 
     @cute.jit
     def walk(self, bar: Uint32, visit: Visit, state: list[Any]) -> list[Any]:
@@ -117,11 +116,7 @@ class Stretch:
             for first in range(0, total, _LOADS * warp.SIZE):
                 places = [first + load * warp.SIZE + lane for load in range(_LOADS)]
                 vectors = [self.listed_vector(listed, place, total) for place in places]
-                loaded = [row.load_vector(vector) for vector in vectors]
-                for i in cutlass.range_constexpr(_LOADS):
-                    if first + i * warp.SIZE < total:
-                        index, valid = row.first_index(vectors[i]), vectors[i] < row.vectors
-                        state = visit(row.keys(loaded[i]), index, valid, state)
+                state = row.visit_vectors(vectors, (total - first + 31) >> 5, visit, state)
             warp.sync()
         return self.visit_ragged(visit, state, tail=True)
 
@@ -159,16 +154,18 @@ class RadixTopK(Entry):
         super().__init__(spec)
         self.spec = spec
         self.levels = -(-self.order.key_bits // RADIX_DIGIT_BITS)
+        self.last_digits = 1 << self.shift(self.levels - 2)
+        self.stage_bytes = warp.SIZE * vector_width(self.order.itemsize, spec.strided) * KEY_BYTES
 
     def launch(self, call: Call, smem: Int32, stream: CUstream) -> None:
         spec, threads = self.spec, [RADIX_THREADS, 1, 1]
         self.clear(call).launch(grid=[call.rows, 1, 1], block=threads, stream=stream)
         passes = [partial(self.count_digit, call, level) for level in range(self.levels)]
-        for kernel in [*passes, partial(self.tally, call), partial(self.write, call)]:
+        for kernel in [*passes, partial(self.write, call)]:
             kernel().launch(
                 grid=[call.rows * call.blocks, 1, 1],
                 block=threads,
-                smem=_SMEM,
+                smem=_STAGES + _WARPS * self.stage_bytes,
                 min_blocks_per_mp=4,
                 preferred_smem_carveout=DEFAULT_CARVEOUT,
                 use_pdl=spec.overlap,
@@ -213,80 +210,120 @@ class RadixTopK(Entry):
         bar, _ = self.known_digits(stretch, level)
         block.sync()
         visit = partial(self.add_digits, bar, level)
+        above = Int32(0)
         if cutlass.const_expr(level == 0):
             stretch.read_all(visit)
         else:
-            stretch.walk(bar, visit, [])
+            above = stretch.walk(bar, visit, [above])[0]
         block.sync()
         for at in cutlass.range_constexpr(0, _BINS, RADIX_THREADS):
             bin = at + block.thread()
             (count,) = load_shared(_HISTOGRAM.address(bin), 4)
             add_global(stretch.histogram(level) + 4 * bin, count, count != 0)
+        if cutlass.const_expr(level == self.levels - 1):
+            self.store_tally(stretch, above)
 
     def add_digits(
         self, bar: Uint32, level: int, keys: list[Any], index: Any, valid: Any, state: list[Any]
     ) -> list[Any]:
+        """Count the next digit of keys with the known prefix. `state` counts those above it."""
+        (above,) = state
         for key in keys:
-            rest = key - bar
-            matches = valid & (rest < 1 << self.shift(level - 1)) if level else valid
-            increment_shared(
-                _HISTOGRAM.address(_BINS - 1 - Int32(rest >> self.shift(level))), matches
-            )
-        return state
+            rest, matches = key - bar, valid
+            if level:
+                span = 1 << self.shift(level - 1)
+                matches = valid & (rest < span)
+                above = ptx.count_if(above, valid & (key > bar + (span - 1)))
+            bin = _BINS - 1 - Int32(rest >> self.shift(level))
+            increment_shared(_HISTOGRAM.address(bin), matches)
+        return [above]
 
-    @cute.kernel
-    def tally(self, call: Call) -> None:
-        stretch = self.begin(call)
-        bar, _ = self.known_digits(stretch, self.levels)
-        counts = stretch.walk(bar, partial(self.add_counts, bar), [Int32(0), Int32(0)])
-        scans = [
-            block.scan(counts[i], RADIX_THREADS, shared_base() + i * block.SCRATCH_BYTES)
-            for i in range(2)
-        ]
-        entry = stretch.tally(stretch.part, 1 + block.warp_index())
-        store_global(entry, [scan[0] for scan in scans], warp.lane() == 0)
-        store_global(
-            stretch.tally(stretch.part, 0), [scan[1] for scan in scans], block.thread() == 0
-        )
-
-    def add_counts(
-        self, bar: Uint32, keys: list[Any], index: Any, valid: Any, state: list[Any]
-    ) -> list[Any]:
-        beating = sum(Int32(valid & (key > bar)) for key in keys)
-        tying = sum(Int32(valid & (key == bar)) for key in keys)
-        return [state[0] + beating, state[1] + tying]
+    def store_tally(self, stretch: Stretch, above: Int32) -> None:
+        (above,) = _HISTOGRAM.reduce(["add"], [above])
+        starts, total = _HISTOGRAM.starts(_HISTOGRAM.load_own())
+        first = _HISTOGRAM.held * block.thread() - (_BINS - self.last_digits)
+        for at in range(0, _HISTOGRAM.held, 4):
+            counts = [above + start for start in starts[at : at + 4]]
+            store_global(stretch.tally(stretch.part, first + at), counts, first >= 0)
+        store_global(stretch.tally(stretch.part, self.last_digits), [above + total], first == 0)
 
     @cute.kernel
     def write(self, call: Call) -> None:
-        """Keys that beat the k-th fill the output from its start, and the ties fill the rest."""
         stretch = self.begin(call)
-        earlier = [Int32(0), Int32(0)]
-        for part in range(block.thread(), stretch.part, RADIX_THREADS):
-            counts = load_global(stretch.tally(part, 0), 8)
-            earlier = [earlier[i] + Int32(counts[i]) for i in range(2)]
-        own = load_global(stretch.tally(stretch.part, 1 + block.warp_index()), 8)
         bar, ties = self.known_digits(stretch, self.levels)
-        earlier = _HISTOGRAM.reduce(["add", "add"], earlier)
-        places = [earlier[0] + Int32(own[0]), earlier[1] + Int32(own[1]) + (call.k - ties)]
-        # Once the ties are all placed, groups that merely tie need not be read.
-        spent = (places[1] >= call.k) & (bar != Uint32(0xFFFFFFFF))
-        stretch.walk(bar + Uint32(spent), partial(self.place, stretch, bar), places)
+        entry = Int32(~bar) & (self.last_digits - 1)
+        own, before = self.load_tally(stretch, stretch.part, entry), [Int32(0), Int32(0)]
+        for part in range(block.thread(), stretch.part, RADIX_THREADS):
+            before = _add(before, self.load_tally(stretch, part, entry))
+        before = _HISTOGRAM.reduce(["add", "add"], before)
+
+        takes_ties = (own[1] > 0) & (before[1] < ties)
+        if (own[0] > 0) | takes_ties:
+            # Groups that merely tie need not be read if no tie here wins.
+            reach = bar + ptx.select(takes_ties, Uint32(0), 1)
+            counts = stretch.walk(reach, partial(_count, bar), [Int32(0), Int32(0)])
+            scratch = _HISTOGRAM.address(0)
+            scans = [
+                block.scan(counts[i], RADIX_THREADS, scratch + i * block.SCRATCH_BYTES)
+                for i in range(2)
+            ]
+            before = _add(before, [warp.broadcast(scan[0], 0) for scan in scans])
+            stretch.walk(reach, partial(self.place, stretch, bar, ties), before)
+
+    def load_tally(self, stretch: Stretch, part: Int32, entry: Int32) -> list[Int32]:
+        """How many of a block's keys beat the k-th, and how many tie with it."""
+        beat, reach = (Int32(load_global(stretch.tally(part, entry + i), 4)[0]) for i in range(2))
+        return [beat, reach - beat]
 
     def place(
-        self, stretch: Stretch, bar: Any, keys: list[Any], index: Any, valid: Any, state: list[Any]
+        self,
+        stretch: Stretch,
+        bar: Uint32,
+        ties: Int32,
+        keys: list[Any],
+        index: Any,
+        valid: Any,
+        seen: list[Any],
     ) -> list[Any]:
-        row = stretch.row
-        beating, tying = self.add_counts(bar, keys, index, valid, [0, 0])
+        """Write a warp's winners, given how many keys before them beat the k-th and tie with it.
+
+        They gather in shared memory first, so that the stores are coalesced.
+        """
+        beating, tying = _count(bar, keys, index, valid, [0, 0])
         before, total = warp.scan(beating + (tying << 16))
-        places = [state[0] + (before & 0xFFFF), state[1] + (before >> 16)]
-        for i, key in enumerate(keys):
-            beats, ties = key > bar, key == bar
-            place = ptx.select(beats, *places)
-            wins = valid & (key >= bar) & (place < row.call.k)
-            if self.spec.sorted:
-                address = _keys_address(row.call, stretch.number) + KEY_BYTES * Int64(place)
-                store_global(address, ptx.split(row.rank_key(key, index + i)), wins)
+        mine = _add(seen, [before & 0xFFFF, before >> 16])
+        after = _add(seen, [total & 0xFFFF, total >> 16])
+        first, place, end = (beat + ptx.smaller(tie, ties) for beat, tie in (seen, mine, after))
+
+        stage = shared_base() + _STAGES + block.warp_index() * self.stage_bytes
+        place, tied = place - first, mine[1]
+        for key, rank_key in zip(keys, stretch.row.rank_keys(keys, index), strict=True):
+            wins = valid & ((key > bar) | ((key == bar) & (tied < ties)))
+            store_key(stage, place, rank_key, wins)
+            place, tied = ptx.count_if(place, wins), ptx.count_if(tied, key == bar)
+        self.flush(stretch, stage, first, end - first)
+        return after
+
+    @cute.jit
+    def flush(self, stretch: Stretch, stage: Int32, first: Int32, count: Int32) -> None:
+        row = stretch.row
+        warp.sync()
+        for at in cutlass.range(warp.lane(), count, warp.SIZE, unroll=1):
+            key = load_key(stage, at)
+            if cutlass.const_expr(self.spec.sorted):
+                address = _keys_address(row.call, stretch.number) + KEY_BYTES * Int64(first + at)
+                store_global(address, ptx.split(key))
             else:
-                row.write(place, key, index + i, wins)
-            places = [places[0] + Int32(beats), places[1] + Int32(ties)]
-        return [state[0] + (total & 0xFFFF), state[1] + (total >> 16)]
+                row.write_ranked(first + at, key, Boolean(True))
+        warp.sync()
+
+
+def _add(a: list[Any], b: list[Any]) -> list[Int32]:
+    return [x + y for x, y in zip(a, b, strict=True)]
+
+
+def _count(bar: Uint32, keys: list[Any], index: Any, valid: Any, state: list[Any]) -> list[Any]:
+    """Add to the counts of keys that beat `bar`, and that tie with it."""
+    beating = reduce(ptx.count_if, [valid & (key > bar) for key in keys], Int32(state[0]))
+    tying = reduce(ptx.count_if, [valid & (key == bar) for key in keys], Int32(state[1]))
+    return [beating, tying]

@@ -81,7 +81,7 @@ class RegisterTopK(Entry):
         """This lane's values, padded with the worst."""
         call, size = row.call, self.order.itemsize
         offsets = call.x | call.strides[0] | call.strides[1] | call.strides[2]
-        values = [self.order.value(Uint32(0))] * self.held
+        values = [self.order.value(Uint32(0))] * self.held  # the DSL wants a type before a branch
         if (call.stride == size) & (((Int32(offsets) | call.n * size) & 4 * size - 1) == 0):
             values = self.load_quads(row, lane)
         else:

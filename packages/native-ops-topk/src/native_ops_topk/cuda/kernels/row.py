@@ -6,16 +6,22 @@ neither atomics nor the order of visits can change a result. The index is aligne
 its word, so that a histogram over a range of rank keys also spreads out a run of ties.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
+import cutlass
 from cutlass import Int32, Int64, Uint32, Uint64, cute
 
 from native_cutedsl import ptx
 from native_cutedsl.memory import load_input, store_global
 from native_cutedsl.order import Order
 from native_ops_topk.cuda.kernels.entry import Call
-from native_ops_topk.cuda.specs import VECTOR_BYTES
+from native_ops_topk.cuda.specs import VECTOR_BYTES, vector_width
+
+Visit = Callable[[list[Any], Any, Any, list[Any]], list[Any]]
+"""`visit(keys, first_index, valid, state)` gives the next state. Whole warps call it."""
 
 
 @cute.jit
@@ -39,7 +45,7 @@ class Row:
     """A row is `head` ragged elements, `vectors` whole 16-byte vectors, and a ragged tail.
 
     Only whole vectors are loaded as such, so nothing outside the row is ever read.
-    A strided row has no head, and its vectors are gathered an element at a time.
+    A strided row has no head, and its vectors are four elements, loaded into a word each.
     """
 
     order: Order
@@ -57,13 +63,15 @@ class Row:
         start = call.x + source
         item_log = order.itemsize.bit_length() - 1
         head = Int32(0) if strided else ptx.smaller((-Int32(start) & 15) >> item_log, call.n)
-        vectors = (call.n - head) >> (4 - item_log)
-        return Row(order, strided, call, start, target, head, vectors, ptx.leading_zeros(call.n))
+        vectors = (call.n - head) >> (vector_width(order.itemsize, strided).bit_length() - 1)
+        # The last group may end beyond the row, and its last index needs room in a key too.
+        index_shift = ptx.leading_zeros(call.n + (VECTOR_BYTES << call.group_log))
+        return Row(order, strided, call, start, target, head, vectors, index_shift)
 
     @property
     def width(self) -> int:
         """Elements in a vector."""
-        return VECTOR_BYTES // self.order.itemsize
+        return vector_width(self.order.itemsize, self.strided)
 
     def groups(self) -> Int32:
         return (self.vectors + (1 << self.call.group_log) - 1) >> self.call.group_log
@@ -81,10 +89,22 @@ class Row:
         if not self.strided:
             aligned = self.start + Int64(self.head * self.order.itemsize)
             return load_input(aligned + Int64(vector) * VECTOR_BYTES, VECTOR_BYTES)
-        first, per_word = vector * self.width, self.width // 4
-        elements = [self.load_element(first + i) for i in range(self.width)]
-        shifted = [e << 32 // per_word * (i % per_word) for i, e in enumerate(elements)]
-        return [sum(shifted[i : i + per_word]) for i in range(0, self.width, per_word)]
+        return [self.load_element(vector * self.width + i) for i in range(self.width)]
+
+    @cute.jit
+    def visit_vectors(
+        self, vectors: list[Int32], count: Int32, visit: Visit, state: list[Any]
+    ) -> list[Any]:
+        """Load all of `vectors` at once, then visit the first `count`. Those past the end of the
+        row are not valid. The loop stays rolled: unrolled, the assembler delays the later loads.
+        """
+        queue = [[vector, *self.load_vector(vector)] for vector in vectors]
+        for _ in cutlass.range(ptx.smaller(count, len(vectors)), unroll=1):
+            vector = queue[0][0]
+            keys = self.keys(queue[0][1:])
+            state = visit(keys, self.first_index(vector), vector < self.vectors, state)
+            queue = queue[1:] + queue[-1:]
+        return state
 
     def load_ragged(self, place: Any) -> tuple[Uint32, Int32, Any]:
         """The key and index of the `place`-th ragged element, head first, and whether it exists."""
@@ -96,15 +116,22 @@ class Row:
         return self.order.key(self.order.value(element))
 
     def keys(self, words: list[Uint32]) -> list[Uint32]:
+        if self.strided:
+            return [self.key(word) for word in words]
         return [self.order.key(value) for value in self.order.values(words)]
+
+    def best(self, words: list[Uint32]) -> Any:
+        """The best value in one or more vectors."""
+        if self.strided:
+            return reduce(self.order.better, map(self.order.value, words))
+        return self.order.best(words)
 
     def rank_key(self, key: Any, index: Any) -> Uint64:
         return ptx.join(~(index << self.index_shift), key)
 
     def rank_keys(self, keys: list[Uint32], first: Any, step: Any = 1) -> list[Uint64]:
         """For indices `first`, `first + step`..., at one subtraction each."""
-        low = ~(first << self.index_shift)
-        unit = Int32(step) << self.index_shift
+        low, unit = ~(first << self.index_shift), Int32(step) << self.index_shift
         return [ptx.join(low - i * unit, key) for i, key in enumerate(keys)]
 
     def write_ranked(self, rank: Any, rank_key: Any, where: Any) -> None:

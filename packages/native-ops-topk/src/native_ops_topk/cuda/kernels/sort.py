@@ -7,6 +7,7 @@ A merge sort takes over when a bin is crowded.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import cutlass
@@ -168,5 +169,5 @@ def _count_better(keys: Int32, start: Int32, end: Int32, step: int, key: Uint64)
     better = Int32(0)
     for place in cutlass.range(start, end, 4 * step, unroll=1):
         others = [load_key(keys, place + i * step, place + i * step < end) for i in range(4)]
-        better += sum([Int32(other > key) for other in others])
+        better = reduce(ptx.count_if, [other > key for other in others], better)
     return better

@@ -1,0 +1,100 @@
+"""Look for cliffs: time seeded random calls, none of them a benchmark workload, beside aten.
+
+python benchmarks/cliffs.py topk [--calls 200] [--seed 0] [--json FILE]
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import random
+from collections.abc import Callable
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from torch.utils._pytree import tree_leaves
+
+import native_core
+from native_core.bench.timing import device_time_us
+from native_core.plugin import Workload
+from native_cutedsl.cache import precompile_calls
+
+MOST_ELEMENTS = 2**26
+TOPK_DTYPES = ["float32", "bfloat16", "float16", "int32", "int16", "int8", "uint8"]
+
+
+class Timing(NamedTuple):
+    name: str
+    kernel: str | None
+    ours: float
+    aten: float
+    floor: float
+
+
+def log_uniform(rng: random.Random, low: int, high: int) -> int:
+    return min(int(low * ((high + 1) / low) ** rng.random()), high)
+
+
+def random_topk(rng: random.Random) -> Workload:
+    n = log_uniform(rng, 2, MOST_ELEMENTS // 4)
+    rows = log_uniform(rng, 1, MOST_ELEMENTS // n)
+    k = log_uniform(rng, 1, n)
+    dim = 0 if rng.random() < 0.2 else -1
+    call = f"torch.topk(x, {k}, {dim}, {rng.random() < 0.7}, {rng.random() < 0.7})"
+    return workload((n, rows) if dim == 0 else (rows, n), rng.choice(TOPK_DTYPES), call)
+
+
+FAMILIES: dict[str, Callable[[random.Random], Workload]] = {"topk": random_topk}
+
+
+def workload(shape: tuple[int, ...], dtype: str, call: str) -> Workload:
+    return Workload(f"{dtype}{list(shape)} {call}", shape, dtype, call)
+
+
+def measure(case: Workload) -> Timing:
+    call, x = case.function(), case.make_input("cuda")
+    kernel = native_core.explain(call, x)[0].kernel
+    with native_core.disabled():
+        aten = device_time_us(call, x)
+        moved = x.nbytes + sum(output.nbytes for output in tree_leaves(call(x)))
+    ours = device_time_us(call, x) if kernel else aten
+    return Timing(case.name, kernel, ours, aten, 2 + moved / 3.2e6)
+
+
+def summarise(timings: list[Timing]) -> None:
+    accepted = sorted((t for t in timings if t.kernel), key=lambda t: t.aten / t.ours)
+    worthwhile = [t for t in timings if t.aten > max(20, 1.25 * t.floor)]
+    print("The least gains, in µs:")
+    for t in accepted[:12]:
+        print(f"  {t.aten / t.ours:5.2f}x  ours {t.ours:8.1f}  aten {t.aten:8.1f}  {t.name}")
+    print(f"{len(accepted)} of {len(timings)} calls accepted")
+    print(f"geometric mean speed-up: {geometric_mean(t.aten / t.ours for t in accepted):.2f}")
+    print(f"over 5% slower than aten: {sum(t.ours > 1.05 * t.aten for t in accepted)}")
+    print(
+        f"accepted {sum(bool(t.kernel) for t in worthwhile)} of the {len(worthwhile)} calls "
+        "on which aten takes over 20 µs and over 1.25 times the floor"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("family", choices=FAMILIES)
+    parser.add_argument("--calls", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--json", type=Path)
+    options = parser.parse_args()
+
+    rng = random.Random(options.seed)
+    cases = [FAMILIES[options.family](rng) for _ in range(options.calls)]
+    with precompile_calls():
+        for case in cases:
+            case.function()(case.make_input("cuda"))
+    timings = [measure(case) for case in cases]
+    summarise(timings)
+    if options.json:
+        options.json.write_text(json.dumps([timing._asdict() for timing in timings], indent=1))
+
+
+if __name__ == "__main__":
+    main()

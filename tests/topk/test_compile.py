@@ -1,0 +1,36 @@
+"""Every kernel family compiles for every supported generation, with no GPU."""
+
+import pytest
+
+from native_core.plugin import settings
+from native_cutedsl.cache import KernelCache
+from native_cutedsl.device import A100, B200, H100
+from native_ops_topk.cuda.plan import plan
+from native_ops_topk.problem import ITEMSIZES, describe_problem
+
+pytestmark = [pytest.mark.compiles, pytest.mark.filterwarnings("error::UserWarning")]
+
+# name: (shape, dim, k, family)
+CALLS = {
+    "register": ((4096, 256), 1, 8, "register"),
+    "fused": ((4096, 16384), 1, 32, "groups"),
+    "split": ((1, 500_000), 1, 50, "groups"),
+    "columns": ((16384, 64), 0, 64, "groups"),
+    "radix": ((1, 10**7), 1, 20_000, "radix"),
+}
+
+
+@pytest.mark.parametrize("device", [A100, H100, B200], ids=lambda device: device.arch)
+@pytest.mark.parametrize("name", CALLS)
+def test_compiles(name, device, tmp_path, monkeypatch):
+    monkeypatch.setattr(settings, "cache_dir", tmp_path)
+    shape, dim, k, family = CALLS[name]
+    # The dtypes and directions take turns, so that each is compiled.
+    turn = 3 * list(CALLS).index(name) + device.capability // 10
+    dtype = list(ITEMSIZES)[turn % len(ITEMSIZES)]
+    chosen = plan(describe_problem(shape, (shape[1], 1), dtype, k, dim, turn % 2 == 0), device)
+    assert chosen.kernel == family
+
+    KernelCache().get(chosen.spec, device.arch)
+    (library,) = tmp_path.rglob("*.so")
+    assert f"-arch {device.arch} ".encode() in library.read_bytes()

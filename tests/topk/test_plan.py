@@ -1,0 +1,148 @@
+"""Problems and NVIDIA plans, which need neither a GPU nor the DSL."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from native_core.plugin import Decline
+from native_cutedsl.device import A100, B200, H100, Device
+from native_ops_topk.cuda import specs
+from native_ops_topk.cuda.plan import plan
+from native_ops_topk.problem import ITEMSIZES, describe_problem
+from native_ops_topk.workloads import topk_arguments, workloads
+
+CONSUMER = Device("sm_86", 86, 82, 99 * 1024)
+
+
+def problem_of(x, *arguments):
+    return describe_problem(x.shape, x.stride(), str(x.dtype).removeprefix("torch."), *arguments)
+
+
+def meta(*shape, dtype="float32"):
+    return torch.empty(shape, dtype=getattr(torch, dtype), device="meta")
+
+
+def sizes(bits):
+    """Roughly log-uniform, up to 2**bits."""
+    return st.integers(0, bits).flatmap(lambda b: st.integers(2**b // 2 + 1, 2**b))
+
+
+@st.composite
+def problems(draw):
+    n = draw(sizes(30))
+    k = min(draw(sizes(n.bit_length())), n)
+    x = meta(draw(sizes(34 - n.bit_length() - 4)), n, dtype=draw(st.sampled_from(list(ITEMSIZES))))
+    x, dim = (x.t().contiguous(), 0) if draw(st.booleans()) else (x, 1)
+    return problem_of(x, k, dim, draw(st.booleans()), draw(st.booleans()))
+
+
+@st.composite
+def views(draw):
+    shape = draw(st.lists(st.integers(1, 4), min_size=1, max_size=5))
+    x = torch.arange(2 ** len(shape) * torch.Size(shape).numel()).view([2 * s for s in shape])
+    steps = [draw(st.sampled_from([slice(None), slice(None, None, 2), slice(1)])) for _ in shape]
+    return x.int()[tuple(steps)].permute(draw(st.permutations(range(len(shape)))))
+
+
+@given(views(), st.data())
+def test_a_problem_addresses_the_same_elements(x, data):
+    dim = data.draw(st.integers(-x.dim(), x.dim() - 1))
+    k = data.draw(st.integers(1, x.shape[dim]))
+    problem = problem_of(x, k, dim)
+    batch = [axis.size for axis in problem.batch]
+    rows = x.as_strided([*batch, k], [*(a.stride for a in problem.batch), problem.stride])
+    out = torch.full(x.narrow(dim, 0, k).shape, -1, dtype=x.dtype)
+    out_strides = [*(axis.out_stride for axis in problem.batch), problem.out_stride]
+    out.as_strided([*batch, k], out_strides).copy_(rows)
+    assert torch.equal(out, x.narrow(dim, 0, k))
+
+
+@settings(max_examples=1500)
+@given(problems(), st.sampled_from([A100, H100, B200, CONSUMER]))
+def test_every_problem_has_a_plan_within_the_kernels_limits(problem, device):
+    chosen = plan(problem, device, force=True)
+    spec, tiling = chosen.spec, specs.Tiling(*chosen.scalars[-len(specs.Tiling._fields) :])
+    n, k, size = problem.n, problem.k, problem.itemsize
+    assert (spec.dtype, spec.largest) == (problem.dtype, problem.largest)
+    assert tiling.smem <= device.smem
+    assert not getattr(spec, "overlap", False) or device.capability >= 90
+
+    if isinstance(spec, specs.Register):
+        assert n <= 4 * spec.quads * spec.lanes
+        assert k <= spec.maxima * spec.lanes and k < spec.slots * spec.lanes
+        return
+    vectors = n // specs.vector_width(size, spec.strided)
+    assert tiling.groups % 4 == 0 and tiling.pitch % 16 == 0
+    if isinstance(spec, specs.Groups):
+        assert tiling.capacity >= min(n, k + k // 8 + 4)
+        if tiling.groups:
+            assert k <= (vectors - 1) >> tiling.group_log
+            assert vectors <= tiling.groups << tiling.group_log
+        if spec.split:
+            assert tiling.groups and tiling.group_log >= 1
+    else:
+        warps = tiling.blocks * specs.RADIX_THREADS // 32
+        assert vectors <= warps * tiling.capacity << tiling.group_log
+
+    scratch = chosen.scratch + chosen.packs * problem.rows * n * size
+    assert scratch <= problem.rows * max(n * size // 4, 7 * k * (size + 8))
+
+
+@pytest.mark.parametrize("workload", workloads(), ids=lambda workload: workload.name)
+def test_workloads_are_accepted(workload):
+    x = meta(*workload.shape, dtype=workload.dtype)
+    assert not isinstance(
+        plan(problem_of(x, *topk_arguments(workload.function(), x)), H100), Decline
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 8, 32, 256, 4096, 100_000])
+@pytest.mark.parametrize("k", [1, 2, 8, 16, 50, 256, 2048])
+def test_a_growing_row_needs_few_kernels(rows, k):
+    lengths = [*range(k, 1100, 3), *range(max(k, 1100), 32769, 101)]
+    problems = [describe_problem((rows, n), (n, 1), "float32", k) for n in lengths]
+    assert len({plan(problem, H100, force=True).spec for problem in problems}) <= 8
+
+
+@pytest.mark.parametrize(
+    "x, arguments, reason",
+    [
+        (meta(4, 9, dtype="float64"), (1,), "float64"),
+        (meta(), (1,), "scalar"),
+        (meta(4, 9), (10,), "k is out"),
+        (meta(4, 9), (-1,), "k is out"),
+        (meta(4, 9), (1, 2), "dim is out"),
+        (meta(4, 9), (1, -3), "dim is out"),
+        (meta(4, 9), (0,), "empty"),
+        (meta(0, 9), (1,), "empty"),
+    ],
+)
+def test_calls_that_are_left_to_aten(x, arguments, reason):
+    assert reason in problem_of(x, *arguments).reason
+
+
+@pytest.mark.parametrize(
+    "x, reason",
+    [
+        (meta(2**31), "32-bit"),
+        (meta(2**31, 2), "32-bit"),
+        (meta(3, 3, 3, 3, 9)[:2, :2, :2, :2], "axes"),
+    ],
+)
+def test_limits_hold_even_when_forced(x, reason):
+    assert reason in plan(problem_of(x, 1), H100, force=True).reason
+
+
+def test_force_lifts_the_speed_gate():
+    problem = problem_of(meta(2**24, dtype="int8"), 2**24)
+    assert "aten is faster" in plan(problem, H100).reason
+    assert plan(problem, H100, force=True).kernel == "radix"
+
+
+def test_planning_imports_no_dsl():
+    code = "import sys, native_ops_topk.cuda.target; sys.exit('cutlass' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
