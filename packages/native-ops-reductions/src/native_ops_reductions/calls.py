@@ -13,6 +13,7 @@ from native_cutedsl.device import describe
 from native_cutedsl.tensors import address
 from native_ops_reductions.plan import Plan, plan_op
 
+_share_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
 _UNFIT_OUT = Decline("out= needs a cast or a strided write, or shares storage")
 
 
@@ -53,7 +54,7 @@ def _can_write(plan: Plan, x: Tensor, outs: Iterable[Tensor]) -> bool:
         fits = out.numel() == 0 or (out.shape == plan.shape and out.is_contiguous())
         if not fits or out.dtype != dtype or out.device != x.device:
             return False
-        if any(torch._C._is_alias_of(out, other) for other in taken):
+        if any(_share_storage(out, other) for other in taken):
             return False
         taken.append(out)
     return True

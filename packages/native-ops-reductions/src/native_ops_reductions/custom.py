@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -26,7 +26,7 @@ class UserTrait:
     """A snapshot of a trait. Two of one class and with equal attributes share their kernels."""
 
     kind: type
-    attributes: Hashable
+    attributes: tuple[object, ...]
     trait: Trait = field(compare=False, repr=False)
 
 
@@ -85,7 +85,7 @@ def plan_trait(
     snapshot = UserTrait(type(trait), attributes, copy.copy(trait))
     index = integer_for(math.prod(x.shape[d] for d in dims))
     recipe = Recipe(
-        snapshot, source, widened(source), tuple(results), index=index, fields=len(trait.fdtypes)
+        snapshot, source, widened(source), tuple(results), idx=index, fields=len(trait.fdtypes)
     )
     return _plan(recipe, x.shape, x.stride(), address(x) % 16, dims, keepdim, device)
 

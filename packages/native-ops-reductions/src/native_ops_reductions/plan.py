@@ -102,7 +102,7 @@ def plan_op(
     if isinstance(recipe, Decline):
         return recipe
 
-    layout = coalesce(shape, strides, dims, indexed=recipe.index is not None)
+    layout = coalesce(shape, strides, dims, indexed=recipe.idx is not None)
     if not force and (reason := why_not_faster(recipe, layout, device)):
         return Decline(reason)
     tiling = choose_tiling(layout, ITEMSIZE[recipe.source], misalignment, device)

@@ -49,7 +49,7 @@ class Recipe(NamedTuple):
     """Arguments of the trait that are compiled in."""
     parameter: str | None = None
     """The argument of the trait that is given at each launch."""
-    index: str | None = None
+    idx: str | None = None
     """The type of element indices, if the trait reads them."""
     fields: int = 1
 
@@ -120,7 +120,7 @@ def _indexed(op: str, source: str, count: int) -> Recipe | Decline:
         return Decline(f"aten has no {op} of bool")
     results = ("int64",) if op.startswith("arg") else (source, "int64")
     index = integer_for(count)
-    return Recipe(_INDEXED[op], source, widened(source), results, index=index, fields=2)
+    return Recipe(_INDEXED[op], source, widened(source), results, idx=index, fields=2)
 
 
 def _integer_sum(op: str, source: str, result: str, count: int) -> Recipe | Decline:

@@ -20,7 +20,7 @@ WARP = 32
 # With 64 bytes in flight each, this many threads an SM saturate memory, and every kernel fits them.
 _THREADS_PER_SM = 1024
 _STAGE_BYTES = 16 * 1024
-_LONGEST_STAGED_BYTES = 1024
+_LONGEST_STAGED_BYTES = _STAGE_BYTES // WARP
 _CLUSTER_BLOCKS = 8
 
 
@@ -94,17 +94,10 @@ def _short(layout: Layout, vector: int) -> Tiling:
 
 
 def _staged(layout: Layout, itemsize: int, device: Device) -> Tiling:
-    threads, row_bytes = 128, layout.count * itemsize
-    lanes = min(_power_above(ceil_div(row_bytes * threads, _STAGE_BYTES)), WARP)
-    # Rows a multiple of 2**k words apart hit the same banks, unless 2**k lanes share each.
-    lanes = max(lanes, math.gcd(row_bytes, 4 * WARP) // 4)
-    at_once = threads // lanes
-    rounds = min(
-        _STAGE_BYTES // (row_bytes * at_once), layout.outputs // (at_once * 16 * device.sms)
-    )
-    return Tiling(
-        "staged", 1, 4 if layout.count < 8 * lanes else 8, threads, lanes, at_once * max(rounds, 1)
-    )
+    fitting = _STAGE_BYTES // (layout.count * itemsize)
+    threads = min(_power_below(fitting), 256)
+    rounds = min(fitting // threads, layout.outputs // (threads * 16 * device.sms))
+    return Tiling("staged", 1, 8, threads, 1, threads * max(rounds, 1))
 
 
 def _rows(layout: Layout, vector: int, itemsize: int, device: Device) -> Tiling:

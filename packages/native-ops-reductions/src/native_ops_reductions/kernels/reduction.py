@@ -39,7 +39,7 @@ _MERGE_UNROLL = 8
 class Reduction:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self.index_type = NUMBERS[spec.recipe.index or "int32"]
+        self.index_type = NUMBERS[spec.recipe.idx or "int32"]
         self.bind(0.0)
         self.acc_bytes = sum(number.width // 8 for number in self.trait.fdtypes)
 
@@ -52,7 +52,7 @@ class Reduction:
         arguments = dict(recipe.options, acc=NUMBERS[recipe.acc])
         if recipe.parameter:
             arguments[recipe.parameter] = parameter
-        if recipe.index:
+        if recipe.idx:
             arguments["idx"] = self.index_type
         self.trait = getattr(traits, recipe.trait)(**arguments)
 

@@ -1,20 +1,23 @@
 """Short rows that lie back to back, of any length and alignment.
 
-A block copies its rows to shared memory as one stretch of 16-byte loads, and reduces them there.
+A block copies its rows to shared memory as one stretch of 16-byte loads, and then each thread
+reduces whole rows. Rows that are not a multiple of 16 bytes long start in many different banks.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
+import cutlass
 from cutlass import Int32, cute
 
 from native_cutedsl import block, staging
 from native_cutedsl.launch import CUstream
 from native_cutedsl.memory import load_input, load_shared, shared_base, store_shared
-from native_cutedsl.ptx import select, smaller
+from native_cutedsl.ptx import smaller
 from native_ops_reductions.kernels.job import Job, wide
-from native_ops_reductions.kernels.reduction import Reduction, Words
+from native_ops_reductions.kernels.reduction import Reduction
+from native_ops_reductions.traits.protocol import Fields
 
 
 class Staged(Reduction):
@@ -39,17 +42,28 @@ class Staged(Reduction):
             job.source + wide(first) * wide(row_bytes), rows * row_bytes, grid.threads
         )
 
-        lanes = Int32(1) << grid.lane_bits
-        lane = block.thread() & lanes - 1
-        done = Int32(0)
-        while done < rows:
-            row = done + (block.thread() >> grid.lane_bits)
-            length = select(row < rows, grid.length, 0)
-            accs = self.sweep(job, [self.empty()], start + row * row_bytes, lane, length)
-            if lanes > 1:
-                accs = self.join_lanes(accs, lanes)
-            self.write(job, accs[0], first + row, (lane == 0) & (row < rows))
-            done += grid.threads >> grid.lane_bits
+        row = block.thread()
+        while row < rows:
+            self.write(job, self.reduce_row(start + row * row_bytes, grid.length), first + row)
+            row += grid.threads
+
+    @cute.jit
+    def reduce_row(self, address: Any, length: Any) -> Fields:
+        """Whole tiles, then one smaller tile for each bit of what is left."""
+        acc, at, unroll = self.empty(), Int32(0), self.spec.unroll
+        while at + unroll <= length:
+            acc = self.add(acc, self.tile_at(address, at, unroll))
+            at += unroll
+        for bit in cutlass.range_constexpr(1, unroll.bit_length()):
+            if (length & unroll >> bit) != 0:
+                acc = self.add(acc, self.tile_at(address, at, unroll >> bit))
+                at += unroll >> bit
+        return acc
+
+    def tile_at(self, address: Any, at: Any, count: int) -> Fields:
+        size = self.spec.itemsize
+        loads = [load_shared(address + (at + k) * size, size) for k in range(count)]
+        return self.tile_of(loads, lambda k: at + k)
 
     @cute.jit
     def stage(self, source: Any, nbytes: Any, threads: Any) -> Any:
@@ -67,6 +81,3 @@ class Staged(Reduction):
         staging.await_copies()
         block.sync()
         return shared_base() + skew
-
-    def load(self, job: Job, base: Any, spot: Any, where: Any) -> Words:
-        return load_shared(base + spot * self.spec.itemsize, self.spec.itemsize, where)

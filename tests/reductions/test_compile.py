@@ -1,0 +1,38 @@
+"""Kernels compile for each generation of GPU, with none present."""
+
+import pytest
+import torch
+
+from native_cutedsl.device import A100, B200, H100
+from native_cutedsl.launch import compile_kernel, scalar_arguments
+from native_ops_reductions.overrides import OPS
+from native_ops_reductions.plan import plan_op
+from native_ops_reductions.recipes import ITEMSIZE
+
+pytestmark = pytest.mark.compiles
+
+
+def compiles(op, x, dim, device, dtype=None, number=None):
+    plan = plan_op(op, x.shape, x.stride(), x.dtype, 0, dim, False, dtype, number, device, True)
+    kernel = plan.spec.build()
+    return callable(compile_kernel(kernel, *scalar_arguments(kernel), arch=device.arch))
+
+
+@pytest.mark.parametrize(
+    "device, op", [(A100, "logsumexp"), (H100, "amax"), (B200, "sum")], ids=["80", "90", "100"]
+)
+def test_every_kernel(route, device, op):
+    data = torch.empty(route.outputs, route.count, dtype=torch.bfloat16, device="meta")
+    assert compiles(op, *route.arrange(data), device)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_every_op(op):
+    assert compiles(op, torch.empty(64, 4096, device="meta"), 1, A100, number=3)
+
+
+@pytest.mark.parametrize("name", ITEMSIZE)
+def test_every_dtype(name):
+    assert compiles(
+        "max", torch.empty(64, 4096, dtype=getattr(torch, name), device="meta"), 0, H100
+    )

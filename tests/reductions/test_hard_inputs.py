@@ -1,0 +1,161 @@
+"""Kinds of input that have broken other libraries, on every kernel."""
+
+import math
+
+import pytest
+import torch
+
+import native_core
+
+pytestmark = pytest.mark.gpu
+
+both_widths = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["f32", "bf16"])
+
+
+def noise(route, dtype):
+    return torch.randn(route.outputs, route.count, device="cuda").to(dtype)
+
+
+def with_specials(data):
+    data[0], data[1], data[2] = -math.inf, math.nan, math.inf
+    data[3, :-1] = -math.inf
+    data[4, -1] = math.inf
+    data[5, 1::2] = -math.nan
+    data[6, 0], data[6, -1] = math.inf, math.nan
+    data[7, 0], data[7, -1] = -math.inf, math.inf
+    return data
+
+
+@both_widths
+def test_each_element_is_read_exactly_once(route, dtype, ours):
+    data = torch.randint(-8, 9, (route.outputs, route.count), device="cuda")
+    x, dim = route.arrange(data.to(dtype))
+    assert torch.equal(ours(lambda x: x.sum(dim), x), data.cpu().sum(1).to(x))
+
+
+@both_widths
+def test_the_first_extreme_or_nan_is_reported(route, dtype, ours):
+    if route.layout == "segments":
+        x, _ = route.arrange(noise(route, dtype).round())
+        ours(lambda x: x.transpose(0, 1).argmax(), x)
+        return
+    ramp = torch.arange(route.count, device="cuda").to(dtype).expand(route.outputs, -1)
+    zeros = noise(route, dtype).sign() * 0
+    lone = torch.zeros_like(zeros)
+    lone[
+        range(route.outputs), [(-1) ** i * (i // 2) % route.count for i in range(route.outputs)]
+    ] = 1
+    for data in with_specials(noise(route, dtype).round()), ramp.clone(), -ramp, zeros, lone:
+        x, dim = route.arrange(data)
+        values, indices = ours(lambda x, dim=dim: x.max(dim), x)
+        assert torch.equal(indices.cpu(), data.cpu().argmax(1))
+        chosen = data.gather(1, indices[:, None])[:, 0]
+        assert torch.equal(values.signbit() & (values == 0), chosen.signbit() & (chosen == 0))
+
+
+@both_widths
+def test_variance_does_not_cancel(route, dtype, ours):
+    low, high = (2281.25, 2281.5) if dtype == torch.float32 else (2272, 2288)
+    data = torch.where(noise(route, dtype) > 0, low, high).to(dtype)
+    data[0], data[1] = 0.1, torch.finfo(dtype).min
+    x, dim = route.arrange(data)
+    variance, mean = ours(lambda x: torch.var_mean(x, dim), x)
+    assert variance[:2].tolist() == [0, 0] and torch.equal(mean[:2], data[:2, 0])
+
+    x, dim = route.arrange(with_specials(noise(route, dtype)))
+    assert ours(lambda x: torch.var_mean(x, dim), x)[0][:8].isnan().all()
+
+
+@both_widths
+def test_logsumexp_of_infinities_and_nan(route, dtype, ours):
+    data = with_specials(noise(route, dtype) * 30)
+    x, dim = route.arrange(data)
+    inf, nan = math.inf, math.nan
+    expected = torch.tensor([-inf, nan, inf, data[3, -1], inf, nan, nan, inf], dtype=dtype)
+    found = ours(lambda x: x.logsumexp(dim), x)[:8].cpu()
+    torch.testing.assert_close(found, expected, equal_nan=True, rtol=0, atol=0)
+
+
+def test_nan_reaches_both_extremes(route, ours):
+    x, dim = route.arrange(with_specials(noise(route, torch.float16)))
+    for op in torch.amax, torch.amin:
+        assert ours(lambda x, op=op: op(x, dim), x)[[1, 5, 6]].isnan().all()
+
+
+def test_a_half_mean_does_not_overflow(route, ours):
+    x, dim = route.arrange(noise(route, torch.float16).fill_(40000))
+    assert ours(lambda x: x.mean(dim), x).tolist() == [40000] * route.outputs
+
+
+def test_any_of_uint8_is_uint8(route, ours):
+    data = noise(route, torch.uint8).zero_()
+    data[1, 0], data[2, -1], data[3, route.count // 2] = 128, 2, 1
+    x, dim = route.arrange(data)
+    result = ours(lambda x: x.any(dim), x)
+    assert result.dtype == torch.uint8 and result[:5].tolist() == [0, 1, 1, 1, 0]
+
+
+def test_runs_streams_and_graph_replays_give_the_same_bits(route, ours):
+    x, dim = route.arrange(noise(route, torch.float32))
+    other = route.arrange(noise(route, torch.float32))[0]
+
+    def call(x):
+        return torch.stack(torch.var_mean(x, dim))
+
+    expected = [ours(call, x), ours(call, other)]
+    streams, found = [torch.cuda.Stream(), torch.cuda.Stream()], []
+    torch.cuda.synchronize()
+    for i in range(20):
+        with torch.cuda.stream(streams[i % 2]):
+            found.append(call((x, other)[i % 2]))
+    torch.cuda.synchronize()
+    assert all(torch.equal(result, expected[i % 2]) for i, result in enumerate(found))
+
+    graph, inputs = torch.cuda.CUDAGraph(), [x.clone(), other]
+    with torch.cuda.graph(graph):
+        replayed = call(x)
+    for i in range(20):
+        x.copy_(inputs[i % 2])
+        graph.replay()
+        assert torch.equal(replayed, expected[i % 2])
+
+
+def test_deterministic_mode_runs_our_kernel(ours):
+    torch.use_deterministic_algorithms(True)
+    try:
+        ours(lambda x: x.sum(0), torch.randn(40003, 24, device="cuda"))
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_copy_on_write_input_stays_shared(force):
+    x = torch._lazy_clone(torch.randn(40, 1031, device="cuda"))
+    assert native_core.explain(x.sum, 1)[0].kernel
+    assert torch._C._is_cow_tensor(x)
+
+
+def test_outputs_that_are_unaligned_or_out_of_memory_order(ours):
+    x = torch.randn(21, 1024, device="cuda")
+    ours(lambda x: torch.sum(x, 0, out=x.new_empty(1025)[1:]), x)
+    images = torch.randn(6, 16, 5, 7, device="cuda").to(memory_format=torch.channels_last)
+    for dim in range(4):
+        ours(lambda x, dim=dim: x.max(dim, keepdim=True), images)
+
+
+def test_more_than_four_billion_elements_with_the_winner_last(force):
+    count = 2**32 + 2**20
+    if torch.cuda.mem_get_info()[0] < 2 * count:
+        pytest.skip("needs 9 GB of free GPU memory")
+    x = torch.ones(count, dtype=torch.int8, device="cuda")
+    x[-1] = 2
+    found = []
+
+    def reduce_every_way():
+        found.extend([x.argmax(), x.sum(), x.count_nonzero()])
+        for width in 64, 4096:
+            found.extend(x.view(-1, width).argmax(dim)[-1] for dim in (0, 1))
+        found.append(x[count % 49 :].view(-1, 49).amax(1)[-1])
+
+    assert all(record.kernel for record in native_core.explain(reduce_every_way))
+    rows = [count // 64 - 1, 63, count // 4096 - 1, 4095]
+    assert [value.item() for value in found] == [count - 1, count + 1, count, *rows, 2]
