@@ -3,6 +3,8 @@ import pytest
 from native_core import warn
 from native_core.plugin import settings
 
+pytest.importorskip("native_flydsl", reason="needs native-flydsl")
+
 
 @pytest.fixture
 def testing():

@@ -5,12 +5,11 @@ from contextlib import ExitStack
 import pytest
 import torch
 
-from native_flydsl import is_supported_arch
-from native_flydsl.backend import BACKEND
-from native_flydsl.device import describe
 from native_ops_topk.frontend import Frontend
 from native_ops_topk.reference import stable_topk
-from native_ops_topk.rocm import target
+
+native_flydsl = pytest.importorskip("native_flydsl", reason="needs native-flydsl")
+target = pytest.importorskip("native_ops_topk.rocm.target")
 
 COMPUTE_UNITS = 2  # so that the default plan accepts few rows, which keeps emulation quick
 
@@ -63,8 +62,9 @@ def amd(arch, monkeypatch):
     pytest.importorskip("flydsl", reason="needs FlyDSL")
     torch.manual_seed(0)
     with ExitStack() as stack:
-        if torch.version.hip and BACKEND.obstacle() is None and is_supported_arch(0, (arch,)):
-            few = describe(0)._replace(compute_units=COMPUTE_UNITS)
+        usable = native_flydsl.backend.BACKEND.obstacle() is None
+        if usable and native_flydsl.is_supported_arch(0, (arch,)):
+            few = target.describe(0)._replace(compute_units=COMPUTE_UNITS)
             monkeypatch.setattr(target, "describe", lambda index: few)
             yield Amd(None)
         else:
