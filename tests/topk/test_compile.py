@@ -16,6 +16,7 @@ CALLS = {
     "fused": ((4096, 16384), 1, 32, "groups"),
     "split": ((1, 500_000), 1, 50, "groups"),
     "columns": ((16384, 64), 0, 64, "groups"),
+    "unsorted": ((4096, 2000), 1, 1000, "groups"),
     "radix": ((1, 10**7), 1, 20_000, "radix"),
 }
 
@@ -28,7 +29,8 @@ def test_compiles(name, device, tmp_path, monkeypatch):
     # The dtypes and directions take turns, so that each is compiled.
     turn = 3 * list(CALLS).index(name) + device.capability // 10
     dtype = list(ITEMSIZES)[turn % len(ITEMSIZES)]
-    chosen = plan(describe_problem(shape, (shape[1], 1), dtype, k, dim, turn % 2 == 0), device)
+    arguments = k, dim, turn % 2 == 0, name != "unsorted"
+    chosen = plan(describe_problem(shape, (shape[1], 1), dtype, *arguments), device)
     assert chosen.kernel == family
 
     KernelCache().get(chosen.spec, device.arch)

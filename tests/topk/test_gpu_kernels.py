@@ -32,9 +32,10 @@ def test_hard_data(exact, sample, distributions, dtype, largest, rows, n, k, ker
 
 
 @regimes
-def test_unsorted(exact, sample, distributions, rows, n, k, kernel):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.uint8], ids=str)
+def test_unsorted(exact, sample, distributions, dtype, rows, n, k, kernel):
     for name in distributions:
-        exact(sample(name, (rows, n)).cuda(), k, sorted=False, kernel=kernel, note=name)
+        exact(sample(name, (rows, n), dtype).cuda(), k, sorted=False, kernel=kernel, note=name)
 
 
 @regimes

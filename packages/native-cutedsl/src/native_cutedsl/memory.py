@@ -34,6 +34,11 @@ def load_shared(address: Any, nbytes: int, where: Any = None, fill: Any = 0) -> 
     return _load("shared", address, nbytes, where, fill)
 
 
+def prefetch_global(address: Any) -> None:
+    """Start bringing the line at `address` into L2."""
+    emit("prefetch.global.L2 [$0];", [], address)
+
+
 def store_global(address: Any, words: Sequence[Any], where: Any = None, nbytes: int = 0) -> None:
     """Store `words`, or the low `nbytes` of a single one."""
     _store("global", address, words, where, nbytes)

@@ -130,6 +130,10 @@ def _groups(problem: Problem, device: Device) -> tuple[Spec, Tiling] | None:
     group_log = max((vectors // wanted).bit_length() - 1, 0)
     if problem.stride != 1 and vectors > 4 * k + 4:
         group_log = max(group_log, 1)  # which the separate maxima launch needs
+    # Past a certain size, a larger group only means a longer walk for fewer threads.
+    parallel_log, enough = (5, 64 * device.sms) if problem.stride == 1 else (2, 256 * device.sms)
+    while group_log > parallel_log and vectors >> group_log < min(enough // rows, 8192):
+        group_log -= 1
     scratch = max(problem.n * problem.itemsize // 4 - 16, 4 * k * (problem.itemsize + 8))
     while vectors >> group_log > min(_MOST_GROUPS, device.smem // 6, scratch // 4):
         group_log += 1
@@ -151,11 +155,11 @@ def _groups(problem: Problem, device: Device) -> tuple[Spec, Tiling] | None:
 def _threads(problem: Problem, device: Device, groups: int) -> int:
     vectors, k = _vectors(problem), problem.k
     if problem.rows <= device.sms:  # a block has an SM to itself
-        busy = groups > 2048 or k >= 512 or vectors * problem.rows > 2**19
-        return 1024 if busy and vectors > 2048 else 512
-    if vectors >= 4096 or k > 1400 or (problem.rows <= 2 * device.sms and k <= 128):
+        return 1024 if groups > 2048 or k >= 512 or vectors * problem.rows > 2**19 else 512
+    if k > 2000 or (vectors >= 4096 and (k > 128 or problem.rows <= 2 * device.sms)):
         return 512
-    return 128 if vectors > 512 or k > 350 or problem.rows < 32 * device.sms else 32
+    # Small blocks have cheaper barriers, and more of their rows overlap.
+    return 128 if vectors > 1024 or k > 350 or problem.rows < 8 * device.sms else 32
 
 
 def _split_is_faster(problem: Problem, device: Device, threads: int) -> bool:
@@ -192,7 +196,8 @@ def groups_with(
         warps = specs.MAXIMA_THREADS // 32
         blocks = _ceil_div(vectors, warps * specs.MAXIMA_LOADS * max(1 << group_log, 32))
     overlap = split and _can_overlap(device)
-    spec = Groups(problem.dtype, problem.largest, strided, threads, split, overlap)
+    sorts = problem.sorted or groups > 0 or 4 * k < problem.n or k < 256
+    spec = Groups(problem.dtype, problem.largest, strided, threads, split, overlap, sorts)
     return spec, Tiling(group_log, groups, capacity, blocks * split, smem, 4 * groups * split)
 
 

@@ -80,6 +80,8 @@ class Groups:
     split: bool
     """The maxima come from a launch of their own, which fills the GPU however few the rows."""
     overlap: bool
+    sorts: bool
+    """An unsorted call is sorted too, for a repeatable order, unless that would dominate."""
 
     def build(self) -> Any:
         from native_ops_topk.cuda.kernels.groups import GroupsTopK

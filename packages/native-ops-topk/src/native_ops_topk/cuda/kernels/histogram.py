@@ -50,7 +50,7 @@ class Histogram:
     def address(self, bin: Any) -> Int32:
         return shared_base() + HEADER_BYTES + 4 * bin
 
-    def counter(self, number: int) -> Int32:
+    def counter(self, number: Any) -> Int32:
         return shared_base() + _COUNTERS + 4 * number
 
     def reduce(self, operations: list[str], values: list[Any]) -> list[Any]:

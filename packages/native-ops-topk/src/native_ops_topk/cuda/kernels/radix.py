@@ -25,6 +25,7 @@ from native_cutedsl.memory import (
     increment_shared,
     load_global,
     load_shared,
+    prefetch_global,
     shared_base,
     store_global,
     store_shared,
@@ -106,13 +107,18 @@ class Stretch:
         self.visit_ragged(visit, [Int32(0)], tail=True)
 
     @cute.jit
-    def walk(self, bar: Uint32, visit: Visit, state: list[Any]) -> list[Any]:
+    def walk(
+        self, bar: Uint32, visit: Visit, state: list[Any], prefetch: bool = False
+    ) -> list[Any]:
         """Visit, in index order, at least every key that reaches `bar`."""
         row, lane = self.row, warp.lane()
         listed = shared_base() + _LISTS + 4 * _BATCH * block.warp_index()
         state = self.visit_ragged(visit, state, tail=False)
         for batch in range(self.first, self.last, _BATCH):
             total = _GROUP * self.list_reaching(batch, bar, listed)
+            if cutlass.const_expr(prefetch and not row.strided):
+                for place in range(_GROUP * lane, total, _GROUP * warp.SIZE):
+                    prefetch_global(row.vector_address(self.listed_vector(listed, place, total)))
             for first in range(0, total, _LOADS * warp.SIZE):
                 places = [first + load * warp.SIZE + lane for load in range(_LOADS)]
                 vectors = [self.listed_vector(listed, place, total) for place in places]
@@ -261,7 +267,8 @@ class RadixTopK(Entry):
         if (own[0] > 0) | takes_ties:
             # Groups that merely tie need not be read if no tie here wins.
             reach = bar + ptx.select(takes_ties, Uint32(0), 1)
-            counts = stretch.walk(reach, partial(_count, bar), [Int32(0), Int32(0)])
+            # Few blocks have much to read here, so latency bounds them, and not bandwidth.
+            counts = stretch.walk(reach, partial(_count, bar), [Int32(0)] * 2, prefetch=True)
             scratch = _HISTOGRAM.address(0)
             scans = [
                 block.scan(counts[i], RADIX_THREADS, scratch + i * block.SCRATCH_BYTES)

@@ -83,12 +83,14 @@ class Row:
         stride = self.call.stride if self.strided else self.order.itemsize
         return load_input(self.start + Int64(index) * stride, self.order.itemsize, where, fill)[0]
 
+    def vector_address(self, vector: Any) -> Int64:
+        return self.start + Int64(self.head * self.order.itemsize) + Int64(vector) * VECTOR_BYTES
+
     def load_vector(self, vector: Any) -> list[Uint32]:
         """The vector's words. A number past the end gives the last vector again."""
         vector = ptx.smaller(vector, self.vectors - 1)
         if not self.strided:
-            aligned = self.start + Int64(self.head * self.order.itemsize)
-            return load_input(aligned + Int64(vector) * VECTOR_BYTES, VECTOR_BYTES)
+            return load_input(self.vector_address(vector), VECTOR_BYTES)
         return [self.load_element(vector * self.width + i) for i in range(self.width)]
 
     @cute.jit
