@@ -200,15 +200,12 @@ def test_switches_and_explain_reach_the_backward_pass(device, reductions):
 @pytest.mark.parametrize("dim", [1, -1])
 def test_topk_of_channels_last_has_atens_strides(device, dim):
     x = tied(8, 32, 16, 32, device=device).contiguous(memory_format=torch.channels_last)
-    results = []
-    records = native_core.explain(lambda: results.append(torch.topk(x, 4, dim)))
-    # Along the width, no two strides of this layout describe the rows; that may be declined.
-    assert records[-1].kernel or dim == -1, records
-    assert_is_topk(results[0], x, 4, dim)
+    ours = run("topk", torch.topk, x, 4, dim)
+    assert_is_topk(ours, x, 4, dim)
     with native_core.disabled():
         theirs = torch.topk(x, 4, dim)
     for reference in (theirs, torch.topk(x.to("meta"), 4, dim)):  # Inductor asserts the latter
-        assert [t.stride() for t in results[0]] == [t.stride() for t in reference]
+        assert [t.stride() for t in ours] == [t.stride() for t in reference]
 
 
 @pytest.mark.parametrize(("dims", "keepdim"), [((2, 3), True), ((2, 3), False), ((1,), True)])

@@ -215,3 +215,32 @@ def test_calls_survive_the_hand_over_in_another_thread(torchs, override):
             done.set()
         for caller in callers:
             caller.result()
+
+
+@pytest.mark.parametrize("autoload", ["1", "0"])
+def test_the_installed_topk_takes_over_from_torchs_real_override(pn, python, autoload):
+    """At the CUDA key, where without a GPU only the dispatcher's table can be read."""
+    pytest.importorskip("native_ops_topk")
+    source = """
+        import torch, native_core
+        from native_core.dispatcher import count_overrides
+        from native_core.override import Target
+
+        def routers():
+            return [count_overrides(Target("aten", op, "CUDA")) for op in ("topk", "topk.values")]
+
+        pn = torch.backends.python_native
+        native_core.activate()
+        with native_core.cutedsl.disabled():
+            if "topk" not in pn.get_dsl_operations("cutedsl"):
+                print("absent")
+                raise SystemExit
+            assert routers() == [2, 2]
+            with pn.cutedsl.disabled():
+                assert routers() == [1, 1]
+        assert routers() == [1, 1]
+        pn.cutedsl.disable(), pn.cutedsl.enable()
+        assert routers() == [1, 1] and "topk" not in pn.get_dsl_operations("cutedsl")
+    """
+    if "absent" in python.code(source, TORCH_DEVICE_BACKEND_AUTOLOAD=autoload).stdout:
+        pytest.skip("torch has no CuTeDSL top-k with this CuTeDSL")

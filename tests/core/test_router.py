@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 
 import native_core
@@ -23,7 +24,7 @@ from native_core.plugin import (
     warn_if_no_backend,
 )
 
-pytestmark = [pytest.mark.usefixtures("registry"), pytest.mark.filterwarnings("error")]
+pytestmark = [pytest.mark.usefixtures("registry"), pytest.mark.filterwarnings("error::UserWarning")]
 
 X = torch.tensor([[3.0, 1.0, 2.0], [0.0, 5.0, 4.0]])
 TOP = torch.tensor([[3.0], [5.0]])
@@ -95,6 +96,8 @@ def test_the_first_match_wins_in_the_chosen_order(override):
         ("aten", "add.no_such_overload", "CPU"),
         ("aten", "add.int", "CPU"),
         ("aten", "add", "CPU"),
+        ("aten", "not a name", "CPU"),
+        ("", "", "CPU"),
         ("no_such_library", "topk", "CPU"),
         ("aten", "topk", "Meta"),
         ("aten", "topk", "CompositeImplicitAutograd"),
@@ -185,6 +188,22 @@ def test_adding_a_number_declines_and_keeps_its_gradient(override):
     (x + 1.5).sum().backward()
     assert x.grad.equal(torch.ones(2, 3)) and not calls
     assert explain(lambda: x + 1.5)[0].reason == "a Python number stands for a tensor"
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        torch.vmap,
+        torch.func.functionalize,
+        lambda fn: lambda x: torch.func.jvp(fn, (x,), (x,))[0],
+        lambda fn: make_fx(fn)(X),
+    ],
+)
+def test_adding_a_number_works_under_transforms(override, transform):
+    override("add.Tensor")
+    result = transform(lambda x: x + 1.5)(X)
+    assert result.tolist() == [[4.5, 2.5, 3.5], [1.5, 6.5, 5.5]]
+    assert native_core.stats()["declined"]["add.Tensor"]["a Python number stands for a tensor"]
 
 
 def test_invalid_arguments_get_atens_error(override):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from packaging.version import Version
@@ -12,8 +11,7 @@ if TYPE_CHECKING:
 OWN_BACKENDS = {"cutedsl": "cuda", "flydsl": "rocm"}
 
 
-@dataclass(frozen=True)
-class Obstacle:
+class Obstacle(NamedTuple):
     """Why a backend cannot run, and the command or step that would let it."""
 
     why: str

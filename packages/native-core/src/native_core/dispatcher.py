@@ -13,23 +13,26 @@ from native_core.override import Target
 _FORBIDDEN_KEYS = ("Meta", "Composite")
 
 
-def find_op(lib: str, op: str) -> OpOverload:
-    packet, _, overload = op.partition(".")
+def require_op(lib: str, op: str) -> None:
     try:
-        found = getattr(getattr(getattr(torch.ops, lib), packet), overload or "default")
-        # torch.ops also lists TorchScript's built-ins, which the dispatcher does not know.
-        if isinstance(found, OpOverload) and torch._C._dispatch_has_kernel(found.name()):
-            return found
-    except AttributeError:
-        pass
-    raise ValueError(f"unknown operator {lib}::{op}; name one overload, such as add.Tensor")
+        known = torch._C._dispatch_has_kernel(f"{lib}::{op.removesuffix('.default')}")
+    except RuntimeError:  # not even a well-formed name
+        known = False
+    if not known:
+        raise ValueError(f"unknown operator {lib}::{op}; name one overload, such as add.Tensor")
+
+
+def find_op(lib: str, op: str) -> OpOverload:
+    require_op(lib, op)
+    packet, _, overload = op.partition(".")
+    return getattr(getattr(getattr(torch.ops, lib), packet), overload or "default")
 
 
 def checked_target(lib: str, op: str, key: str) -> Target:
     """The slot that these names mean. Raises ValueError if it cannot be overridden."""
     if key.startswith(_FORBIDDEN_KEYS) or not key or torch._C._parse_dispatch_key(key) is None:
         raise ValueError(f"cannot override at dispatch key {key!r}; use one such as CPU or CUDA")
-    find_op(lib, op)
+    require_op(lib, op)
     target = Target(lib, op.removesuffix(".default"), key)
     if has_own_kernel(target, "CompositeImplicitAutograd") and not has_own_kernel(target, key):
         raise ValueError(
@@ -58,15 +61,16 @@ def count_overrides(target: Target) -> int:
     return len(kernels) - bool(native)
 
 
-def install(target: Target, kernel: Callable[..., Any]) -> torch.library.Library:
-    """Put `kernel(keyset, *args, **kwargs)` on top of the slot, for as long as the result lives."""
-    library = torch.library.Library(target.lib, "IMPL")
+def install(target: Target, kernel: Callable[..., Any]) -> "torch._C._DispatchModule":
+    """Put `kernel(keyset, *args, **kwargs)` on top of the slot, until the result is `reset`.
+
+    `torch.library.Library` would also claim the slot, so that a later override (torch's own, or a
+    batch-invariant mode) would raise instead of lying on top of ours.
+    """
+    library = torch._C._dispatch_library("IMPL", target.lib, "", __file__, 0)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Warning only once for all operators")
-        # Library.impl would also claim the slot, so that a later override (torch's own, or a
-        # batch-invariant mode) would raise instead of lying on top of ours.
-        assert library.m is not None
-        library.m.impl(target.op, target.key, kernel, True)
+        library.impl(target.op, target.key, kernel, True)  # type: ignore
     return library
 
 

@@ -3,14 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from native_core.activation import active_registry
 
 
-@dataclass(frozen=True)
-class CallRecord:
+class CallRecord(NamedTuple):
     """One routed call. `backend` and `kernel` are None, and `reason` is set, if it was declined."""
 
     op: str

@@ -9,14 +9,16 @@ Entry point groups:
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from native_core.activation import active_registry
 from native_core.backend import Backend, Obstacle, torch_platform
 from native_core.environment import settings
 from native_core.override import CondImpl, Decline, KernelUnavailable, Override
 from native_core.warn import NativeOpsWarning, warn_once
-from native_core.workloads import Workload, load_workloads
+
+if TYPE_CHECKING:
+    from native_core.workloads import Workload, load_workloads
 
 __all__ = [
     "Backend",
@@ -116,6 +118,14 @@ def record_compile(kernel: str, seconds: float) -> None:
     """Add a compilation to `native_core.stats()`."""
     totals = active_registry().ledger.compile_seconds
     totals[kernel] = totals.get(kernel, 0.0) + seconds
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("Workload", "load_workloads"):  # on demand, since `import torch` needs neither
+        from native_core import workloads
+
+        return getattr(workloads, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def _require_callables(**functions: object) -> None:

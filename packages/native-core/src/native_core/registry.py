@@ -55,7 +55,7 @@ class Registry:
                 if route.library is not None and not torch_native.has_stranger(route):
                     self._loans.settle(route, wanted=False)
                     with torch_native.beneath(route):
-                        route.library._destroy()
+                        route.library.reset()
                         route.library = None
 
     def backend_names(self) -> list[str]:

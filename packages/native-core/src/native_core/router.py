@@ -30,7 +30,7 @@ class Route:
         self.overrides: list[Override] = []
         #: The candidates in order, and the reason to give if there is none.
         self.state: tuple[tuple[Candidate, ...], str] = ((), "")
-        self.library: torch.library.Library | None = None
+        self.library: torch._C._DispatchModule | None = None
 
     def install(self, ledger: Ledger, on_obstacle: ObstacleHandler) -> None:
         self.kernel = _guarded(self.target, _chooser(self, ledger, on_obstacle))
@@ -43,8 +43,16 @@ class Route:
 
 def _guarded(target: Target, choose: Callable[..., Any]) -> Callable[..., Any]:
     """Keep `__torch_function__` out of plans and kernels, and odd arguments away from them."""
-    is_ordinary = arguments.make_shortcut(target)
-    screen = arguments.make_screen(target)
+    screen: arguments.Screen
+    is_ordinary: Callable[[tuple[Any, ...]], bool]
+
+    def first_call(args: tuple[Any, ...]) -> bool:
+        nonlocal is_ordinary, screen  # reading schemas would slow `import torch` down
+        screen = arguments.make_screen(target)
+        is_ordinary = arguments.make_shortcut(target)
+        return False
+
+    is_ordinary = first_call
 
     def route(keyset: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
         if is_ordinary(args):

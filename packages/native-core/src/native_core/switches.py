@@ -75,6 +75,8 @@ class Switches:
         return self.is_on(("backend", backend), EVERY_BACKEND)
 
     def why_off(self, backend: str | None, target: Target) -> str | None:
+        if len(self._layers) == 1 and not self._layers[0].rules:
+            return None  # the usual case, and asked for every op during `import torch`
         if not self.backend_is_on(backend or "*"):
             return f"{backend or 'every backend'} is disabled"
         if not self.is_on(*names_of(target)):

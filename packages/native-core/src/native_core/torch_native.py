@@ -60,7 +60,7 @@ def lifted(route: Route) -> Iterator[None]:
         # Were that torch's router, falling back to ours would call it again, for ever.
         reminder = dispatcher.install(target, route.kernel)
         _retire_top(target)
-        reminder._destroy()
+        reminder.reset()
 
 
 def _retire_top(target: Target) -> None:
