@@ -31,7 +31,7 @@ class Route(NamedTuple):
 
 
 ROUTES = [
-    Route("short", 301, 24),
+    Route("short", 301, 16),
     Route("short", 301, 8, "last token"),
     Route("staged", 1501, 3),
     Route("staged", 301, 49, "unaligned"),
@@ -40,7 +40,7 @@ ROUTES = [
     Route("rows", 70, 333, "every other"),
     Route("rows", 70, 5 * 56, "segments"),
     Route("rows+cluster", 9, 70001),
-    Route("rows+merge", 9, 1_200_001),
+    Route("rows+merge", 9, 300_001),
     Route("columns", 1024, 21, "columns"),
     Route("columns", 77, 203, "columns"),
     Route("columns+merge", 24, 40003, "columns"),

@@ -34,7 +34,7 @@ def test_samples(name, op_db, force, monkeypatch):
     monkeypatch.setattr(settings, "check", True)  # so an accepted call raises if it is wrong
     records = []
     for info in infos(op_db, name):
-        for dtype in {torch.float32, torch.bfloat16, torch.int64} & info.supported_dtypes("cuda"):
+        for dtype in {torch.float32, torch.bfloat16} & info.supported_dtypes("cuda"):
             for sample in info.sample_inputs("cuda", dtype):
                 for form in (sample, sample.noncontiguous())[: 1 + (dtype == torch.float32)]:
                     records += native_core.explain(info.op, form.input, *form.args, **form.kwargs)

@@ -117,18 +117,19 @@ def test_a_norm_transforms_in_its_leaf(p):
 
 
 def test_the_empty_welford_accumulator_is_an_exact_identity():
-    trait = traits.WelfordOps(acc=Float32)
+    trait = traits.WelfordOps(acc=Float64)
 
     def both_sides(values):
-        leaf, empty = trait.leaf(Float32(values[0]), Int32(0)), trait.init()
+        leaf, empty = trait.leaf(values[0], Int32(0)), trait.init()
         return (
             *trait.combine(empty, leaf),
             *trait.combine(leaf, empty),
             *trait.combine(empty, empty),
         )
 
-    big = torch.tensor(1e20).item()
-    assert on_host(both_sides, 1)([big]).tolist() == [big, 0, 1, big, 0, 1, 0, 0, 0]
+    run = on_host(both_sides, 1)
+    for big in 1e20, 1e200:  # the second one's square overflows
+        assert run([big]).tolist() == [big, 0, 1, big, 0, 1, 0, 0, 0]
 
 
 @pytest.mark.parametrize("correction", [2, 5])

@@ -101,5 +101,5 @@ def _plan(
     device: Device,
 ) -> Plan | Decline:
     layout = coalesce(shape, strides, dims, indexed=True)
-    tiling = choose_tiling(layout, ITEMSIZE[recipe.source], misalignment, device)
+    tiling = choose_tiling(recipe, layout, misalignment, device)
     return assemble(recipe, layout, tiling, output_shape(shape, dims, keepdim), 0.0, device)

@@ -105,7 +105,7 @@ def plan_op(
     layout = coalesce(shape, strides, dims, indexed=recipe.idx is not None)
     if not force and (reason := why_not_faster(recipe, layout, device)):
         return Decline(reason)
-    tiling = choose_tiling(layout, ITEMSIZE[recipe.source], misalignment, device)
+    tiling = choose_tiling(recipe, layout, misalignment, device)
     return assemble(recipe, layout, tiling, output_shape(shape, dims, keepdim), parameter, device)
 
 

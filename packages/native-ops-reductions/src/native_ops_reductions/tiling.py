@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from native_cutedsl.device import Device
 from native_ops_reductions.layout import Axis, Layout
+from native_ops_reductions.recipes import ITEMSIZE, Recipe
 from native_ops_reductions.spec import (
     COLUMN_THREADS,
     MAX_ROW_THREADS,
@@ -17,11 +18,12 @@ from native_ops_reductions.spec import (
 
 WARP = 32
 
-# With 64 bytes in flight each, this many threads an SM saturate memory, and every kernel fits them.
-_THREADS_PER_SM = 1024
-_STAGE_BYTES = 16 * 1024
-_LONGEST_STAGED_BYTES = _STAGE_BYTES // WARP
-_CLUSTER_BLOCKS = 8
+# Memory saturates with about this much in flight. More only adds accumulators to join.
+_BYTES_PER_SM = 64 * 1024
+# Many small stages overlap one another's copies and arithmetic better than a few large ones.
+_STAGE_BYTES = 4 * 1024
+# Up to here a call is bound by its launches, so a cluster beats a second launch and its scratch.
+_SMALL_BYTES = 4 * 1024 * 1024
 
 
 class Tiling(NamedTuple):
@@ -49,30 +51,31 @@ def _power_below(n: int) -> int:
     return 1 << max(n, 1).bit_length() - 1
 
 
-def choose_tiling(layout: Layout, itemsize: int, misalignment: int, device: Device) -> Tiling:
+def choose_tiling(recipe: Recipe, layout: Layout, misalignment: int, device: Device) -> Tiling:
     """`misalignment` is the input's address modulo 16."""
+    itemsize = ITEMSIZE[recipe.source]
     if layout.count * layout.outputs == 0:
-        return Tiling("rows", 1, _unroll(1, itemsize), 128, 1, 128)
+        return Tiling("rows", 1, 8, 128, 1, 128)
     across, along = layout.kept[0], layout.reduced[0]
     if 0 < across.stride < (along.stride or math.inf):
         vector = _vector(across, layout.kept[1:] + layout.reduced, itemsize, misalignment)
-        return _columns(layout, min(vector, 8), itemsize, device)
+        # Each column needs an accumulator, and more than four of them crowd the registers.
+        return _columns(layout, min(vector, max(4, 8 // itemsize)), itemsize, device)
 
     vector = _vector(along, layout.reduced[1:] + layout.kept, itemsize, misalignment)
-    if len(layout.reduced) > 1:
+    if len(layout.reduced) > 1 or along.stride != 1:
         return _rows(layout, vector, itemsize, device)
-    if along.stride != 1:
-        return _rows(layout, 1, itemsize, device)
 
-    row_bytes = along.size * itemsize
-    in_order = len(layout.kept) == 1
-    if in_order and vector * itemsize == 16 and row_bytes <= 16 * 16:
-        return _short(layout, vector)
-    if vector * itemsize < 16 and row_bytes <= _LONGEST_STAGED_BYTES:
-        if in_order and across.stride == along.size:
-            return _staged(layout, itemsize, device)
-        if row_bytes < 128:
-            return _rows(layout, 1, itemsize, device)
+    row_bytes, in_order = along.size * itemsize, len(layout.kept) == 1
+    if vector * itemsize == 16:
+        # A lane for each load means a butterfly for each, which only a light accumulator affords.
+        light = recipe.fields * ITEMSIZE[recipe.acc] == 4
+        if in_order and row_bytes <= 16 * (WARP if light else 4):
+            return _short(layout, vector)
+    elif in_order and across.stride == along.size <= 128 and row_bytes <= 512:
+        return _staged(row_bytes)
+    elif row_bytes < 128:  # mostly unaligned ends
+        return _rows(layout, 1, itemsize, device)
     return _rows(layout, 16 // itemsize, itemsize, device)
 
 
@@ -84,57 +87,78 @@ def _vector(inner: Axis, others: tuple[Axis, ...], itemsize: int, misalignment: 
     return math.gcd(16 // itemsize, misalignment // itemsize, inner.size, *strides)
 
 
-def _unroll(vector: int, itemsize: int) -> int:
-    return 4 if vector * itemsize == 16 else 8
-
-
 def _short(layout: Layout, vector: int) -> Tiling:
-    threads, unroll, lanes = 128, 4, _power_above(layout.count // vector)
+    threads, unroll, lanes = 256, 2, _power_above(layout.count // vector)
     return Tiling("short", vector, unroll, threads, lanes, threads // lanes * unroll)
 
 
-def _staged(layout: Layout, itemsize: int, device: Device) -> Tiling:
-    fitting = _STAGE_BYTES // (layout.count * itemsize)
-    threads = min(_power_below(fitting), 256)
-    rounds = min(fitting // threads, layout.outputs // (threads * 16 * device.sms))
-    return Tiling("staged", 1, 8, threads, 1, threads * max(rounds, 1))
+def _staged(row_bytes: int) -> Tiling:
+    fitting = max(_STAGE_BYTES // row_bytes, WARP)
+    threads = min(_power_below(fitting), 128)
+    return Tiling("staged", 1, 8, threads, 1, fitting // threads * threads)
 
 
 def _rows(layout: Layout, vector: int, itemsize: int, device: Device) -> Tiling:
-    unroll, rows = _unroll(vector, itemsize), layout.outputs
+    unroll, rows = 4 if vector * itemsize == 16 else 8, layout.outputs
     steps = ceil_div(layout.count // vector, unroll)  # if one thread did the whole row
-    full = device.sms * _THREADS_PER_SM
+    full = device.sms * _BYTES_PER_SM // 64  # threads
 
-    lanes = (
-        min(_power_above(steps), WARP) if steps <= 4 * WARP else min(_power_below(steps // 2), 256)
-    )
+    if 2 * rows <= device.sms and steps > MAX_ROW_THREADS:
+        tiling = Tiling("rows", vector, unroll, 256, 256, 1)
+        splits = min(full // (256 * rows), ceil_div(steps, 256))
+        if device.capability >= 90 and 3 * rows > device.sms:  # a pair of SMs for each row
+            return Tiling("rows", vector, unroll, 1024, 1024, 1, 2, "cluster")
+        most = _cluster_blocks(device)
+        if rows * layout.count * itemsize <= _SMALL_BYTES and splits <= 3 * most:
+            # Clusters pack badly, so they must not need more than half of the GPU.
+            return tiling._replace(splits=min(splits, most, full // (512 * rows)), finish="cluster")
+        return _merged(tiling, splits, rows)
+
+    # About four steps pay for a thread's start and its butterfly; more lanes fill an idle GPU.
+    lanes = min(max(_power_above(ceil_div(steps, 4)), min(_power_above(steps // 2), 4)), 128)
     lanes = max(lanes, min(_power_below(full // rows), _power_above(steps), MAX_ROW_THREADS))
-    splits = min(full // (rows * 512), ceil_div(steps, 512))
-    if splits <= 1:
-        threads = lanes if lanes > WARP else 128
-        return Tiling("rows", vector, unroll, threads, lanes, threads // lanes)
-    if device.capability >= 90 and (
-        splits <= _CLUSTER_BLOCKS or steps <= 4 * 1024 * _CLUSTER_BLOCKS
-    ):
-        lanes = 512 if splits <= _CLUSTER_BLOCKS else 1024
-        return Tiling(
-            "rows", vector, unroll, lanes, lanes, 1, min(splits, _CLUSTER_BLOCKS), "cluster"
-        )
-    return _merged(Tiling("rows", vector, unroll, 512, 512, 1), splits, rows)
+    if lanes == 2 * WARP:  # not worth a barrier
+        lanes = WARP
+    threads = max(lanes, 128)
+    return Tiling("rows", vector, unroll, threads, lanes, threads // lanes)
+
+
+def _cluster_blocks(device: Device) -> int:
+    """Eight are portable from sm_90. A whole Hopper or Blackwell data-centre chip takes 16."""
+    if device.capability < 90:
+        return 0
+    return 16 if device.capability in (90, 100) and device.sms >= 128 else 8
 
 
 def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tiling:
-    unroll, columns = _unroll(vector, itemsize), layout.outputs // vector
+    load, columns = vector * itemsize, layout.outputs // vector
+    # A last, partial step is absorbed row by row, so short columns take short steps.
+    unroll = (16 if load <= 2 else 8) if layout.count >= 64 else max(min(32 // load, 8), 2)
     steps = ceil_div(layout.count, unroll)
-    full = device.sms * _THREADS_PER_SM
+    full = device.sms * _BYTES_PER_SM // max(unroll * load, 64)  # threads
 
-    narrowest = min(_power_above(columns), WARP)
-    wanted = _power_below(min(4 * full // columns, steps // 4))
-    lanes = min(max(wanted, COLUMN_THREADS // _power_above(columns)), COLUMN_THREADS // narrowest)
-    width = COLUMN_THREADS // lanes
-    tiling = Tiling("columns", vector, unroll, COLUMN_THREADS, lanes, width * vector)
-    splits = min(full // (ceil_div(columns, width) * COLUMN_THREADS), steps // (4 * lanes))
+    def lanes_down_to(row_bytes: int) -> int:
+        """Slices enough to fill the GPU, if a block still reads `row_bytes` of each row."""
+        wanted = min(_power_below(full // columns), _power_below(steps))
+        return max(
+            min(wanted, COLUMN_THREADS * load // row_bytes),
+            COLUMN_THREADS // _power_above(columns),
+            1,
+        )
+
+    lanes = lanes_down_to(64)
+    if 2.2 * lanes * columns >= full or steps <= 4 * lanes:  # too little left for a second launch
+        return _column_blocks(vector, unroll, lanes)
+    tiling = _column_blocks(vector, unroll, lanes_down_to(128))
+    blocks = ceil_div(layout.outputs, tiling.block_outputs)
+    splits = min(full // (blocks * COLUMN_THREADS), steps // tiling.lanes)
     return _merged(tiling, splits, layout.outputs) if splits > 1 else tiling
+
+
+def _column_blocks(vector: int, unroll: int, lanes: int) -> Tiling:
+    return Tiling(
+        "columns", vector, unroll, COLUMN_THREADS, lanes, COLUMN_THREADS // lanes * vector
+    )
 
 
 def _merged(tiling: Tiling, splits: int, outputs: int) -> Tiling:

@@ -75,6 +75,7 @@ class Reduction:
             self.merge(job).launch(
                 grid=((grid.outputs + per_block - 1) // per_block, 1, 1),
                 block=(MERGE_THREADS, 1, 1),
+                min_blocks_per_mp=1,  # or the compiler delays loads, to save registers
                 smem=MERGE_THREADS * self.acc_bytes,
                 use_pdl=self.spec.overlap,
                 stream=stream,
@@ -90,26 +91,28 @@ class Reduction:
         self, job: Job, accs: list[Fields], base: Any, lane: Any, length: Any, origin: Any = 0
     ) -> list[Fields]:
         """Absorb this thread's share of the `length` loads from `base`, indexed from `origin`."""
-        lanes = Int32(1) << job.grid.lane_bits
-        at, step = lane, lanes * self.spec.unroll
+        lanes, unroll = Int32(1) << job.grid.lane_bits, self.spec.unroll
+        at, step = lane, lanes * unroll
         if cutlass.const_expr(self.spec.finish != "block"):
             at, step = at + step * self.split(), step * job.grid.splits
-        while at < length:
-            spots = [at + u * lanes for u in range(self.spec.unroll)]
-            loads = [self.load(job, base, spot, spot < length) for spot in spots]
-            if spots[-1] < length:
-                accs = self.absorb(accs, loads, at, lanes, origin)
-            else:
-                for u in cutlass.range_constexpr(self.spec.unroll - 1):
-                    if spots[u] < length:
-                        accs = self.absorb(accs, loads[u : u + 1], spots[u], lanes, origin)
+
+        # All of an output's lanes leave this loop together, so a warp waits once for the rest.
+        while at - lane + lanes * unroll <= length:
+            loads = [self.load(job, base, at + u * lanes) for u in range(unroll)]
+            accs = self.absorb(accs, loads, at, lanes, origin)
             at += step
+        if at < length:
+            spots = [at + u * lanes for u in range(unroll)]
+            loads = [self.load(job, base, spot, spot < length) for spot in spots]
+            for u in cutlass.range_constexpr(unroll):
+                if spots[u] < length:
+                    accs = self.absorb(accs, loads[u : u + 1], spots[u], lanes, origin)
         return accs
 
     def split(self) -> Int32:
         return Int32(cute.arch.block_idx()[1])
 
-    def load(self, job: Job, base: Any, spot: Any, where: Any) -> Words:
+    def load(self, job: Job, base: Any, spot: Any, where: Any = None) -> Words:
         offset, _ = locate(job.reduced, spot)
         return load_input(base + offset, self.spec.vector * self.spec.itemsize, where)
 

@@ -34,6 +34,7 @@ class Rows(Reduction):
             grid=(job.grid.blocks, job.grid.splits, 1),
             block=(job.grid.threads, 1, 1),
             max_number_threads=(MAX_ROW_THREADS, 1, 1),
+            min_blocks_per_mp=1,  # or the compiler delays loads, to save registers
             cluster=(1, job.grid.splits, 1) if self.clustered else None,
             smem=self.slots * self.acc_bytes,
             stream=stream,
@@ -96,7 +97,7 @@ class Rows(Reduction):
         """The index of the `k`-th element outside the row's aligned body."""
         return wide(k) + select(k < head, Int64(0), body)
 
-    def load(self, job: Job, base: Any, spot: Any, where: Any) -> Words:
+    def load(self, job: Job, base: Any, spot: Any, where: Any = None) -> Words:
         if self.one_run:
             return load_input(base + wide(spot) * 16, 16, where)
         return super().load(job, base, spot, where)

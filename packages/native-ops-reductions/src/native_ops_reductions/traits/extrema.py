@@ -8,7 +8,7 @@ from typing import Any
 
 from cutlass import Float32, Int32, cute
 
-from native_cutedsl.ptx import select
+from native_cutedsl.ptx import compute, select
 from native_ops_reductions.traits.protocol import Fields, Index, Trait, tree
 
 
@@ -20,11 +20,15 @@ def _highest(dtype: Any) -> Any:
     return dtype(math.inf if dtype.is_float else 2 ** (dtype.width - 1) - 1)
 
 
-def _larger(a: Any, b: Any) -> Any:
+def maximum(a: Any, b: Any) -> Any:
+    if type(a) is Float32:  # the DSL's own takes four instructions
+        return compute("max.NaN.f32", Float32, a, b)
     return cute.math.max(a, b, propagate_nan=True)
 
 
-def _smaller(a: Any, b: Any) -> Any:
+def minimum(a: Any, b: Any) -> Any:
+    if type(a) is Float32:
+        return compute("min.NaN.f32", Float32, a, b)
     return cute.math.min(a, b, propagate_nan=True)
 
 
@@ -33,7 +37,7 @@ class AMaxOps(Trait):
         return (_lowest(self.acc),)
 
     def combine(self, a: Fields, b: Fields) -> Fields:
-        return (_larger(a[0], b[0]),)
+        return (maximum(a[0], b[0]),)
 
 
 class AMinOps(Trait):
@@ -41,7 +45,7 @@ class AMinOps(Trait):
         return (_highest(self.acc),)
 
     def combine(self, a: Fields, b: Fields) -> Fields:
-        return (_smaller(a[0], b[0]),)
+        return (minimum(a[0], b[0]),)
 
 
 class AbsMaxOps(AMaxOps):
@@ -67,7 +71,7 @@ class AMinMaxOps(Trait):
         return self.acc(val), self.acc(val)
 
     def combine(self, a: Fields, b: Fields) -> Fields:
-        return _smaller(a[0], b[0]), _larger(a[1], b[1])
+        return minimum(a[0], b[0]), maximum(a[1], b[1])
 
     def project(self, acc: Fields, n: Any) -> Any:
         return acc

@@ -32,7 +32,7 @@ class WelfordOps(Trait):
     def combine(self, a: Fields, b: Fields) -> Fields:
         (mean_a, m2_a, count_a), (mean_b, m2_b, count_b) = a, b
         count = count_a + count_b
-        share_b = cute.math.div(count_b, count, fastmath=self.acc is Float32)
+        share_b = count_b * self._reciprocal(count)
         delta = mean_b - mean_a
         step = delta * share_b
         both = (count_a != 0) & (count_b != 0)
@@ -56,6 +56,11 @@ class WelfordOps(Trait):
         freedom = self.acc(n) - self.acc(self.correction)
         variance = acc[1] / select(freedom > 0, freedom, 0)
         return cute.math.sqrt(variance) if self.take_sqrt else variance
+
+    def _reciprocal(self, count: Any) -> Any:
+        if self.acc is Float32:  # one instruction, and good to an ulp
+            return cute.math.rcp(count, approx=True, ftz=True)
+        return 1 / select(count == 0, 1, count)  # a division with a zero in it takes a slow path
 
 
 class VarMeanOps(WelfordOps):

@@ -10,6 +10,7 @@ from typing import Any
 from cutlass import Float32, cute
 
 from native_cutedsl.ptx import select
+from native_ops_reductions.traits.extrema import maximum
 from native_ops_reductions.traits.protocol import Fields, Index, Trait, tree
 
 
@@ -96,7 +97,7 @@ class LogSumExpOps(Trait):
 
     def _scaled(self, vals: list[Any]) -> tuple[Any, list[Any]]:
         """The largest value, and the exponential of each one's distance from it."""
-        peak = tree(cute.math.max, vals)
+        peak = tree(maximum, vals)
         # Subtracting an infinite peak would turn a row of -inf, or one that holds +inf, into NaN.
         shift = select(cute.math.abs(peak) < math.inf, peak, 0)
         if self.acc is Float32:
