@@ -107,8 +107,9 @@ class Emulator:
         finally:
             self._arguments, self._errors = (), []
 
-    def _launch(self, kernel: Kernel, shapes: tuple[Shape, Shape], lds: int, stream: int,
-                parameters: Any) -> None:  # fmt: skip
+    def _launch(
+        self, kernel: Kernel, shapes: tuple[Shape, Shape], lds: int, stream: int, parameters: Any
+    ) -> None:
         slots = [s for s in kernel.metadata.get(".args", []) if "hidden" not in s[".value_kind"]]
         values = [ctypes.string_at(parameters[i], slot[".size"]) for i, slot in enumerate(slots)]
         given = [getattr(argument, "torch_tensor", argument) for argument in self._arguments]
