@@ -28,7 +28,7 @@ def test_every_kernel(route, device, op):
 
 @pytest.mark.parametrize("op", OPS)
 def test_every_op(op):
-    assert compiles(op, torch.empty(64, 4096, device="meta"), 1, A100, number=3)
+    assert compiles(op, torch.empty(64, 4096, device="meta"), 1, A100, number=2.5)
 
 
 @pytest.mark.parametrize("name", ITEMSIZE)

@@ -78,8 +78,11 @@ def test_logsumexp_of_infinities_and_nan(route, dtype, ours):
 
 def test_nan_reaches_both_extremes(route, ours):
     x, dim = route.arrange(with_specials(noise(route, torch.float16)))
-    for op in torch.amax, torch.amin:
-        assert ours(lambda x, op=op: op(x, dim), x)[[1, 5, 6]].isnan().all()
+    if route.layout == "segments":  # aminmax takes one dim
+        extremes = ours(lambda x: (x.amin(dim), x.amax(dim)), x)
+    else:
+        extremes = ours(lambda x: x.aminmax(dim=dim), x)
+    assert torch.stack(extremes)[:, [1, 5, 6]].isnan().all()
 
 
 def test_a_half_mean_does_not_overflow(route, ours):

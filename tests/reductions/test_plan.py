@@ -91,6 +91,26 @@ def test_slow_float64_is_a_speed_gate():
     assert plan("var", x.half(), device=consumer, force=False).spec.recipe.acc == "float32"
 
 
+@pytest.mark.parametrize(
+    "op, x, dim, number, words",
+    [
+        ("sum", meta(1024, 1024), 1, None, "too small"),
+        ("linalg_vector_norm", meta(8192, 8192), 1, 2.5, "pow"),
+        ("all", meta(500_000, 85, 4, dtype=torch.int8), 1, None, "narrow"),
+    ],
+)
+def test_speed_gates_yield_to_force(op, x, dim, number, words):
+    assert words in plan(op, x, dim, number=number, force=False).reason
+    assert plan(op, x, dim, number=number).kernel
+
+
+def test_calls_beside_those_gates_are_taken():
+    assert plan("sum", meta(8192, 1024), force=False).kernel
+    assert plan("sum", meta(16384, 64), force=False).kernel
+    assert plan("sum", meta(1024, 1024, dtype=torch.bool), force=False).kernel
+    assert plan("linalg_vector_norm", meta(1024, 1024), number=3, force=False).kernel
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_gpu_tests_reach_the_kernels_they_name(route, dtype):
     x, dim = route.arrange(meta(route.outputs, route.count, dtype=dtype))
@@ -127,8 +147,8 @@ def test_a_growing_row_needs_few_kernels():
 def test_corrections_and_orders_share_kernels():
     x = meta(64, 64)
     assert plan("var", x, number=0).spec == plan("var", x, number=2.5).spec
-    norms = [plan("linalg_vector_norm", x, number=order) for order in (3, -0.5)]
-    assert norms[0].spec == norms[1].spec and norms[0].parameter == 3
+    norms = [plan("linalg_vector_norm", x, number=order) for order in (3.5, -0.5)]
+    assert norms[0].spec == norms[1].spec and norms[0].parameter == 3.5
 
 
 def test_the_workloads_load():

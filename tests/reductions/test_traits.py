@@ -8,8 +8,8 @@ import torch
 from cutlass import Float32, Float64, Int32, Int64, cute
 
 from native_cutedsl.launch import compile_kernel
-from native_cutedsl.warp import butterfly_offsets
 from native_ops_reductions import traits
+from native_ops_reductions.traits import butterfly_offsets
 
 pytestmark = pytest.mark.compiles
 
@@ -104,7 +104,7 @@ def test_serial_tree_and_tile_orders_all_give_atens_result(name):
         torch.testing.assert_close(run(data), expected, equal_nan=True, rtol=1e-14, atol=1e-14)
 
 
-@pytest.mark.parametrize("p", [0, 1, 3, 0.5, -2])
+@pytest.mark.parametrize("p", [0, 1, 3, 4, 0.5, -2])
 def test_a_norm_transforms_in_its_leaf(p):
     trait, data = traits.NormOps(p, acc=Float64), [0.5, -3.0, 0.0 if p >= 0 else 4.0]
 
@@ -114,6 +114,19 @@ def test_a_norm_transforms_in_its_leaf(p):
 
     expected = torch.linalg.vector_norm(torch.tensor(data, dtype=torch.float64), p)
     torch.testing.assert_close(on_host(norm, 3)(data)[0], expected)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_subclass_with_its_own_leaf_is_not_bypassed_by_a_tile(name):
+    class Flipped(getattr(traits, name)):
+        def leaf(self, val, idx):
+            return super().leaf(2 - val, idx)
+
+    trait = Flipped(acc=Float64)
+    run = on_host(lambda v: as_tuple(trait.project(trait.tile(v, Int32), Int64(8))), 8)
+    expected = as_tuple(EXPECTED[name](2 - torch.tensor(DATA, dtype=torch.float64)))
+    torch.testing.assert_close(run(DATA), torch.stack([value.double() for value in expected]))
+    assert trait.tile_of_bytes is None
 
 
 def test_the_empty_welford_accumulator_is_an_exact_identity():

@@ -50,6 +50,7 @@ class Plan:
                 out.resize_(self.shape)
         results = results or [x.new_empty(self.shape, dtype=dtype) for dtype in self.dtypes]
         scratch = x.new_empty(self.scratch_bytes, dtype=torch.uint8) if self.scratch_bytes else None
+        table = self._packed_table  # held here, since another thread may be caching its own
         launcher(
             x.get_device(),
             address(x),
@@ -57,7 +58,7 @@ class Plan:
             results[-1].data_ptr(),
             0 if scratch is None else scratch.data_ptr(),
             self.parameter,
-            self._packed_table.buffer_info()[0],
+            table.buffer_info()[0],
         )
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -103,9 +104,9 @@ def plan_op(
         return recipe
 
     layout = coalesce(shape, strides, dims, indexed=recipe.idx is not None)
-    if not force and (reason := why_not_faster(recipe, layout, device)):
-        return Decline(reason)
     tiling = choose_tiling(recipe, layout, misalignment, device)
+    if not force and (reason := why_not_faster(recipe, layout, tiling, device)):
+        return Decline(reason)
     return assemble(recipe, layout, tiling, output_shape(shape, dims, keepdim), parameter, device)
 
 

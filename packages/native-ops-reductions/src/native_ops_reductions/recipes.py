@@ -153,6 +153,6 @@ def _norm(source: str, acc: str, result: str, order: float, count: int) -> Recip
     if math.isinf(order):
         return Recipe("AbsMaxOps" if order > 0 else "AbsMinOps", source, widened(source), (result,))
     recipe = Recipe("NormOps", source, acc, (result,), _cast(source, result))
-    if order in (1, 2):
+    if order in (1, 2, 3, 4):
         return recipe._replace(options=(("p", int(order)),))
     return recipe._replace(parameter="p")

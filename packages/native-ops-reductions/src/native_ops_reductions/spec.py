@@ -13,6 +13,7 @@ Finish = Literal["block", "cluster", "merge"]
 
 COLUMN_THREADS = 256
 MERGE_THREADS = 512
+MERGE_UNROLL = 8
 MAX_ROW_THREADS = 1024
 
 

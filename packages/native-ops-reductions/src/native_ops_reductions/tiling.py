@@ -12,6 +12,7 @@ from native_ops_reductions.spec import (
     COLUMN_THREADS,
     MAX_ROW_THREADS,
     MERGE_THREADS,
+    MERGE_UNROLL,
     Family,
     Finish,
 )
@@ -22,8 +23,8 @@ WARP = 32
 _BYTES_PER_SM = 64 * 1024
 # Many small stages overlap one another's copies and arithmetic better than a few large ones.
 _STAGE_BYTES = 4 * 1024
-# Up to here a call is bound by its launches, so a cluster beats a second launch and its scratch.
-_SMALL_BYTES = 4 * 1024 * 1024
+# About 40 MB. On more, filling the whole GPU gains more than a second launch costs.
+_CLUSTERED_STEPS = 600_000
 
 
 class Tiling(NamedTuple):
@@ -69,8 +70,8 @@ def choose_tiling(recipe: Recipe, layout: Layout, misalignment: int, device: Dev
     row_bytes, in_order = along.size * itemsize, len(layout.kept) == 1
     if vector * itemsize == 16:
         # A lane for each load means a butterfly for each, which only a light accumulator affords.
-        light = recipe.fields * ITEMSIZE[recipe.acc] == 4
-        if in_order and row_bytes <= 16 * (WARP if light else 4):
+        loads = {4: WARP, 8: 8}.get(recipe.fields * ITEMSIZE[recipe.acc], 4)
+        if in_order and row_bytes <= 16 * loads:
             return _short(layout, vector)
     elif in_order and across.stride == along.size <= 128 and row_bytes <= 512:
         return _staged(row_bytes)
@@ -99,35 +100,40 @@ def _staged(row_bytes: int) -> Tiling:
 
 
 def _rows(layout: Layout, vector: int, itemsize: int, device: Device) -> Tiling:
-    unroll, rows = 4 if vector * itemsize == 16 else 8, layout.outputs
+    load, rows = vector * itemsize, layout.outputs
+    unroll = 4 if load == 16 else 16 if load <= 2 and layout.count >= 1024 else 8
     steps = ceil_div(layout.count // vector, unroll)  # if one thread did the whole row
     full = device.sms * _BYTES_PER_SM // 64  # threads
 
-    if 2 * rows <= device.sms and steps > MAX_ROW_THREADS:
-        tiling = Tiling("rows", vector, unroll, 256, 256, 1)
-        splits = min(full // (256 * rows), ceil_div(steps, 256))
-        if device.capability >= 90 and 3 * rows > device.sms:  # a pair of SMs for each row
-            return Tiling("rows", vector, unroll, 1024, 1024, 1, 2, "cluster")
-        most = _cluster_blocks(device)
-        if rows * layout.count * itemsize <= _SMALL_BYTES and splits <= 3 * most:
-            # Clusters pack badly, so they must not need more than half of the GPU.
-            return tiling._replace(splits=min(splits, most, full // (512 * rows)), finish="cluster")
-        return _merged(tiling, splits, rows)
+    if 2 * rows <= device.sms and steps > 2 * MAX_ROW_THREADS:
+        return _split_rows(vector, unroll, rows, steps, full, device)
 
-    # About four steps pay for a thread's start and its butterfly; more lanes fill an idle GPU.
-    lanes = min(max(_power_above(ceil_div(steps, 4)), min(_power_above(steps // 2), 4)), 128)
-    lanes = max(lanes, min(_power_below(full // rows), _power_above(steps), MAX_ROW_THREADS))
+    # A row gets enough lanes to read whole lines, and past a warp four steps to pay for a barrier.
+    lanes = max(
+        min(_power_above(steps), 8),
+        min(_power_above(ceil_div(steps, 2)), WARP),
+        min(_power_above(ceil_div(steps, 4)), 128),
+        min(_power_below(full // rows), _power_above(steps), MAX_ROW_THREADS),  # fill an idle GPU
+    )
     if lanes == 2 * WARP:  # not worth a barrier
         lanes = WARP
     threads = max(lanes, 128)
     return Tiling("rows", vector, unroll, threads, lanes, threads // lanes)
 
 
-def _cluster_blocks(device: Device) -> int:
-    """Eight are portable from sm_90. A whole Hopper or Blackwell data-centre chip takes 16."""
-    if device.capability < 90:
-        return 0
-    return 16 if device.capability in (90, 100) and device.sms >= 128 else 8
+def _split_rows(
+    vector: int, unroll: int, rows: int, steps: int, full: int, device: Device
+) -> Tiling:
+    """A cluster spares a launch and its scratch, but packs badly beyond half of the GPU."""
+    if device.capability >= 90 and rows * steps <= _CLUSTERED_STEPS:
+        # Eight blocks are portable. A whole Hopper or Blackwell data-centre chip takes 16.
+        most = 16 if device.capability in (90, 100) and device.sms >= 128 else 8
+        for lanes, blocks in (256, most), (256, 8), (128, 8):
+            threads = rows * lanes * blocks
+            if 2 * threads <= full and (3 * threads >= full or steps <= 4 * lanes * blocks):
+                return Tiling("rows", vector, unroll, lanes, lanes, 1, blocks, "cluster")
+    splits = min(full // (256 * rows), ceil_div(steps, 256))
+    return _merged(Tiling("rows", vector, unroll, 256, 256, 1), splits)
 
 
 def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tiling:
@@ -147,12 +153,12 @@ def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tili
         )
 
     lanes = lanes_down_to(64)
-    if 2.2 * lanes * columns >= full or steps <= 4 * lanes:  # too little left for a second launch
+    if 2.2 * lanes * columns >= full or steps <= 2 * lanes:  # too little left for a second launch
         return _column_blocks(vector, unroll, lanes)
     tiling = _column_blocks(vector, unroll, lanes_down_to(128))
     blocks = ceil_div(layout.outputs, tiling.block_outputs)
     splits = min(full // (blocks * COLUMN_THREADS), steps // tiling.lanes)
-    return _merged(tiling, splits, layout.outputs) if splits > 1 else tiling
+    return _merged(tiling, splits) if splits > 1 else tiling
 
 
 def _column_blocks(vector: int, unroll: int, lanes: int) -> Tiling:
@@ -161,7 +167,6 @@ def _column_blocks(vector: int, unroll: int, lanes: int) -> Tiling:
     )
 
 
-def _merged(tiling: Tiling, splits: int, outputs: int) -> Tiling:
-    lanes = max(_power_above(ceil_div(splits, 8)), MERGE_THREADS // _power_above(outputs))
-    lanes = min(lanes, _power_above(splits), MERGE_THREADS)
+def _merged(tiling: Tiling, splits: int) -> Tiling:
+    lanes = min(_power_above(ceil_div(splits, MERGE_UNROLL)), MERGE_THREADS)
     return tiling._replace(splits=splits, finish="merge", merge_lanes=lanes)

@@ -28,12 +28,10 @@ from native_ops_reductions import traits
 from native_ops_reductions.kernels.elements import NAMES, NUMBERS, convert, get, put, unpack
 from native_ops_reductions.kernels.job import Job, locate, locate_output, read_table, wide
 from native_ops_reductions.recipes import ITEMSIZE
-from native_ops_reductions.spec import MERGE_THREADS, Spec
+from native_ops_reductions.spec import MERGE_THREADS, MERGE_UNROLL, Spec
 from native_ops_reductions.traits.protocol import Fields, Index, tree
 
 Words = list[Any]
-
-_MERGE_UNROLL = 8
 
 
 class Reduction:
@@ -135,7 +133,7 @@ class Reduction:
 
     def tile_of(self, loads: list[Words], index: Index) -> Fields:
         spec = self.spec
-        if spec.itemsize == 1 and spec.vector >= 4 and hasattr(self.trait, "tile_of_bytes"):
+        if spec.itemsize == 1 and spec.vector >= 4 and self.trait.tile_of_bytes:
             return self.trait.tile_of_bytes([word for words in loads for word in words])
         return self.trait.tile(
             [v for words in loads for v in self.values(words, spec.vector)], index
@@ -156,9 +154,9 @@ class Reduction:
     @cute.jit
     def join_lanes(self, accs: list[Fields], lanes: Any) -> list[Fields]:
         """A butterfly over each run of `lanes` threads, or over the warp if that is less."""
-        for offset in cutlass.range_constexpr(1, 6):
-            if (warp.SIZE >> offset) < lanes:
-                accs = [self.add(acc, self.exchanged(acc, warp.SIZE >> offset)) for acc in accs]
+        for offset in warp.butterfly_offsets(warp.SIZE):
+            if offset < lanes:
+                accs = [self.add(acc, self.exchanged(acc, offset)) for acc in accs]
         return accs
 
     def exchanged(self, acc: Fields, offset: int) -> Fields:
@@ -238,9 +236,9 @@ class Reduction:
         acc = self.empty()
         block.follow_previous_launch(self.spec.overlap)
         while live & (split < job.grid.splits):
-            partials = [self.partial(job, split + u * lanes, output) for u in range(_MERGE_UNROLL)]
+            partials = [self.partial(job, split + u * lanes, output) for u in range(MERGE_UNROLL)]
             acc = self.add(acc, tree(self.add, partials))
-            split += lanes * _MERGE_UNROLL
+            split += lanes * MERGE_UNROLL
         acc = self.join_slices([acc], width, MERGE_THREADS)[0]
         if live & (block.thread() < width):
             self.write(job, acc, place)

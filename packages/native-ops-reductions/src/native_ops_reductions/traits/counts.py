@@ -24,7 +24,6 @@ class CountNonzeroOps(SumOps):
         return self._counted(tree(operator.add, flags), len(vals))
 
     def tile_of_bytes(self, words: Sequence[Any]) -> Fields:
-        """The accumulator of one-byte elements, taken four to a word without unpacking them."""
         low = Uint32(_LOW_BITS)
         # Adding 127 carries into the top bit of a byte if any of its lower bits is set.
         counts = [popcount((((word & low) + low) | word) & ~low) for word in words]
@@ -35,6 +34,8 @@ class CountNonzeroOps(SumOps):
 
 
 class AnyOps(CountNonzeroOps):
+    tile, tile_of_bytes = CountNonzeroOps.tile, CountNonzeroOps.tile_of_bytes
+
     def combine(self, a: Fields, b: Fields) -> Fields:
         return (select(a[0] != 0, a[0], b[0]),)
 
@@ -43,6 +44,8 @@ class AnyOps(CountNonzeroOps):
 
 
 class AllOps(CountNonzeroOps):
+    tile, tile_of_bytes = CountNonzeroOps.tile, CountNonzeroOps.tile_of_bytes
+
     def init(self) -> Fields:
         return (self.acc(1),)
 

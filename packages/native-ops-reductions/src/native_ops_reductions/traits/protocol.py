@@ -35,6 +35,16 @@ class Trait(ABC):
 
     nfields = 1
 
+    #: Optionally, `tile` for one-byte elements that are still four to a word.
+    tile_of_bytes: Any = None
+
+    def __init_subclass__(cls) -> None:
+        """An inherited shortcut would bypass a newer `leaf` or `combine`, so it is dropped."""
+        for shortcut in "tile", "tile_of_bytes":
+            newest = next(c for c in cls.__mro__ if vars(c).keys() & {shortcut, "leaf", "combine"})
+            if shortcut not in vars(newest):
+                setattr(cls, shortcut, getattr(Trait, shortcut))
+
     def __init__(self, acc: Any = Float32) -> None:
         self.acc = acc
 

@@ -52,10 +52,10 @@ class NormOps(SumOps):
             return (select(val != 0, self.acc(1), 0),)
         if not type(val).is_float:
             val = self.acc(val)
-        if self._is(2):
-            return (self.acc(val * val),)
-        size = cute.math.abs(val)
-        return (self.acc(size if self._is(1) else cute.math.pow(size, type(val)(self.p))),)
+        size = val if self._is(2, 4) else cute.math.abs(val)
+        if self._is(1, 2, 3, 4):
+            return (self.acc(tree(operator.mul, [size] * int(self.p))),)
+        return (self.acc(cute.math.pow(size, type(val)(self.p))),)
 
     def project(self, acc: Fields, n: Any) -> Any:
         if self._is(0, 1):
