@@ -1,4 +1,5 @@
 import functools
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -15,6 +16,14 @@ hypothesis_settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 hypothesis_settings.load_profile("seeded")
+
+# Importing both CuTeDSL and FlyDSL aborts the process. Where both are installed, the AMD tests run
+# only when they are named on the command line.
+collect_ignore = ["flydsl", "topk_rocm"] if find_spec("cutlass") and find_spec("flydsl") else []
+
+
+def pytest_report_header():
+    return [f"tests/{name} runs only when named, without the rest" for name in collect_ignore]
 
 
 @functools.cache
