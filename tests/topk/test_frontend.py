@@ -112,6 +112,11 @@ def test_unfit_outputs_are_left_to_aten(frontend, x, values, indices):
     assert isinstance(frontend.plan_out(x, 3, values=values, indices=indices), Decline)
 
 
+def test_small_calls_with_out_are_left_to_aten(frontend, x):
+    frontend.target.SMALLEST_WITH_OUT = 41
+    assert frontend.plan_out(x, 3, values=torch.empty(0), indices=long(0)).below == 41
+
+
 def test_an_unavailable_kernel_leaves_the_outputs_alone(frontend, x):
     def unavailable(*_):
         raise KernelUnavailable

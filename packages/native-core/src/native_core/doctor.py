@@ -10,6 +10,7 @@ from native_core import torch_native
 from native_core.activation import BACKENDS, OPS, active_registry
 from native_core.backend import OWN_BACKENDS, Obstacle, torch_platform
 from native_core.environment import settings
+from native_core.gate import link
 from native_core.registry import Registry
 from native_core.router import Route
 
@@ -23,6 +24,7 @@ def examine() -> Iterator[str]:
         "Devices": _devices(),
         "Backends": _backends(registry),
         "Ops": _ops(registry),
+        "Router": _router(),
         "Settings": _settings(registry),
     }
     for title, lines in sections.items():
@@ -115,6 +117,16 @@ def _op_state(registry: Registry, route: Route) -> str | Obstacle:
         if route.target.op in torch_native.SUPERSEDED:
             state += " (NATIVE_OPS_FORCE=1 takes them all)"
     return state
+
+
+def _router() -> Iterator[str]:
+    why = link.library()
+    if not isinstance(why, str):
+        yield "C++ gate: on, so repeated calls stay out of Python"
+        return
+    fix = "native-ops warm, with a C++20 compiler" if settings.gate else "unset NATIVE_OPS_GATE"
+    yield from _off("C++ gate", Obstacle(why, fix))
+    yield "the Python router takes every call, at a few microseconds each"
 
 
 def _settings(registry: Registry) -> Iterator[str]:

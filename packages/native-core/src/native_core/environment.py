@@ -1,7 +1,7 @@
 """The NATIVE_OPS_* environment variables."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -17,6 +17,8 @@ class Settings:
     """The variables as read at start-up. Assigning to an attribute takes effect at once."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
+        #: Called after each assignment.
+        self.observers: list[Callable[[], None]] = []
         self.variables = {k: v for k, v in environ.items() if k.startswith(_PREFIX) and v}
         #: What was not understood; activation turns each into a warning.
         self.complaints: list[str] = []
@@ -24,17 +26,24 @@ class Settings:
         self.force = _FLAGS[self._choice("FORCE", _FLAGS, "0")]
         self.check = _FLAGS[self._choice("CHECK", _FLAGS, "0")]
         self.skip_version_check = _FLAGS[self._choice("SKIP_VERSION_CHECK", _FLAGS, "0")]
+        self.gate = _FLAGS[self._choice("GATE", _FLAGS, "1")]
         self.compile = _POLICIES[self._choice("COMPILE", _POLICIES, "allow")]
         names = self.variables.get(_PREFIX + "DISABLE", "").split(",")
         self.disable = tuple(name.strip() for name in names if name.strip())
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        for observer in self.observers:
+            observer()
 
     @cached_property
     def cache_dir(self) -> Path:
         if chosen := self.variables.get(_PREFIX + "CACHE_DIR"):
             return Path(chosen).expanduser()
-        import platformdirs
+        # Torch's own cache folder: this runs during `import torch`, which has no time for imports.
+        from torch.hub import get_dir
 
-        return platformdirs.user_cache_path("native-ops")
+        return Path(get_dir()).parent / "native-ops"
 
     def _choice(self, name: str, choices: Mapping[str, object], default: str) -> str:
         value = self.variables.get(_PREFIX + name, default)

@@ -3,9 +3,11 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import c_uint64
 from typing import Any, NamedTuple
 
 from native_core.activation import active_registry
+from native_core.gate import link
 
 
 class CallRecord(NamedTuple):
@@ -27,9 +29,20 @@ class Tally(dict[str, int]):
 
     LIMIT = 256
 
+    def __init__(self) -> None:
+        self._gated: dict[str, c_uint64] = {}
+
     def add_new(self, text: str) -> None:
         text = text if len(self) < self.LIMIT else "(others)"
         self[text] = self.get(text, 0) + 1
+
+    def counter(self, text: str) -> c_uint64:
+        """Where the gate counts the calls that it answers, for a text already counted here."""
+        return self._gated.setdefault(text if text in self else "(others)", c_uint64())
+
+    def totals(self) -> dict[str, int]:
+        gated = {text: counter.value for text, counter in list(self._gated.items())}
+        return {text: count + gated.get(text, 0) for text, count in list(self.items())}
 
 
 class Ledger:
@@ -43,6 +56,7 @@ class Ledger:
     def listening(self, listener: Listener) -> Iterator[None]:
         """Hear of every routed call, from any thread."""
         self.listeners.append(listener)
+        link.forget()  # and the router tells the gate nothing while anyone listens
         try:
             yield
         finally:
@@ -95,7 +109,7 @@ def stats() -> dict[str, dict[str, Any]]:
     """
     ledger = active_registry().ledger
     return {
-        "accepted": {op: dict(tally) for op, tally in list(ledger.accepted.items()) if tally},
-        "declined": {op: dict(tally) for op, tally in list(ledger.declined.items()) if tally},
+        "accepted": {op: tally.totals() for op, tally in list(ledger.accepted.items()) if tally},
+        "declined": {op: tally.totals() for op, tally in list(ledger.declined.items()) if tally},
         "compile_seconds": dict(ledger.compile_seconds),
     }

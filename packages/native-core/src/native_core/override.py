@@ -13,6 +13,8 @@ class Decline:
     """A plan's answer when the call should run on the previous kernel."""
 
     reason: str
+    #: If positive, every call of the op whose first argument has fewer elements is declined too.
+    below: int = 0
 
 
 class KernelUnavailable(Exception):
@@ -43,6 +45,7 @@ class Override(NamedTuple):
     run: Callable[..., Any]
     check: Callable[..., None] | None = None
     traceable: Callable[..., bool] | None = None
+    replay: Callable[[Any], Any] | None = None
 
 
 class CondImpl:

@@ -15,6 +15,7 @@ from native_core.activation import active_registry
 from native_core.backend import Backend, Obstacle, torch_platform
 from native_core.environment import settings
 from native_core.override import CondImpl, Decline, KernelUnavailable, Override
+from native_core.replay import Replay
 from native_core.warn import NativeOpsWarning, warn_once
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ __all__ = [
     "KernelUnavailable",
     "NativeOpsWarning",
     "Obstacle",
+    "Replay",
     "Workload",
     "installed_backends",
     "load_workloads",
@@ -74,6 +76,7 @@ def register_planned_override(
     *,
     check: Callable[..., None] | None = None,
     traceable: Callable[..., bool] | None = None,
+    replay: Callable[[Any], Replay | None] | None = None,
 ) -> None:
     """Like `register_op_override`, with the decision made once and handed to the kernel.
 
@@ -85,11 +88,15 @@ def register_planned_override(
       `reference(*args, **kwargs)` is the previous kernel. The default is `assert_close` to it.
     - `traceable(*args, **kwargs)` sees fake tensors and tells `native_decomp_table` whether the
       call might be accepted. The default is yes.
+    - `replay(plan)` describes the launch that `run` has just made, or gives None. Passing it lets
+      the C++ gate repeat declines and launches without Python, and so promises that a plan depends
+      only on `settings`, the default dtype, the other arguments, and the first argument's dtype,
+      device, shape, strides and address modulo 16.
     """
     _require_callables(plan=plan, run=run)
     if not isinstance(backend, str) or not backend:
         raise TypeError(f"backend must be a name, not {backend!r}")
-    override = Override(backend, plan, run, check, traceable)
+    override = Override(backend, plan, run, check, traceable, replay)
     active_registry().add(lib_symbol, op_symbol, dispatch_key, override)
 
 

@@ -6,6 +6,7 @@ from importlib.metadata import EntryPoint
 from native_core import dispatcher, torch_native
 from native_core.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
 from native_core.environment import settings
+from native_core.gate import link
 from native_core.ledger import Ledger
 from native_core.override import Override, Target
 from native_core.router import Candidate, Route
@@ -55,8 +56,7 @@ class Registry:
                 if route.library is not None and not torch_native.has_stranger(route):
                     self._loans.settle(route, wanted=False)
                     with torch_native.beneath(route):
-                        route.library.reset()
-                        route.library = None
+                        route.uninstall()
 
     def backend_names(self) -> list[str]:
         with self.lock:
@@ -99,6 +99,7 @@ class Registry:
         enabled = self.enabled_overrides(route)
         why_off = self.switches.why_off(fitting[0].backend, target)
         route.state = tuple(map(self._candidate, enabled)), why_off or ""
+        link.forget()
 
         # With everything off from the start, the dispatcher stays as torch made it.
         if route.library is None and (enabled or self.switches.is_on(EVERY_BACKEND)):

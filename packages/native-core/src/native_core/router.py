@@ -1,6 +1,7 @@
 """The kernel that sits in a dispatcher slot and sends each call to an override or onwards."""
 
 from collections.abc import Callable
+from ctypes import CDLL
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from native_core import arguments, checking, dispatcher
 from native_core.backend import Obstacle
 from native_core.environment import settings
+from native_core.gate import link
 from native_core.ledger import CallRecord, Ledger, Tally, describe_arguments
 from native_core.override import Decline, KernelUnavailable, Override, Target
 from native_core.warn import warn_once
@@ -16,6 +18,8 @@ from native_core.warn import warn_once
 #: An enabled override, with its backend's `obstacle` method if it has one.
 Candidate = tuple[Override, Callable[[], Obstacle | None] | None]
 ObstacleHandler = Callable[[str, Obstacle], None]
+
+_EVERY_SIZE = 2**63 - 1
 
 
 class Route:
@@ -31,11 +35,29 @@ class Route:
         #: The candidates in order, and the reason to give if there is none.
         self.state: tuple[tuple[Candidate, ...], str] = ((), "")
         self.library: torch._C._DispatchModule | None = None
+        self.gate: link.Gate | None = None
+
+    @property
+    def layers(self) -> int:
+        """How many kernels we have in the slot."""
+        return (self.library is not None) + (self.gate is not None)
 
     def install(self, ledger: Ledger, on_obstacle: ObstacleHandler) -> None:
         self.kernel = _guarded(self.target, _chooser(self, ledger, on_obstacle))
         dispatcher.hide_from_dynamo(self.kernel)
+        code = link.library() if any(override.replay for override in self.overrides) else None
+        gate = link.Gate(code, self.target) if isinstance(code, CDLL) else None
         self.library = dispatcher.install(self.target, self.kernel)
+        if gate:
+            gate.install()
+        self.gate = gate
+
+    def uninstall(self) -> None:
+        if self.gate:
+            self.gate.remove()
+        if self.library:
+            self.library.reset()
+        self.library = self.gate = None
 
 
 # Every call of the op pays for the two closures below, so they look nothing up twice.
@@ -48,6 +70,8 @@ def _guarded(target: Target, choose: Callable[..., Any]) -> Callable[..., Any]:
 
     def first_call(args: tuple[Any, ...]) -> bool:
         nonlocal is_ordinary, screen  # reading schemas would slow `import torch` down
+        if target.key == "CUDA":
+            link.build_for_later_processes()
         screen = arguments.make_screen(target)
         is_ordinary = arguments.make_shortcut(target)
         return False
@@ -81,15 +105,23 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
             return previous(keyset, *args, **kwargs)
 
         candidates, reason = ((), unfit) if unfit else route.state
+        # Whether the gate may repeat this answer, and if it is a decline, for which other sizes.
+        gate = None if unfit or checked or listeners else route.gate
+        below = _EVERY_SIZE
         for override, find_obstacle in candidates:
             plan: Any
             try:
                 obstacle = find_obstacle and find_obstacle()
-                plan = Decline(obstacle.why) if obstacle else override.plan(*args, **kwargs)
+                if obstacle:
+                    plan = Decline(obstacle.why, _EVERY_SIZE)
+                else:
+                    plan = override.plan(*args, **kwargs)
             except Exception as error:
                 obstacle, plan = None, _decline_faulty(op, override, error)
+            if not (override.replay or obstacle):
+                gate = None
             if type(plan) is Decline:
-                reason = plan.reason
+                reason, below = plan.reason, min(below, plan.below)
                 if obstacle:
                     on_obstacle(str(override.backend), obstacle)
                 continue
@@ -101,7 +133,7 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
                 else:
                     result = override.run(plan, *args, **kwargs)
             except KernelUnavailable as error:
-                reason = str(error)
+                reason, below = str(error), 0
                 warn_once(f"{reason} (PyTorch's kernel runs instead)")
                 continue
 
@@ -112,6 +144,8 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
             if listeners:
                 call = describe_arguments(args, kwargs)
                 ledger.announce(CallRecord(op, override.backend, plan.kernel, None, call))
+            if gate and override.replay and (replay := override.replay(plan)):
+                gate.remember_launch(accepted.counter(plan.kernel), replay)
             return result
 
         try:
@@ -120,6 +154,8 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
             declined.add_new(reason)
         if listeners:
             ledger.announce(CallRecord(op, None, None, reason, describe_arguments(args, kwargs)))
+        if gate:
+            gate.remember_decline(declined.counter(reason), below)
         return previous(keyset, *args, **kwargs)
 
     return choose

@@ -43,7 +43,7 @@ def has_router(target: Target) -> bool:
 
 def has_stranger(route: Route) -> bool:
     """Whether someone other than torch and us has overridden this slot."""
-    known = (route.library is not None) + has_router(route.target)
+    known = route.layers + has_router(route.target)
     return dispatcher.count_overrides(route.target) > known
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import multiprocessing
 import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from subprocess import CalledProcessError
 from typing import Any, NamedTuple, Protocol
@@ -17,7 +19,10 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from filelock import FileLock
 
-from native_core.plugin import KernelUnavailable, record_compile, settings, warn_once
+from native_core import disk
+from native_core.gate.link import forget
+from native_core.plugin import KernelUnavailable, Replay, record_compile, settings, warn_once
+from native_core.replay import STREAM, Address
 from native_cutedsl import store
 
 Launcher = Callable[..., None]
@@ -50,8 +55,10 @@ class KernelCache:
     def __init__(self) -> None:
         self._launchers: dict[tuple[Spec, str], Launcher] = {}
         self._failures: dict[tuple[Spec, str], str] = {}
+        self._addresses: dict[tuple[Spec, str], int] = {}
         self._lock = threading.Lock()
         self._hits = self._misses = 0
+        self._replays = ctypes.c_uint64()
 
     def get(self, spec: Spec, arch: str) -> Launcher:
         """The launcher of `spec`. Raises `KernelUnavailable` if it cannot be had."""
@@ -61,15 +68,29 @@ class KernelCache:
         self._hits += 1
         return launcher
 
+    def replay(
+        self,
+        spec: Spec,
+        arch: str,
+        arguments: Sequence[int | float | Address | list[int]],
+        buffers: Sequence[tuple[Sequence[int], torch.dtype]],
+    ) -> Replay | None:
+        """A launch of `spec` for the C++ gate to repeat. None unless it was loaded from disk."""
+        if launch := self._addresses.get((spec, arch)):
+            return Replay(launch, [*arguments, STREAM], buffers, _current_stream(), self._replays)
+        return None
+
     def info(self) -> CacheInfo:
-        return CacheInfo(self._hits, self._misses, len(self._launchers))
+        return CacheInfo(self._hits + self._replays.value, self._misses, len(self._launchers))
 
     def clear(self) -> None:
         """Forget the kernels. Their code stays loaded, for the graphs that captured it."""
         with self._lock:
             self._launchers.clear()
             self._failures.clear()
-            self._hits = self._misses = 0
+            self._addresses.clear()
+            forget()
+            self._hits = self._misses = self._replays.value = 0
 
     def _miss(self, spec: Spec, arch: str) -> Launcher:
         key = spec, arch
@@ -79,12 +100,14 @@ class KernelCache:
             if key not in self._launchers:
                 self._misses += 1
                 try:
-                    self._launchers[key] = _on_device(_obtain(spec, arch))
+                    function = _obtain(spec, arch)
                 except KernelUnavailable:
                     raise
                 except Exception as error:
                     self._failures[key] = f"CuTeDSL could not compile a kernel: {_brief(error)}"
                     raise KernelUnavailable(self._failures[key]) from error
+                self._addresses[key] = store.c_address(function)
+                self._launchers[key] = _on_device(function)
             return self._launchers[key]
 
 
@@ -127,7 +150,7 @@ def _obtain(spec: Spec, arch: str) -> Any:
     path = store.entry_path(spec, arch)
     with ExitStack() as held:
         try:
-            store.claim_directory(path.parent)
+            disk.claim_directory(path.parent)
             if function := _load(path):
                 return function
             held.enter_context(FileLock(path.with_suffix(".lock")))
@@ -191,6 +214,13 @@ def _on_device(function: Callable[..., None]) -> Launcher:
                 torch._C._cuda_maybeExchangeDevice(previous)
 
     return launcher
+
+
+@cache
+def _current_stream() -> int:
+    """The address of the function in torch's stable C interface that gives the current stream."""
+    library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cuda.so"))
+    return ctypes.cast(library.aoti_torch_get_current_cuda_stream, ctypes.c_void_p).value or 0
 
 
 def _brief(error: Exception) -> str:

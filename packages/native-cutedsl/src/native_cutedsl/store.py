@@ -1,12 +1,8 @@
-"""Compiled kernels on disk, as shared libraries that load without the DSL.
-
-An entry ends with the SHA-256 of what precedes it. The dynamic loader ignores those bytes, and
-would crash on a truncated library, so they are checked first.
-"""
+"""Compiled kernels on disk, as shared libraries that load without the DSL."""
 
 from __future__ import annotations
 
-import errno
+import ctypes
 import hashlib
 import os
 import subprocess
@@ -18,12 +14,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from native_core import disk
 from native_core.plugin import settings
 from native_cutedsl.backend import DISTRIBUTION, installed_version
 
 _SYMBOL = "launch"
-_DIGEST_BYTES = hashlib.sha256().digest_size
-_loaded: list[Any] = []  # unloading a library would pull code from under a captured graph
+# Never unloaded, since a captured graph may use the code. By id: the function and its C address.
+_loaded: dict[int, tuple[Any, int]] = {}
 
 
 @cache
@@ -50,28 +47,23 @@ def entry_path(spec: object, arch: str) -> Path:
     return settings.cache_dir / "cutedsl" / f"{name}.so"
 
 
-def claim_directory(directory: Path) -> None:
-    """Entries are executable code, so raise unless no other user can have put them there."""
-    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = directory.stat()
-    if status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022:
-        raise PermissionError(errno.EACCES, "other users can write there")
-
-
 def load(path: Path) -> Callable[..., None] | None:
     """The kernel at `path`, or None if there is none. A damaged entry raises."""
     if not path.exists():
         return None
-    content = path.read_bytes()
-    if hashlib.sha256(content[:-_DIGEST_BYTES]).digest() != content[-_DIGEST_BYTES:]:
-        raise OSError("its checksum does not match")
+    disk.verify(path)
 
     import tvm_ffi
 
-    module = tvm_ffi.load_module(str(path))
-    _loaded.append(module)
-    function: Callable[..., None] = module[_SYMBOL]
+    function: Callable[..., None] = tvm_ffi.load_module(str(path))[_SYMBOL]
+    symbol = ctypes.CDLL(str(path))[f"__tvm_ffi_{_SYMBOL}"]
+    _loaded[id(function)] = function, ctypes.cast(symbol, ctypes.c_void_p).value or 0
     return function
+
+
+def c_address(function: Callable[..., None]) -> int:
+    """Of a function that `load` gave; 0 for any other."""
+    return _loaded.get(id(function), (None, 0))[1]
 
 
 def save(compiled: Any, path: Path) -> None:
@@ -85,6 +77,4 @@ def save(compiled: Any, path: Path) -> None:
         compiled.export_to_c(str(code), _SYMBOL, export_only_tvm_ffi_symbols=True)
         link = ["ld", "-shared", "-z", "noexecstack", "-o", str(library), str(code)]
         subprocess.run([*link, *libraries, *search], check=True, capture_output=True)
-        content = library.read_bytes()
-        library.write_bytes(content + hashlib.sha256(content).digest())
-        library.replace(path)
+        disk.publish(library, path)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch._prims_common.wrappers import _maybe_resize_out
 
-from native_core.plugin import Decline, register_planned_override, settings
+from native_core.plugin import Decline, Replay, register_planned_override, settings
 from native_core.tensors import address
 from native_ops_topk.problem import ITEMSIZES, Problem, describe_problem, output_shape
 from native_ops_topk.reference import check_call
@@ -21,7 +21,7 @@ _REMEMBERED_PLANS = 4096
 
 
 class Target(Protocol):
-    """A backend's half of top-k."""
+    """A backend's half of top-k. It may also have `replay` and `SMALLEST_WITH_OUT`."""
 
     def describe(self, device_index: int) -> Any:
         """A hashable description of the device, or a `Decline`."""
@@ -61,7 +61,15 @@ class Frontend:
         ]
         for op, plan, run in overloads:
             register_planned_override(
-                backend, "aten", op, dispatch_key, plan, run, check=check_call, traceable=_traceable
+                backend,
+                "aten",
+                op,
+                dispatch_key,
+                plan,
+                run,
+                check=check_call,
+                traceable=_traceable,
+                replay=self.replay,
             )
 
     def plan(
@@ -77,9 +85,19 @@ class Frontend:
         launch(x, values, indices)
         return values, indices
 
+    def replay(self, call: Accepted) -> Replay | None:
+        """For a target that has `replay(plan, outputs)`, with each output's shape and dtype."""
+        if not hasattr(self.target, "replay"):
+            return None
+        dtypes = getattr(torch, call.problem.dtype), torch.int64
+        return self.target.replay(call.plan, [(call.out_shape, dtype) for dtype in dtypes])
+
     def plan_out(
         self, x: Tensor, *args: Any, values: Tensor, indices: Tensor
     ) -> Accepted | Decline:
+        smallest = getattr(self.target, "SMALLEST_WITH_OUT", 0)
+        if x.numel() < smallest and not settings.force:
+            return Decline("too small to gain with out=", below=smallest)
         if values.dtype != x.dtype or indices.dtype != torch.int64:
             return Decline("an output has the wrong dtype")
         if not values.device == indices.device == x.device:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from native_core.replay import INPUT, Replay, buffer
 from native_core.tensors import address
 from native_cutedsl.cache import KernelCache
 from native_cutedsl.device import describe
@@ -14,7 +15,11 @@ from native_ops_topk.cuda.plan import Plan, plan
 from native_ops_topk.cuda.specs import Groups, Radix, Register
 from native_ops_topk.problem import Problem
 
-__all__ = ["cache_info", "clear_cache", "describe", "plan", "prepare"]
+__all__ = ["cache_info", "clear_cache", "describe", "plan", "prepare", "replay"]
+
+# The gate cannot replay a call with `out=`. Below this many elements, aten finishes one in less
+# time than Python takes to launch it.
+SMALLEST_WITH_OUT = 1 << 14
 
 _caches = {spec.family: KernelCache() for spec in (Register, Groups, Radix)}
 
@@ -33,6 +38,14 @@ def prepare(plan: Plan, problem: Problem, index: int) -> Callable[[Tensor, Tenso
         launcher(index, address(x), *outputs, *plan.scalars)
 
     return launch
+
+
+def replay(plan: Plan, outputs: list[tuple[Sequence[int], torch.dtype]]) -> Replay | None:
+    if plan.packs:
+        return None
+    buffers = [*outputs, ((plan.scratch,), torch.uint8)] if plan.scratch else outputs
+    arguments = [INPUT, buffer(0), buffer(1), buffer(len(buffers) - 1), *plan.scalars]
+    return _caches[plan.kernel].replay(plan.spec, plan.arch, arguments, buffers)
 
 
 def cache_info(kernel: str | None) -> tuple[int, ...]:

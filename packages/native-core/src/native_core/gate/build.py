@@ -1,0 +1,77 @@
+"""Compile the gate against this torch. Run as a module, it is the background build."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from native_core import disk
+from native_core.gate.link import SOURCE, failure_log, library_path
+
+
+class BuildError(Exception):
+    pass
+
+
+def build() -> Path:
+    """Build the gate unless a sound one is there. It takes effect in later processes."""
+    path = library_path()
+    _build(path, *_torch_build())
+    return path
+
+
+def start_in_background() -> None:
+    """Start a build that outlives this process. Nothing hears of it but `doctor`."""
+    path = library_path()
+    with contextlib.suppress(OSError):
+        disk.claim_directory(path.parent)
+        if not failure_log(path).exists():
+            command = [sys.executable, "-m", __name__, str(path), *_torch_build()]
+            quiet = subprocess.DEVNULL
+            child = subprocess.Popen(
+                command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+            )
+            threading.Thread(target=child.wait, daemon=True).start()  # reaps it
+
+
+def _torch_build() -> tuple[str, str]:
+    import torch
+
+    return str(Path(torch.__file__).parent), str(int(torch.compiled_with_cxx11_abi()))
+
+
+def _build(path: Path, torch_root: str, abi: str, wait: bool = True) -> None:
+    from filelock import FileLock
+
+    disk.claim_directory(path.parent)
+    with FileLock(path.with_suffix(".lock"), blocking=wait):
+        try:
+            return disk.verify(path)
+        except OSError:
+            pass  # missing or damaged
+        with tempfile.TemporaryDirectory(dir=path.parent) as work:
+            draft = Path(work, "gate.so")
+            command = [
+                *shlex.split(os.environ.get("CXX") or "c++"),
+                *("-std=c++20", "-O2", "-shared", "-fPIC", "-s", "-fvisibility=hidden"),
+                *(f"-D_GLIBCXX_USE_CXX11_ABI={abi}", f"-I{torch_root}/include", str(SOURCE)),
+                *("-o", str(draft), f"-L{torch_root}/lib", "-lc10", "-ltorch_cpu"),
+            ]
+            try:
+                subprocess.run(command, check=True, capture_output=True, text=True)
+            except (OSError, subprocess.CalledProcessError) as error:
+                failure_log(path).write_text(getattr(error, "stderr", None) or str(error))
+                raise BuildError(f"the gate did not compile; see {failure_log(path)}") from error
+            disk.publish(draft, path)
+        failure_log(path).unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    os.nice(10)
+    _build(Path(sys.argv[1]), sys.argv[2], sys.argv[3], wait=False)
