@@ -70,6 +70,14 @@ def test_empty_and_single_element_inputs():
 
 
 @pytest.mark.gpu
+def test_float32_welford_joins_one_huge_element_with_empty_accumulators_exactly():
+    x, pair = torch.tensor([1e20], device="cuda"), (torch.float32, torch.float32)
+    variance, mean = reduce(traits.VarMeanOps(correction=0), x, dtype=pair)
+    assert variance.item() == 0 and mean.item() == x.item()
+    assert reduce(traits.VarMeanOps(correction=2), x, dtype=pair)[0].isnan()
+
+
+@pytest.mark.gpu
 def test_bad_calls_say_what_is_wrong():
     x = torch.ones(3, 4, device="cuda")
     with pytest.raises(ValueError, match="out of range"):

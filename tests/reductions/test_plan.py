@@ -97,6 +97,7 @@ def test_slow_float64_is_a_speed_gate():
         ("sum", meta(1024, 1024), 1, None, "too small"),
         ("linalg_vector_norm", meta(8192, 8192), 1, 2.5, "pow"),
         ("all", meta(500_000, 85, 4, dtype=torch.int8), 1, None, "narrow"),
+        ("var", meta(5, 1024, 1024).transpose(1, 2), 0, None, "scattered"),
     ],
 )
 def test_speed_gates_yield_to_force(op, x, dim, number, words):

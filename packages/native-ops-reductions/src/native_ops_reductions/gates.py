@@ -32,8 +32,11 @@ def why_not_faster(recipe: Recipe, layout: Layout, tiling: Tiling, device: Devic
         if layout.count * layout.outputs * itemsize < _WORTHWHILE_BYTES:
             return "too small to gain, on rows this long"
 
+    if tiling.family != "columns":
+        return None
+    if across.place != 1 and layout.count < 16:
+        return "short columns with transposed results are bound by scattered writes, as in aten"
     # Each thread of a warp then reads its own cache line. aten does that too at other widths.
-    scattered = tiling.family == "columns" and len(layout.kept) > 1 and tiling.lanes <= 8
-    if plain and scattered and across.size == 4 and itemsize <= 2 and layout.count >= 16:
+    if plain and across.size == 4 and itemsize <= 4 and len(layout.kept) > 1 and tiling.lanes <= 8:
         return "aten is faster on many narrow groups of four columns"
     return None
