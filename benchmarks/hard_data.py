@@ -36,7 +36,7 @@ def hard_data(workload: Workload) -> tuple[float, float]:
     arguments = topk_arguments(call, x)
     normal, slowdowns, against_aten = device_time_us(call, x), [], []
     for harden in HARD.values():
-        hard = harden(x, (*arguments, -1)[1]).contiguous()
+        hard = harden(x, arguments[1]).contiguous()
         assert_exact(call(hard), hard, *arguments)
         ours = device_time_us(call, hard)
         with native_core.disabled():

@@ -1,8 +1,3 @@
-import os
-import subprocess
-import sys
-import textwrap
-import types
 
 import pytest
 import torch
@@ -46,38 +41,3 @@ def override(registry):
         return calls
 
     return register
-
-
-@pytest.fixture
-def python(tmp_path):
-    """Run a fresh interpreter, which sees the plug-ins made by `python.plugin`."""
-    site = tmp_path / "site"
-    site.mkdir()
-
-    def run(*argv, returncode=0, **variables):
-        env = {k: v for k, v in os.environ.items() if not k.startswith("NATIVE_OPS_")}
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), env.get("PYTHONPATH")]))
-        done = subprocess.run(
-            [sys.executable, *map(str, argv)],
-            env=env | variables,
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-        assert done.returncode == returncode, done.stdout + done.stderr
-        return done
-
-    def code(source, *argv, **options):
-        return run("-c", textwrap.dedent(source), *argv, **options)
-
-    def plugin(name, source, **groups):
-        """Install a module, with entry points such as `ops="register"`."""
-        (site / f"{name}.py").write_text(textwrap.dedent(source))
-        info = site / f"{name}-1.0.dist-info"
-        info.mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
-        sections = (f"[native_ops.{g}]\n{name} = {name}:{attr}\n" for g, attr in groups.items())
-        (info / "entry_points.txt").write_text("".join(sections))
-
-    return types.SimpleNamespace(run=run, code=code, plugin=plugin, site=site)

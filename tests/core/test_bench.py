@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import io
 import json
 import types
@@ -212,3 +213,30 @@ def test_means_are_geometric():
     totals = summary.summarise(rows)
     assert totals["geometric_mean"]["speedup"] == pytest.approx(4)
     assert totals["slowest_speedup"] == 2
+
+
+def test_peers_are_timed_and_drawn(cpu_bench, override, tmp_path):
+    override()
+    workload = dataclasses.replace(TOPK, peers=lambda call, x: {"rival": call})
+    code, text = cpu_bench([workload], [], tmp_path / "out.json", chart_path=tmp_path / "out.svg")
+    (result,) = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert code == 0 and result["peers_us"] == {"rival": 40.0} and "rival" in text
+    assert all(word in (tmp_path / "out.svg").read_text() for word in ("rival", "small", "aten"))
+    with pytest.raises(SystemExit, match="cannot draw"):
+        cpu_bench([workload], [], chart_path=tmp_path / "out.txt")
+
+
+def test_a_users_own_call(cpu_bench, override):
+    calls = override()
+    own = command.own_workload("x.topk(3)", (2, 9), "float64")
+    code, text = cpu_bench([TOPK], [], own=own)
+    assert code == 0 and "2x9" in text and "small" not in text
+    assert calls[0][0][0].dtype == torch.float64
+
+
+@pytest.mark.parametrize(
+    "call, dtype, words", [("x.topk(", "float32", "not a Python"), ("x", "nn", "unknown dtype")]
+)
+def test_a_users_mistakes_are_named(call, dtype, words):
+    with pytest.raises(SystemExit, match=words):
+        command.own_workload(call, (2, 9), dtype)

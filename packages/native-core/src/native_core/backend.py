@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from packaging.version import Version
 
 #: The backends that have a name even when they are not installed, and the platform of each.
 OWN_BACKENDS = {"cutedsl": "cuda", "flydsl": "rocm"}
+
+#: `track(items, total)` yields the items, and shows the progress through them.
+Track = Callable[[Iterable[Any], int], Iterable[Any]]
 
 
 class Obstacle(NamedTuple):
@@ -40,6 +44,14 @@ class Backend:
     def devices(self) -> list[str]:
         """One line per device, for `native-ops doctor`. May touch the GPU."""
         return []
+
+    def warm(self, arch: str | None, program: Callable[[], None] | None, track: Track) -> None:
+        """Fill the disk cache, for `native-ops warm`: with what `program` needs, or else with the
+        common kernels for `arch` or the GPUs at hand. Raise ValueError to refuse, with the reason.
+        """
+        if program is None:
+            raise ValueError("it has no common set of kernels; name a script")
+        program()
 
 
 def torch_platform() -> str:

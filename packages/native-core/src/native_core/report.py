@@ -17,14 +17,22 @@ from native_core.ledger import CallRecord, stats
 SHAPES_PER_OUTCOME = 12
 
 
-def run(console: Console, script: Path, args: Sequence[str]) -> None:
-    """Run it as `python script args` would. Its exception or exit status is ours too."""
+def run_script(script: Path, args: Sequence[str]) -> None:
+    """Run it as `python script args` would. Its exception, or its exit with a failure, is ours."""
     sys.argv = [str(script), *args]
     sys.path.insert(0, str(script.resolve().parent))
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except SystemExit as exit:
+        if exit.code:
+            raise
+
+
+def run(console: Console, script: Path, args: Sequence[str]) -> None:
     calls: Counter[CallRecord] = Counter()
     try:
         with active_registry().ledger.listening(lambda record: calls.update([record])):
-            runpy.run_path(str(script), run_name="__main__")
+            run_script(script, args)
     finally:
         show(console, calls)
 

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 #: It runs with our overrides disabled.
 Check = Callable[[Callable[["torch.Tensor"], Any], "torch.Tensor", Any], None]
 
+#: `peers(call, x)` gives, by name, other libraries' ways to make the same call.
+Peers = Callable[[Callable[["torch.Tensor"], Any], "torch.Tensor"], dict[str, Callable[..., Any]]]
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -24,9 +27,10 @@ class Workload:
     call: str
     channels_last: bool = False
     check: Check | None = None
+    peers: Peers | None = None
 
     def function(self) -> Callable[[torch.Tensor], Any]:
-        """`call` as a function of `x`. Workloads are code, from installed packages only."""
+        """`call` as a function of `x`. Workloads are code, from installed packages or the user."""
         import torch
 
         function: Callable[[torch.Tensor], Any] = eval(f"lambda x: {self.call}", {"torch": torch})
@@ -47,9 +51,13 @@ class Workload:
         return x.random_(torch.iinfo(dtype).min, None, generator=generator)
 
 
-def load_workloads(toml_text: str, family: str, check: Check | None = None) -> list[Workload]:
+def load_workloads(
+    toml_text: str, family: str, check: Check | None = None, peers: Peers | None = None
+) -> list[Workload]:
     """Read `family = [{name, shape, dtype, call, channels_last}, ...]` from a TOML document."""
     import tomllib
 
     rows = tomllib.loads(toml_text)[family]
-    return [Workload(**{**row, "shape": tuple(row["shape"])}, check=check) for row in rows]
+    return [
+        Workload(**{**row, "shape": tuple(row["shape"])}, check=check, peers=peers) for row in rows
+    ]

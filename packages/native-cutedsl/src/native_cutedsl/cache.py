@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -20,6 +20,7 @@ import torch
 from filelock import FileLock
 
 from native_core import disk
+from native_core.backend import Track
 from native_core.gate.link import forget
 from native_core.plugin import KernelUnavailable, Replay, record_compile, settings, warn_once
 from native_core.replay import STREAM, Address
@@ -111,19 +112,23 @@ class KernelCache:
             return self._launchers[key]
 
 
-def precompile(specs: Iterable[Spec], arch: str, jobs: int | None = None) -> None:
+def precompile(
+    specs: Iterable[Spec], arch: str, jobs: int | None = None, track: Track | None = None
+) -> None:
     """Put `specs` in the disk cache, compiling in parallel processes. Needs no GPU."""
     kept = {spec for spec in specs if getattr(spec, "persistent", True)}
-    missing = [spec for spec in kept if not store.entry_path(spec, arch).exists()]
+    missing = [spec for spec in kept if not store.is_sound(store.entry_path(spec, arch))]
     if missing:
         jobs = min(jobs or len(os.sched_getaffinity(0)), len(missing))
         with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-            for done in [pool.submit(_fill, spec, arch, settings.cache_dir) for spec in missing]:
+            pending = [pool.submit(_fill, spec, arch, settings.cache_dir) for spec in missing]
+            finished = as_completed(pending)
+            for done in track(finished, len(pending)) if track else finished:
                 done.result()
 
 
 @contextmanager
-def precompile_calls() -> Iterator[None]:
+def precompile_calls(track: Track | None = None) -> Iterator[None]:
     """Calls in this block fall back rather than compile. Their kernels are precompiled after it."""
     refused: set[tuple[Spec, str]] = set()
     _refusals.append(refused)
@@ -136,12 +141,14 @@ def precompile_calls() -> Iterator[None]:
         settings.compile = before
         _refusals.pop()
     for arch in {arch for _, arch in refused}:
-        precompile([spec for spec, wanted_for in refused if wanted_for == arch], arch)
+        precompile([spec for spec, wanted_for in refused if wanted_for == arch], arch, track=track)
 
 
 def _fill(spec: Spec, arch: str, cache_dir: Path) -> None:
     settings.cache_dir, settings.compile = cache_dir, "allow"
     _obtain(spec, arch)
+    if not store.entry_path(spec, arch).exists():
+        raise OSError(f"compiled kernels cannot be saved in {cache_dir}")
 
 
 def _obtain(spec: Spec, arch: str) -> Any:

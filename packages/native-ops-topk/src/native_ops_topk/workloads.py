@@ -3,35 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib import import_module
 from importlib.resources import files
+from importlib.util import find_spec
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from native_core.bench.calls import aten_calls
 from native_core.plugin import Workload, load_workloads
 from native_ops_topk.reference import assert_exact
 
 
 def workloads() -> list[Workload]:
     text = files("native_ops_topk").joinpath("workloads.toml").read_text()
-    return load_workloads(text, "topk", _check)
+    return load_workloads(text, "topk", _check, _peers)
 
 
 def topk_arguments(call: Callable[[Tensor], Any], x: Tensor) -> tuple[Any, ...]:
-    """The `k, dim, largest, sorted` that a workload's call passes, less trailing defaults."""
-    with _Arguments() as seen:
-        call(x)
-    return seen.arguments[1:]
-
-
-class _Arguments(TorchDispatchMode):
-    arguments: tuple[Any, ...]
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> None:
-        self.arguments = args
-        return op(*args)
+    """The `k, dim, largest, sorted` that `call` passes, or () if it is more than a top-k of `x`."""
+    calls = aten_calls(call, x)
+    if [op for op, *_ in calls] != [torch.ops.aten.topk.default]:
+        return ()
+    given = calls[0].args[1:]
+    return (*given, *(-1, True, True)[len(given) - 1 :])
 
 
 def _check(call: Callable[[Tensor], Any], x: Tensor, result: Any) -> None:
     assert_exact(result, x, *topk_arguments(call, x))
+
+
+def _peers(call: Callable[[Tensor], Any], x: Tensor) -> dict[str, Callable[[Tensor], Any]]:
+    """QuACK and FlashInfer, where they are installed and cover the call."""
+    if not (arguments := topk_arguments(call, x)) or not x.is_floating_point():
+        return {}
+    k, dim, largest, sorted = arguments
+    n = x.shape[-1]
+    if not largest or dim not in (-1, x.dim() - 1):
+        return {}
+    peers = {}
+    if find_spec("quack") and n.bit_count() == k.bit_count() == 1 and n <= 4096 and k <= 128:
+        # Inexact in float32, where the index overwrites the low bits of the value.
+        peers["QuACK"] = lambda x: import_module("quack.topk").topk_fwd(x.view(-1, n), k)
+    if find_spec("flashinfer") and n <= 2**21:  # it has been seen to hang on longer rows
+        peers["FlashInfer"] = lambda x: import_module("flashinfer").top_k(x.view(-1, n), k, sorted)
+    return peers

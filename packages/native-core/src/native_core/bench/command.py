@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from native_core.activation import WORKLOADS, active_registry
-from native_core.bench import summary
+from native_core.bench import chart, summary
 from native_core.bench.floor import bandwidth_tb_s
 from native_core.bench.measure import Result, measure
 from native_core.plugin import Workload, settings, warn_once
@@ -29,6 +29,23 @@ def installed_workloads() -> list[Job]:
         except Exception as error:
             warn_once(f"could not load the {entry.name} workloads: {error!r}")
     return jobs
+
+
+def own_workload(call: str, shape: tuple[int, ...], dtype: str) -> Workload:
+    """A user's call, beside the peers of every installed family that covers it."""
+    if not isinstance(getattr(torch, dtype, None), torch.dtype):
+        raise SystemExit(f"unknown dtype {dtype!r}; use torch's name, such as bfloat16")
+    finders = {workload.peers for _, workload in installed_workloads() if workload.peers}
+
+    def peers(*call_and_x: Any) -> dict[str, Any]:
+        return {name: peer for find in finders for name, peer in find(*call_and_x).items()}
+
+    workload = Workload("x".join(map(str, shape)), shape, dtype, call, peers=peers)
+    try:
+        workload.function()
+    except SyntaxError as error:
+        raise SystemExit(f"--call is not a Python expression: {error.msg}") from None
+    return workload
 
 
 def select(jobs: Sequence[Job], names: Sequence[str]) -> list[Job]:
@@ -103,8 +120,11 @@ def run(
     json_path: Path | None = None,
     with_compile: bool = False,
     list_only: bool = False,
+    chart_path: Path | None = None,
+    own: Workload | None = None,
 ) -> int:
-    jobs = select(installed_workloads(), names)
+    jobs = select(installed_workloads(), names) if names or not own else []
+    jobs += [(own.call, own)] if own else []
     if list_only:
         for family, w in jobs:
             console.print(f"{family:12}{w.name:24}{w.call} on {w.dtype}{list(w.shape)}")
@@ -117,6 +137,8 @@ def run(
         if json_path is not None:
             json_path.write_text(json.dumps(summary.document(machine, results), indent=1) + "\n")
 
+    if chart_path:
+        chart.require(chart_path)
     try:
         save()  # a path that cannot be written should fail now, not after the run
     except OSError as error:
@@ -140,4 +162,6 @@ def run(
                 progress.update(task, advance=1, refresh=True)
     finally:
         summary.show(console, results)
+    if chart_path:
+        chart.draw(results, machine["device"], chart_path)
     return int(any(result.error for result in results))

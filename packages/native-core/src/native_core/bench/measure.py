@@ -13,7 +13,7 @@ from native_core import disabled, explain, torch_native
 from native_core.activation import active_registry
 from native_core.bench import timing
 from native_core.bench.floor import floor_us
-from native_core.workloads import Workload
+from native_core.plugin import Workload, settings, warn_once
 
 
 @dataclass
@@ -35,6 +35,8 @@ class Result:
     aten_us: float | None = None
     aten_eager_us: float | None = None
     compile_us: float | None = None
+    #: The device times of other libraries, which are not checked.
+    peers_us: dict[str, float] = field(default_factory=dict)
     #: Wall-clock time of the whole measurement, with compilation and the check.
     seconds: float = 0.0
 
@@ -62,6 +64,11 @@ def measure(
         with stock_torch():
             result.aten_us = timing.device_time_us(call, x)
             result.aten_eager_us = timing.eager_time_us(call, x)
+            for name, peer in (workload.peers(call, x) if workload.peers else {}).items():
+                try:
+                    result.peers_us[name] = timing.device_time_us(peer, x)
+                except Exception as error:
+                    warn_once(f"could not time {name} on {workload.name}: {error!r}", key=name)
             if with_compile:
                 result.compile_us = timing.device_time_us(torch.compile(call, dynamic=False), x)
     except Exception:
@@ -76,9 +83,13 @@ def _checked_output(result: Result, workload: Workload, call: timing.Call, x: to
     result.kernels = list(dict.fromkeys(r.kernel for r in records if r.kernel))
     if not result.kernels:
         result.reason = records[0].reason if records else "no override of this op"
-    with stock_torch():
-        if workload.check is None:
-            torch.testing.assert_close(outputs[0], call(x), equal_nan=True)
-        else:
+    if workload.check is None:  # each override knows how its results may differ from aten's
+        before, settings.check = settings.check, True
+        try:
+            call(x)
+        finally:
+            settings.check = before
+    else:
+        with stock_torch():
             workload.check(call, x, outputs[0])
     return outputs[0]

@@ -90,13 +90,15 @@ def _table(family: str, results: Sequence[Result]) -> Table:
     }
     if not any(result.compile_us for result in results):
         del columns["compile"]
+    peers = sorted({name for result in results for name in result.peers_us})
+    columns |= {name: f"{name}_us" for name in peers}
     table = Table(title=f"{family} (µs per call)", box=box.SIMPLE_HEAD, collapse_padding=True)
     table.add_column("workload", no_wrap=True)
     for heading in columns:
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("kernel", overflow="fold")
     for result in results:
-        figures = vars(result) | ratios(result)
+        figures = vars(result) | ratios(result) | {f"{n}_us": t for n, t in result.peers_us.items()}
         cells = [_cell(key, figures.get(key)) for key in columns.values()]
         table.add_row(result.name, *cells, outcome(result), style="red" if result.error else None)
     return table

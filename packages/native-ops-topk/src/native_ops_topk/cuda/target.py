@@ -44,8 +44,8 @@ def replay(plan: Plan, outputs: list[tuple[Sequence[int], torch.dtype]]) -> Repl
     if plan.packs:
         return None
     buffers = [*outputs, ((plan.scratch,), torch.uint8)] if plan.scratch else outputs
-    arguments = [INPUT, buffer(0), buffer(1), buffer(len(buffers) - 1), *plan.scalars]
-    return _caches[plan.kernel].replay(plan.spec, plan.arch, arguments, buffers)
+    addresses = INPUT, buffer(0), buffer(1), buffer(len(buffers) - 1)
+    return _caches[plan.kernel].replay(plan.spec, plan.arch, [*addresses, *plan.scalars], buffers)
 
 
 def cache_info(kernel: str | None) -> tuple[int, ...]:

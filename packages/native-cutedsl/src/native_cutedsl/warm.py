@@ -1,0 +1,48 @@
+"""This backend's part of `native-ops warm`.
+
+An op package names, in the entry point group `native_cutedsl.common`, a function that takes a
+`Device` and gives the specs that most programs need on it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from importlib.metadata import entry_points
+
+import torch
+
+from native_core.backend import Track
+from native_core.plugin import Decline
+from native_cutedsl.cache import precompile, precompile_calls
+from native_cutedsl.device import A100, B200, H100, Device, describe, resolve
+
+
+def warm(arch: str | None, program: Callable[[], None] | None, track: Track) -> None:
+    if program:
+        with precompile_calls(track):
+            program()
+        return
+    sources = [entry.load() for entry in entry_points(group="native_cutedsl.common")]
+    for device in [typical_device(arch)] if arch else _devices_at_hand():
+        precompile(
+            [spec for source in sources for spec in source(device)], device.arch, track=track
+        )
+
+
+def typical_device(arch: str) -> Device:
+    match = re.fullmatch(r"sm_(\d+)(\d)[af]?", arch)
+    if not match:
+        raise ValueError(f"{arch!r} is not an arch such as sm_90")
+    # Apart from the three data-centre chips, GPUs have about 80 SMs and 99 KB of shared memory.
+    device = resolve(int(match[1]), int(match[2]), 80, 99 * 1024)
+    if isinstance(device, Decline):
+        raise ValueError(device.reason)
+    return next((known for known in (A100, H100, B200) if known.arch == device.arch), device)
+
+
+def _devices_at_hand() -> set[Device]:
+    devices = map(describe, range(torch.cuda.device_count()))
+    if supported := {device for device in devices if isinstance(device, Device)}:
+        return supported
+    raise ValueError("there is no supported GPU here; name one, as in --arch sm_90")
