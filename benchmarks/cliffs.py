@@ -1,6 +1,6 @@
 """Look for cliffs: time seeded random calls, none of them a benchmark workload, beside aten.
 
-python benchmarks/cliffs.py topk [--calls 200] [--seed 0] [--json FILE]
+python benchmarks/cliffs.py topk|reductions [--calls 200] [--seed 0] [--json FILE]
 """
 
 from __future__ import annotations
@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import json
 import random
-from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -19,9 +18,14 @@ import native_core
 from native_core.bench.timing import device_time_us
 from native_core.plugin import Workload
 from native_cutedsl.cache import precompile_calls
+from native_ops_reductions.overrides import OPS
 
 MOST_ELEMENTS = 2**26
 TOPK_DTYPES = ["float32", "bfloat16", "float16", "int32", "int16", "int8", "uint8"]
+FLOATS = ["float32", "bfloat16", "float16", "float64"]
+INTEGERS = ["bool", "uint8", "int8", "int16", "int32", "int64"]
+FLOAT_ONLY = {"mean", "var", "std", "var_mean", "std_mean", "linalg_vector_norm", "logsumexp"}
+ONE_DIM = {"prod", "aminmax", "max", "min", "argmax", "argmin"}
 
 
 class Timing(NamedTuple):
@@ -45,7 +49,22 @@ def random_topk(rng: random.Random) -> Workload:
     return workload((n, rows) if dim == 0 else (rows, n), rng.choice(TOPK_DTYPES), call)
 
 
-FAMILIES: dict[str, Callable[[random.Random], Workload]] = {"topk": random_topk}
+def random_reduction(rng: random.Random) -> Workload:
+    op = rng.choice(list(OPS))
+    dtype = rng.choice(FLOATS if op in FLOAT_ONLY or rng.random() < 0.6 else INTEGERS)
+    if dtype == "bool" and op.startswith("arg"):
+        dtype = "uint8"  # aten has no such kernel
+    # Share the bits of a log-uniform size out among the dims.
+    shares = [rng.random() + 0.05 for _ in range(rng.choice([1, 2, 2, 2, 3, 3, 4]))]
+    bits = rng.uniform(14, math.log2(MOST_ELEMENTS))
+    shape = tuple(int(2 ** (bits * share / sum(shares))) + 1 for share in shares)
+    several = op not in ONE_DIM and rng.random() < 0.4
+    dims = sorted(rng.sample(range(len(shape)), rng.randint(1, len(shape)) if several else 1))
+    name = op.replace("linalg_", "linalg.")
+    return workload(shape, dtype, f"torch.{name}(x, dim={dims if several else dims[0]})")
+
+
+FAMILIES = {"topk": random_topk, "reductions": random_reduction}
 
 
 def workload(shape: tuple[int, ...], dtype: str, call: str) -> Workload:
@@ -54,8 +73,8 @@ def workload(shape: tuple[int, ...], dtype: str, call: str) -> Workload:
 
 def measure(case: Workload) -> Timing:
     call, x = case.function(), case.make_input("cuda")
-    kernel = native_core.explain(call, x)[0].kernel
-    with native_core.disabled():
+    kernel = next((r.kernel for r in native_core.explain(call, x) if r.kernel), None)
+    with native_core.disabled():  # device time does not include the router
         aten = device_time_us(call, x)
         moved = x.nbytes + sum(output.nbytes for output in tree_leaves(call(x)))
     ours = device_time_us(call, x) if kernel else aten

@@ -35,7 +35,9 @@ def sizes(bits):
 def problems(draw):
     n = draw(sizes(30))
     k = min(draw(sizes(n.bit_length())), n)
-    x = meta(draw(sizes(34 - n.bit_length() - 4)), n, dtype=draw(st.sampled_from(list(ITEMSIZES))))
+    x = meta(
+        draw(sizes(min(37 - n.bit_length(), 30))), n, dtype=draw(st.sampled_from(list(ITEMSIZES)))
+    )
     x, dim = (x.t().contiguous(), 0) if draw(st.booleans()) else (x, 1)
     return problem_of(x, k, dim, draw(st.booleans()), draw(st.booleans()))
 
@@ -84,6 +86,8 @@ def test_every_problem_has_a_plan_within_the_kernels_limits(problem, device):
             assert vectors <= tiling.groups << tiling.group_log
         if spec.split:
             assert tiling.groups and tiling.group_log >= 1
+            grid = tiling.blocks * (specs.MAXIMA_THREADS if spec.strided else problem.rows)
+            assert grid < 2**31
     else:
         warps = tiling.blocks * specs.RADIX_THREADS // 32
         assert vectors <= warps * tiling.capacity << tiling.group_log
@@ -135,6 +139,10 @@ def test_calls_that_are_left_to_aten(x, arguments, reason):
 )
 def test_limits_hold_even_when_forced(x, reason):
     assert reason in plan(problem_of(x, 1), H100, force=True).reason
+
+
+def test_a_huge_batch_of_columns_keeps_thread_numbers_in_32_bits():
+    assert not plan(problem_of(meta(2**17, 2**18, dtype="int8"), 2000, 0), H100).spec.split
 
 
 def test_force_lifts_the_speed_gate():

@@ -191,6 +191,7 @@ def groups_with(
     if smem > device.smem:
         return None
     if strided:
+        split = split and problem.rows * groups <= LIMIT  # that launch has a thread for each
         blocks = _ceil_div(problem.rows * groups, specs.MAXIMA_THREADS)
     else:
         warps = specs.MAXIMA_THREADS // 32

@@ -1,0 +1,80 @@
+"""Every kernel family on inputs with ragged ends, in allocations that end where they do.
+
+`benchmarks/sanitize.sh` runs this under compute-sanitizer.
+"""
+
+import pytest
+import torch
+
+import native_core
+from native_core.plugin import settings
+
+pytestmark = pytest.mark.gpu
+
+
+def on_gpu(layout, rows, n, dtype, data):
+    """A view to reduce, and the dim of its rows."""
+    values = {
+        "normal": lambda: 20 * torch.randn(rows, n),
+        "ascending": lambda: torch.linspace(-100, 100, n).repeat(rows, 1),
+        "masked": lambda: torch.where(torch.rand(rows, n) < 0.99, -128.0, torch.randn(rows, n)),
+    }[data]().to(dtype)
+    if layout == "columns":
+        return values.t().contiguous().cuda(), 0
+    if layout == "unaligned":
+        return torch.cat([values[0, :1], values.view(-1)]).cuda()[1:].view(rows, n), 1
+    if layout == "every other":
+        return values.repeat_interleave(2, 1)[:, :-1].contiguous().cuda()[:, ::2], 1
+    return values.cuda(), 1
+
+
+def run_checked(monkeypatch, op, *args, **kwargs):
+    monkeypatch.setattr(settings, "check", True)
+    (record,) = native_core.explain(op, *args, **kwargs)
+    assert record.kernel, record.reason
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)
+@pytest.mark.parametrize(
+    "layout, rows, n, k, sorted",
+    [
+        ("rows", 37, 256, 8, True),
+        ("unaligned", 9, 1021, 50, True),
+        ("unaligned", 2, 12289, 100, True),
+        ("unaligned", 2, 300001, 50, True),
+        ("unaligned", 1100, 1031, 9, True),
+        ("columns", 3, 9001, 20, True),
+        ("unaligned", 2, 3001, 1500, True),
+        ("unaligned", 2, 3001, 1500, False),
+        ("unaligned", 1, 70001, 11000, True),
+        ("rows", 1, 70001, 11000, False),
+    ],
+)
+def test_topk(force, monkeypatch, dtype, layout, rows, n, k, sorted):
+    for data in ("normal", "ascending", "masked"):
+        x, dim = on_gpu(layout, rows, n, dtype, data)
+        run_checked(monkeypatch, torch.topk, x, k, dim, sorted=sorted)
+
+
+@pytest.mark.parametrize(
+    "op, dtype",
+    [(torch.var_mean, torch.float32), (torch.max, torch.bfloat16), (torch.sum, torch.bool)],
+)
+@pytest.mark.parametrize(
+    "layout, rows, n",
+    [
+        ("rows", 301, 24),
+        ("rows", 1501, 3),
+        ("rows", 140, 9001),
+        ("unaligned", 301, 49),
+        ("unaligned", 70, 1027),
+        ("unaligned", 3, 150001),
+        ("unaligned", 1, 3000001),
+        ("every other", 70, 333),
+        ("columns", 1024, 21),
+        ("columns", 77, 203),
+        ("columns", 24, 40003),
+    ],
+)
+def test_reductions(force, monkeypatch, op, dtype, layout, rows, n):
+    run_checked(monkeypatch, op, *on_gpu(layout, rows, n, dtype, "normal"))
