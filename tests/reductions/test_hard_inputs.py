@@ -123,6 +123,13 @@ def test_runs_streams_and_graph_replays_give_the_same_bits(route, ours):
         assert torch.equal(replayed, expected[i % 2])
 
 
+def test_odd_rows_at_every_alignment_of_both_ends(ours):
+    data = torch.randint(1, 256, (1024,), dtype=torch.uint8, device="cuda")
+    for skew in range(16):
+        for rows in 2, 3, 5, 17, 200 + skew:
+            ours(lambda x: x.sum(1), data[skew : skew + 3 * rows].view(rows, 3))
+
+
 def test_deterministic_mode_runs_our_kernel(ours):
     torch.use_deterministic_algorithms(True)
     try:

@@ -7,9 +7,9 @@ from typing import Any
 from native_cutedsl.ptx import emit
 
 
-def start_copy(shared: Any, source: Any, nbytes: Any = 16) -> None:
-    """Fill 16 bytes with the first `nbytes` at `source`, then zeros. Both are 16-byte aligned."""
-    emit("cp.async.cg.shared.global [$0], [$1], 16, $2;", [], shared, source, nbytes)
+def start_copy(shared: Any, source: Any) -> None:
+    """Copy 16 bytes. Both addresses are 16-byte aligned."""
+    emit("cp.async.cg.shared.global [$0], [$1], 16;", [], shared, source)
 
 
 def await_copies() -> None:

@@ -37,26 +37,23 @@ OPS = {
     "logsumexp": (_COMPOSITE, ["default", "out"]),
 }
 
-TOO_SMALL = Decline("too small to gain")
-
 
 def register() -> None:
     for op, (smallest, overloads) in OPS.items():
         plan, traceable = _entries(op, smallest)
+        hooks = {"check": _check, "traceable": traceable, "replay": _replay}
         for overload in overloads:
             symbol = f"{op}.{overload}"
-            register_planned_override(
-                "cutedsl", "aten", symbol, "CUDA", plan, _run, check=_check, traceable=traceable
-            )
+            register_planned_override("cutedsl", "aten", symbol, "CUDA", plan, _run, **hooks)
 
 
 def _entries(op: str, smallest: int) -> tuple[Any, Any]:
-    planner = None
+    planner, too_small = None, Decline("too small to gain", below=smallest)
 
     def plan(x: Tensor, *args: Any, **kwargs: Any) -> Any:
         nonlocal planner
         if x.numel() < smallest and not settings.force:
-            return TOO_SMALL
+            return too_small
         if planner is None:
             from native_ops_reductions.calls import planner_of
 
@@ -73,6 +70,10 @@ def _entries(op: str, smallest: int) -> tuple[Any, Any]:
 
 def _run(plan: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     return plan.run(x, kwargs)
+
+
+def _replay(plan: Any) -> Any:
+    return plan.replay()
 
 
 def _check(result: Any, reference: Any, /, *args: Any, **kwargs: Any) -> None:

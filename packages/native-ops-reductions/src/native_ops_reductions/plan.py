@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from native_core.plugin import Decline
+from native_core.replay import INPUT, Replay, buffer
 from native_cutedsl.cache import KernelCache
 from native_cutedsl.device import Device
 from native_cutedsl.tensors import address
@@ -61,6 +62,15 @@ class Plan:
             table.buffer_info()[0],
         )
         return results[0] if len(results) == 1 else tuple(results)
+
+    def replay(self) -> Replay | None:
+        """The launch that `run` makes, for core's C++ gate to repeat."""
+        buffers = [(self.shape, dtype) for dtype in self.dtypes]
+        results = buffer(0), buffer(len(buffers) - 1)
+        if self.scratch_bytes:
+            buffers.append(((self.scratch_bytes,), torch.uint8))
+        arguments = INPUT, *results, buffer(len(buffers) - 1), self.parameter, list(self.table)
+        return KERNELS.replay(self.spec, self.arch, arguments, buffers)
 
 
 def type_name(dtype: torch.dtype) -> str:

@@ -14,7 +14,7 @@ from cutlass import Int32, cute
 from native_cutedsl import block, staging
 from native_cutedsl.launch import CUstream
 from native_cutedsl.memory import load_input, load_shared, shared_base, store_shared
-from native_cutedsl.ptx import smaller
+from native_cutedsl.ptx import larger, select, smaller
 from native_ops_reductions.kernels.job import Job, wide
 from native_ops_reductions.kernels.reduction import Reduction
 from native_ops_reductions.traits.protocol import Fields
@@ -70,14 +70,18 @@ class Staged(Reduction):
         """Copy `nbytes` to shared memory at the same alignment, and return their address there."""
         skew = Int32(source) & 15
         aligned, end = source - wide(skew), skew + nbytes
-        head = smaller(-skew & 15, nbytes)
-        if block.thread() < head:
-            byte = load_input(source + wide(block.thread()), 1)
-            store_shared(shared_base() + skew + block.thread(), byte, nbytes=1)
-        at = (skew + 15 & -16) + 16 * block.thread()
-        while at < end:
-            staging.start_copy(shared_base() + at, aligned + wide(at), smaller(end - at, 16))
+        body_start = smaller(skew + 15 & -16, end)
+        body_end = larger(end & -16, body_start)
+        at = body_start + 16 * block.thread()
+        while at < body_end:
+            staging.start_copy(shared_base() + at, aligned + wide(at))
             at += 16 * threads
+
+        # Each half of the first warp takes one unaligned end, so nothing is read beyond the tensor.
+        in_head = block.thread() < 16
+        at = select(in_head, skew, body_end - 16) + block.thread()
+        if at < select(in_head, body_start, end):
+            store_shared(shared_base() + at, load_input(aligned + wide(at), 1), nbytes=1)
         staging.await_copies()
         block.sync()
         return shared_base() + skew
