@@ -13,6 +13,7 @@ from native_ops_reductions.geometry import Grid
 from native_ops_reductions.overrides import OPS
 from native_ops_reductions.plan import plan_op
 from native_ops_reductions.recipes import ITEMSIZE
+from native_ops_reductions.warm import common_specs
 from native_ops_reductions.workloads import workloads
 
 DTYPES = [getattr(torch, name) for name in ITEMSIZE]
@@ -150,6 +151,13 @@ def test_corrections_and_orders_share_kernels():
     assert plan("var", x, number=0).spec == plan("var", x, number=2.5).spec
     norms = [plan("linalg_vector_norm", x, number=order) for order in (3.5, -0.5)]
     assert norms[0].spec == norms[1].spec and norms[0].parameter == 3.5
+
+
+def test_the_common_kernels_serve_other_shapes_of_their_regimes():
+    common = common_specs(H100)
+    assert len(common) < 100
+    assert plan("mean", meta(8192, 5120), force=False).spec in common
+    assert plan("argmax", meta(8, 151936, dtype=torch.bfloat16), force=False).spec in common
 
 
 def test_the_workloads_load():
