@@ -10,32 +10,60 @@ from native_cutedsl.backend import find_obstacle
 from native_cutedsl.device import resolve
 from native_cutedsl.tensors import address
 
-GOOD, FFI = Version("4.8.1"), Version("0.1.16")
 
-
-def test_a_supported_install_has_no_obstacle():
-    assert find_obstacle(True, GOOD, FFI) is None
+def obstacle(cuda="13.0", dsl="4.8.1", ffi="0.1.16", **libraries):
+    """The obstacle of an install that is complete but for the arguments."""
+    versions = {"nvidia-cutlass-dsl": dsl, "apache-tvm-ffi": ffi}
+    for name in ("cu12", "cu13"):
+        versions[f"nvidia-cutlass-dsl-libs-{name}"] = libraries.get(name, dsl)
+    return find_obstacle(cuda, lambda name: versions[name] and Version(versions[name]))
 
 
 @pytest.mark.parametrize(
-    "install, why",
+    "install",
     [
-        ((False, GOOD, FFI), "not a CUDA build"),
-        ((True, None, FFI), "CuTeDSL is not installed"),
-        ((True, GOOD, None), "tvm-ffi is not installed"),
-        ((True, Version("4.2.0"), FFI), "4.2.0 is outside"),
-        ((True, Version("5.0.0"), FFI), "5.0.0 is outside"),
-        ((True, Version("4.9.0.dev1"), FFI), "dev1 is outside"),
+        {"dsl": "4.8.0", "ffi": "0.1.11"},
+        {"dsl": "4.9.0"},
+        {"cuda": "12.8"},
+        {"cuda": "12.8", "cu13": None},
+        {"cu12": None},
+        {"cu13": None},
+    ],
+    ids=str,
+)
+def test_a_supported_install_has_no_obstacle(install):
+    assert obstacle(**install) is None
+
+
+IN_RANGE = 'pip install "nvidia-cutlass-dsl[cu13]>=4.8,<4.10" "apache-tvm-ffi>=0.1.11,<0.2"'
+SAME_VERSION = 'pip install "nvidia-cutlass-dsl[cu13]==4.8.1"'
+
+
+@pytest.mark.parametrize(
+    "install, why, fix",
+    [
+        ({"cuda": None}, "not a CUDA build", "install a CUDA build of torch"),
+        ({"dsl": None}, "CuTeDSL is not installed", IN_RANGE),
+        ({"ffi": None}, "tvm-ffi is not installed", IN_RANGE),
+        ({"dsl": "4.7.1"}, "CuTeDSL 4.7.1 is outside", IN_RANGE),
+        ({"dsl": "4.10.0"}, "CuTeDSL 4.10.0 is outside", IN_RANGE),
+        ({"dsl": "4.9.0.dev1"}, "dev1 is outside", IN_RANGE),
+        ({"ffi": "0.1.10"}, "tvm-ffi 0.1.10 is outside", IN_RANGE),
+        ({"ffi": "0.2.0"}, "tvm-ffi 0.2.0 is outside", IN_RANGE),
+        ({"cuda": "12.8", "cu12": None}, "no libraries for CUDA 12.8", SAME_VERSION),
+        ({"cu12": None, "cu13": None}, "no libraries for CUDA 13.0", SAME_VERSION),
+        ({"cu13": "4.8.0"}, "4.8.1 has the CUDA 13 libraries of 4.8.0", SAME_VERSION),
     ],
 )
-def test_obstacles_say_why(install, why):
-    assert why in find_obstacle(*install).why
+def test_obstacles_say_why_and_name_the_fix(install, why, fix):
+    found = obstacle(**install)
+    assert why in found.why and found.fix == fix
 
 
 def test_the_version_check_can_be_skipped(monkeypatch):
     monkeypatch.setattr(settings, "skip_version_check", True)
-    assert find_obstacle(True, Version("5.0.0"), FFI) is None
-    assert find_obstacle(True, None, FFI) is not None
+    assert obstacle(dsl="5.0.0", ffi="0.2.0") is None
+    assert obstacle(dsl=None) is not None
 
 
 def test_detection_imports_no_dsl_and_starts_no_cuda():

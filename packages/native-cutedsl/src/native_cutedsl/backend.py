@@ -8,11 +8,19 @@ from typing import TYPE_CHECKING
 from native_core.plugin import Backend, Decline, Obstacle, settings
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from packaging.version import Version
 
+    from native_core.backend import Track
+
 DISTRIBUTION = "nvidia-cutlass-dsl"
-SUPPORTED = ">=4.8,<5"
-_INSTALL = f'pip install "{DISTRIBUTION}{SUPPORTED}" apache-tvm-ffi'
+FFI = "apache-tvm-ffi"
+#: The compile tests pass at both ends of these ranges: `hatch run cutedsl-range:test`.
+SUPPORTED = {DISTRIBUTION: ">=4.8,<4.10", FFI: ">=0.1.11,<0.2"}
+#: CuTeDSL's compiler and runtime, by CUDA major. It loads the newest that the driver can run.
+LIBRARIES = {major: f"{DISTRIBUTION}-libs-cu{major}" for major in (12, 13)}
+_INSTALL = f'pip install "{DISTRIBUTION}[cu13]{SUPPORTED[DISTRIBUTION]}" "{FFI}{SUPPORTED[FFI]}"'
 
 
 @cache
@@ -27,18 +35,30 @@ def installed_version(distribution: str) -> Version | None:
         return None
 
 
-def find_obstacle(cuda_build: bool, dsl: Version | None, ffi: Version | None) -> Obstacle | None:
-    """What keeps this combination of torch, CuTeDSL and tvm-ffi from running kernels."""
+def find_obstacle(cuda: str | None, version_of: Callable[[str], Version | None]) -> Obstacle | None:
+    """What keeps a torch built for `cuda`, with these distributions, from running kernels."""
     from packaging.specifiers import SpecifierSet
+    from packaging.version import Version
 
-    if not cuda_build:
+    if cuda is None:
         return Obstacle("this torch is not a CUDA build", "install a CUDA build of torch")
-    if dsl is None:
-        return Obstacle("CuTeDSL is not installed", _INSTALL)
-    if ffi is None:
-        return Obstacle("tvm-ffi is not installed", _INSTALL)
-    if not (settings.skip_version_check or SpecifierSet(SUPPORTED).contains(dsl, False)):
-        return Obstacle(f"CuTeDSL {dsl} is outside the supported range {SUPPORTED}", _INSTALL)
+    for title, distribution in (("CuTeDSL", DISTRIBUTION), ("tvm-ffi", FFI)):
+        version, supported = version_of(distribution), SUPPORTED[distribution]
+        if version is None:
+            return Obstacle(f"{title} is not installed", _INSTALL)
+        if not (settings.skip_version_check or SpecifierSet(supported).contains(version, False)):
+            why = f"{title} {version} is outside the supported range {supported}"
+            return Obstacle(why, _INSTALL)
+
+    dsl = version_of(DISTRIBUTION)
+    libraries = {major: found for major, name in LIBRARIES.items() if (found := version_of(name))}
+    fix = f'pip install "{DISTRIBUTION}[cu13]=={dsl}"'
+    # The driver is at least as new as torch's CUDA, and asking it would load it.
+    if not any(major <= Version(cuda).major for major in libraries):
+        return Obstacle(f"CuTeDSL has no libraries for CUDA {cuda}", fix)
+    for major, found in libraries.items():
+        if found != dsl:  # upgrading CuTeDSL without its extra leaves the CUDA 13 ones behind
+            return Obstacle(f"CuTeDSL {dsl} has the CUDA {major} libraries of {found}", fix)
     return None
 
 
@@ -46,11 +66,7 @@ def find_obstacle(cuda_build: bool, dsl: Version | None, ffi: Version | None) ->
 def _obstacle() -> Obstacle | None:
     import torch
 
-    return find_obstacle(
-        torch.version.cuda is not None,
-        installed_version(DISTRIBUTION),
-        installed_version("apache-tvm-ffi"),
-    )
+    return find_obstacle(torch.version.cuda, installed_version)
 
 
 class CuteDSL(Backend):
@@ -74,6 +90,11 @@ class CuteDSL(Backend):
             state = device.reason if isinstance(device, Decline) else device.arch
             lines.append(f"cuda:{index} {torch.cuda.get_device_name(index)} ({state})")
         return lines
+
+    def warm(self, arch: str | None, program: Callable[[], None] | None, track: Track) -> None:
+        from native_cutedsl.warm import warm
+
+        warm(arch, program, track)
 
 
 BACKEND = CuteDSL()
