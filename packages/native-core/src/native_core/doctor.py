@@ -11,6 +11,7 @@ from native_core.activation import BACKENDS, OPS, active_registry
 from native_core.backend import OWN_BACKENDS, Obstacle, torch_platform
 from native_core.environment import settings
 from native_core.gate import link
+from native_core.origin import install_command
 from native_core.registry import Registry
 from native_core.router import Route
 
@@ -79,7 +80,7 @@ def _backend(registry: Registry, name: str) -> Iterator[str]:
     if needs not in (None, torch_platform()):
         yield f"{subject}: not used, because it is for {needs} builds of torch"
     elif not registry.fits(name):
-        fix = f"in a clone of native-ops, pip install packages/native-core packages/native-{name}"
+        fix = install_command(f"native-{name}")
         yield from _off(subject, Obstacle(f"native-{name} is not installed", fix))
     elif backend and (obstacle := backend.obstacle()):
         yield from _off(subject, obstacle)
@@ -92,7 +93,7 @@ def _backend(registry: Registry, name: str) -> Iterator[str]:
 
 def _ops(registry: Registry) -> Iterator[str]:
     if not registry.routes:
-        fix = "install an op package, such as native-ops-topk"
+        fix = install_command("native-ops-topk")
         yield from _off("every op", Obstacle("no op package is installed", fix))
     states: dict[tuple[str, str | Obstacle], set[str]] = {}
     for target, route in registry.routes.items():

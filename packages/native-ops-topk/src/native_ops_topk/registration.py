@@ -24,8 +24,10 @@ def register() -> None:
 
 
 def _install_hint() -> str:
+    from native_core.origin import install_command
+
     backend = _BACKEND_FOR_PLATFORM[str(torch_platform())]
     return (
         "torch.topk is not accelerated, because native-ops has no backend for this GPU. "
-        f"In the native-ops checkout, run: pip install packages/native-{backend}"
+        f"To fix it: {install_command(f'native-{backend}')}"
     )
