@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import subprocess
+import sys
 import time
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 from rich.console import Console
@@ -60,9 +63,8 @@ def main() -> None:
         table = run_beside_aten(shown) if on_gpu else plan_and_compile(shown)
     console.print(table)
     if not on_gpu and find_spec("ziglang"):  # the emulator's linker, from native-flydsl[testing]
-        import demo_amd
-
-        demo_amd.main()
+        # CuTeDSL and FlyDSL cannot share a process.
+        subprocess.run([sys.executable, Path(__file__).with_name("demo_amd.py")], check=True)
 
 
 if __name__ == "__main__":

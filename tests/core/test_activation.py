@@ -99,8 +99,8 @@ def start(python, monkeypatch):
     monkeypatch.syspath_prepend(python.site)
     monkeypatch.setattr(activation, "_registry", None)
     monkeypatch.setattr(warn, "_issued", {})
-    installed = activation.entry_points
-    monkeypatch.setattr(activation, "entry_points", lambda: installed(name="mine"))
+    installed = activation._our_entry_points
+    monkeypatch.setattr(activation, "_our_entry_points", lambda: installed().select(name="mine"))
 
     def start(**variables):
         monkeypatch.setattr(activation, "settings", Settings(variables))

@@ -13,8 +13,8 @@ import torch
 import native_core
 from native_core import doctor
 from native_core.gate import build, link
-from native_core.plugin import Decline, Replay, register_planned_override, settings
-from native_core.replay import INPUT, buffer
+from native_core.plugin import Decline, register_planned_override, settings
+from native_core.replay import INPUT, Replay, buffer
 
 
 @pytest.fixture(scope="session")

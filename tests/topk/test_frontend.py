@@ -53,6 +53,16 @@ def long(*shape):
     return torch.zeros(shape, dtype=torch.int64)
 
 
+def test_it_may_be_imported_before_torch(python):
+    done = python.code(
+        """
+        import native_ops_topk.frontend, native_core
+        assert "topk" in native_core.get_dsl_operations("cutedsl")
+        """
+    )
+    assert "native-ops" not in done.stderr
+
+
 def test_plans_are_remembered_by_layout(frontend, x):
     for same in (x, x.clone()):
         assert_exact(frontend.run(frontend.plan(same, 3), same, 3), x, 3)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, EntryPoints, distributions
 from typing import TYPE_CHECKING
 
 from native_core.backend import Backend
@@ -56,13 +56,23 @@ def active_registry() -> Registry:
 
 
 def _load_plugins(registry: Registry) -> None:
-    installed = entry_points()  # one scan of the environment, which is slow, serves both groups
+    installed = _our_entry_points()
     registry.switches.set(_disabled_names(), on=False)
     for group in (BACKENDS, OPS):
         for entry in sorted(installed.select(group=group), key=lambda entry: entry.name):
             _load(registry, entry)
     for complaint in settings.complaints + _unknown_disabled_names(registry):
         _warn_without_raising(complaint)
+
+
+def _our_entry_points() -> EntryPoints:
+    """`entry_points()` parses those of every package, which would take most of our time budget."""
+    found: dict[tuple[str, str], EntryPoint] = {}
+    for package in distributions():
+        if "[native_ops." in (package.read_text("entry_points.txt") or ""):
+            for entry in package.entry_points:
+                found.setdefault((entry.group, entry.name), entry)  # the first on the path wins
+    return EntryPoints(found.values())
 
 
 def _load(registry: Registry, entry: EntryPoint) -> None:

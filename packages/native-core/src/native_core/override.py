@@ -2,14 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from native_core.warn import warn_once
 
 
-@dataclass(frozen=True)
-class Decline:
+class Decline(NamedTuple):
     """A plan's answer when the call should run on the previous kernel."""
 
     reason: str

@@ -15,10 +15,10 @@ from native_core.activation import active_registry
 from native_core.backend import Backend, Obstacle, torch_platform
 from native_core.environment import settings
 from native_core.override import CondImpl, Decline, KernelUnavailable, Override
-from native_core.replay import Replay
 from native_core.warn import NativeOpsWarning, warn_once
 
 if TYPE_CHECKING:
+    from native_core.replay import Replay
     from native_core.workloads import Workload, load_workloads
 
 __all__ = [
@@ -27,7 +27,6 @@ __all__ = [
     "KernelUnavailable",
     "NativeOpsWarning",
     "Obstacle",
-    "Replay",
     "Workload",
     "installed_backends",
     "load_workloads",
@@ -76,7 +75,7 @@ def register_planned_override(
     *,
     check: Callable[..., None] | None = None,
     traceable: Callable[..., bool] | None = None,
-    replay: Callable[[Any], Replay | None] | None = None,
+    replay: "Callable[[Any], Replay | None] | None" = None,
 ) -> None:
     """Like `register_op_override`, with the decision made once and handed to the kernel.
 

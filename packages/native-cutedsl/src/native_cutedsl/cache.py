@@ -22,8 +22,8 @@ from filelock import FileLock
 from native_core import disk
 from native_core.backend import Track
 from native_core.gate.link import forget
-from native_core.plugin import KernelUnavailable, Replay, record_compile, settings, warn_once
-from native_core.replay import STREAM, Address
+from native_core.plugin import KernelUnavailable, record_compile, settings, warn_once
+from native_core.replay import STREAM, Address, Replay
 from native_cutedsl import store
 
 Launcher = Callable[..., None]

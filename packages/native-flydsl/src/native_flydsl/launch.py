@@ -12,14 +12,9 @@ from flydsl._mlir.extras import types
 from flydsl.compiler import jit_executor
 
 from native_core.plugin import KernelUnavailable
+from native_core.tensors import address
 
 _Slots = list[tuple[type, Callable[[Any, ctypes.c_int64], None]]]
-
-
-def address(tensor: torch.Tensor) -> int:
-    """`data_ptr()`, without giving a copy-on-write tensor a private copy."""
-    storage: int = torch._C._data_address(tensor)  # type: ignore[attr-defined]
-    return storage + int(tensor.storage_offset()) * tensor.element_size()
 
 
 class Input(fx.Int64, width=64, signed=True, ir_type=types.i64):  # type: ignore[call-arg]

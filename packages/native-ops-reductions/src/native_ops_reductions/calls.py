@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from native_core.plugin import Decline, settings
+from native_core.tensors import address
 from native_cutedsl.device import describe
-from native_cutedsl.tensors import address
 from native_ops_reductions.plan import Plan, plan_op
 
 _share_storage = torch._C._is_alias_of  # type: ignore[attr-defined]

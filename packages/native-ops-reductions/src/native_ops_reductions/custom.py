@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from native_core.plugin import Decline, KernelUnavailable
+from native_core.tensors import address
 from native_cutedsl.device import Device, describe
-from native_cutedsl.tensors import address
 from native_ops_reductions.layout import coalesce, normalise_dims, output_shape
 from native_ops_reductions.plan import Plan, assemble, type_name
 from native_ops_reductions.recipes import ITEMSIZE, Recipe, integer_for, widened

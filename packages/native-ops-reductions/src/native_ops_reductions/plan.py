@@ -14,9 +14,9 @@ from torch import Tensor
 
 from native_core.plugin import Decline
 from native_core.replay import INPUT, Replay, buffer
+from native_core.tensors import address
 from native_cutedsl.cache import KernelCache
 from native_cutedsl.device import Device
-from native_cutedsl.tensors import address
 from native_ops_reductions import geometry
 from native_ops_reductions.gates import why_not_faster
 from native_ops_reductions.layout import Axis, Layout, coalesce, normalise_dims, output_shape

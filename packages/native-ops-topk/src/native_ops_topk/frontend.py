@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
-from importlib import import_module
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch._prims_common.wrappers import _maybe_resize_out
 
-from native_core.plugin import Decline, Replay, register_planned_override, settings
+from native_core.plugin import Decline, settings
+from native_core.replay import Replay
 from native_core.tensors import address
 from native_ops_topk.problem import ITEMSIZES, Problem, describe_problem, output_shape
-from native_ops_topk.reference import check_call
+from native_ops_topk.reference import assert_exact
+from native_ops_topk.registration import register_frontend
 
 # A growing sequence makes a new plan for every length, so the memo is bounded.
 _REMEMBERED_PLANS = 4096
@@ -44,33 +45,13 @@ class Accepted(NamedTuple):
 
 
 class Frontend:
-    def __init__(self, target: Target | str) -> None:
-        """`target` may be a module's name, which is imported by the first call."""
-        self._named_target = target
+    def __init__(self, target: Any) -> None:
+        """`target` is a `Target`, usually a module."""
+        self.target = target
         self._decide = lru_cache(_REMEMBERED_PLANS)(self._decide_afresh)
 
-    @cached_property
-    def target(self) -> Any:
-        target = self._named_target
-        return import_module(target) if isinstance(target, str) else target
-
     def register(self, backend: str, dispatch_key: str) -> None:
-        overloads: list[tuple[str, Callable[..., Any], Callable[..., Any]]] = [
-            ("topk", self.plan, self.run),
-            ("topk.values", self.plan_out, self.run_out),
-        ]
-        for op, plan, run in overloads:
-            register_planned_override(
-                backend,
-                "aten",
-                op,
-                dispatch_key,
-                plan,
-                run,
-                check=check_call,
-                traceable=_traceable,
-                replay=self.replay,
-            )
+        register_frontend(lambda: self, backend, dispatch_key)
 
     def plan(
         self, x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
@@ -84,6 +65,13 @@ class Frontend:
         indices = x.new_empty(call.out_shape, dtype=torch.int64)
         launch(x, values, indices)
         return values, indices
+
+    def check(self, result: Any, reference: Any, /, *args: Any, **out: Tensor) -> None:
+        """For NATIVE_OPS_CHECK=1. aten is no reference here, because it leaves ties open."""
+        assert_exact(result, *args)
+
+    def traceable(self, x: Tensor, *_: Any, **__: Any) -> bool:
+        return x.dim() > 0 and _name(x.dtype) in ITEMSIZES
 
     def replay(self, call: Accepted) -> Replay | None:
         """For a target that has `replay(plan, outputs)`, with each output's shape and dtype."""
@@ -138,10 +126,6 @@ class Frontend:
         if isinstance(plan, Decline):
             return plan
         return Accepted(plan.kernel, plan, problem, device_index, output_shape(shape, k, dim))
-
-
-def _traceable(x: Tensor, *_: Any, **__: Any) -> bool:
-    return x.dim() > 0 and _name(x.dtype) in ITEMSIZES
 
 
 def _name(dtype: torch.dtype) -> str:

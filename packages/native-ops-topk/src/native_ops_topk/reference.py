@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -34,11 +33,6 @@ def assert_exact(
     else:
         _assert_equal("indices", indices.sort(dim).values, expected.sort(dim).values)
     _assert_equal("values", _bits(values), _bits(x).gather(dim, indices))
-
-
-def check_call(result: Any, reference: Callable[..., Any], /, *args: Any, **out: Tensor) -> None:
-    """The check behind NATIVE_OPS_CHECK=1. aten is no reference here: it leaves ties open."""
-    assert_exact(result, *args)
 
 
 def _bits(tensor: Tensor) -> Tensor:

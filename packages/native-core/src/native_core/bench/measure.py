@@ -70,6 +70,7 @@ def measure(
                 except Exception as error:
                     warn_once(f"could not time {name} on {workload.name}: {error!r}", key=name)
             if with_compile:
+                torch.compiler.reset()  # past its recompile limit, Dynamo would time aten again
                 result.compile_us = timing.device_time_us(torch.compile(call, dynamic=False), x)
     except Exception:
         result.error = traceback.format_exc()

@@ -10,12 +10,14 @@ from array import array
 from ctypes import c_char_p, c_int64, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from native_core import disk
 from native_core.environment import settings
 from native_core.override import Target
-from native_core.replay import Address, Replay
+
+if TYPE_CHECKING:
+    from native_core.replay import Replay
 
 SOURCE = Path(__file__).with_name("gate.cpp")
 
@@ -114,7 +116,7 @@ class Gate:
         table: list[int] = []
         words.append(len(replay.arguments))
         for argument in replay.arguments:
-            if isinstance(argument, Address):
+            if isinstance(argument, tuple):
                 words += [_ADDRESSES[argument.of], argument.number]
             elif isinstance(argument, list):
                 words += [_TABLE, len(table)]
