@@ -1,0 +1,82 @@
+"""What test_install.py runs inside an install: `python jobs.py NAME` prints a result as JSON.
+
+Without a GPU, a job goes as far as planning a call and compiling its kernel.
+"""
+
+import contextlib
+import json
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import torch
+
+
+def dispatch_table():
+    return "".join(torch._C._dispatch_dump(f"aten::{op}") for op in ("topk", "sum.dim_IntList"))
+
+
+def warnings_of_gpu_calls():
+    x = torch.randn(8, device="cuda" if torch.cuda.is_available() else "cpu")
+    gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            # Our kernel declines, and without a GPU the stock one then raises.
+            with contextlib.suppress(*([] if x.is_cuda else [RuntimeError])):
+                torch.ops.aten.topk.default.redispatch(gpu, x, 2)
+    return [str(warning.message) for warning in caught if "native-ops" in str(warning.message)]
+
+
+def _on_nvidia(call, plan):
+    """The ops that are overridden, and how many kernels `plan` left in an empty cache."""
+    assert "native_core" in sys.modules, "importing torch did not start native-ops"
+    import native_core
+    from native_core.plugin import settings
+    from native_cutedsl.cache import KernelCache
+
+    assert Path(native_core.__file__).is_relative_to(sys.prefix)
+    assert native_core.available_dsls == ["cutedsl"]
+    with tempfile.TemporaryDirectory() as cache:
+        settings.cache_dir, settings.force = Path(cache), True
+        KernelCache().get(plan.spec, "sm_90")
+        kernels = len(list(settings.cache_dir.rglob("*.so")))
+        if torch.cuda.is_available():
+            x = torch.randn(4096, 256)
+            assert native_core.explain(call, x.cuda())[0].backend == "cutedsl"
+            torch.testing.assert_close(call(x.cuda()).cpu(), call(x), rtol=1e-4, atol=1e-4)
+    return {"ops": native_core.get_dsl_operations("cutedsl"), "kernels": kernels}
+
+
+def topk_on_nvidia():
+    from native_cutedsl.device import H100
+    from native_ops_topk.cuda.plan import plan
+    from native_ops_topk.problem import describe_problem
+
+    problem = describe_problem((4096, 256), (256, 1), "float32", 8, 1, True, True)
+    return _on_nvidia(lambda x: x.topk(8).values, plan(problem, H100))
+
+
+def sum_on_nvidia():
+    from native_cutedsl.device import H100
+    from native_ops_reductions.plan import plan_op
+
+    plan = plan_op("sum", (4096, 256), (256, 1), torch.float32, 0, 1, False, None, None, H100, True)
+    return _on_nvidia(lambda x: x.sum(1), plan) | {"table": dispatch_table()}
+
+
+def topk_on_amd():
+    """Compiling needs ROCm's linker, so this stops at building the kernel in FlyDSL."""
+    from native_flydsl.device import MI355X
+    from native_ops_topk.problem import describe_problem
+    from native_ops_topk.rocm.target import plan
+
+    problem = describe_problem((4096, 1024), (1024, 1), "float32", 8, 1, True, True)
+    chosen = plan(problem, MI355X, False)
+    chosen.spec.build()
+    return chosen.kernel
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]]()))
