@@ -6,9 +6,9 @@ import torch
 from packaging.version import Version
 
 from native_core.plugin import settings
+from native_core.tensors import address
 from native_cutedsl.backend import find_obstacle
 from native_cutedsl.device import resolve
-from native_cutedsl.tensors import address
 
 
 def obstacle(cuda="13.0", dsl="4.8.1", ffi="0.1.16", **libraries):
