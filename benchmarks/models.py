@@ -1,6 +1,6 @@
 """Whole models in eager mode, with and without native-ops, in alternating turns.
 
-    python benchmarks/models.py [names...] [--turns 9] [--json FILE]
+    python benchmarks/models.py [names...] [--turns 16] [--json FILE]
 
 Weights are random; vocabularies and expert counts are those of the real models.
 """
@@ -8,13 +8,14 @@ Weights are random; vocabularies and expert counts are those of the real models.
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import quantiles
 from typing import Any
 
 import torch
@@ -26,8 +27,8 @@ from native_cutedsl.cache import precompile_calls
 
 Step = Callable[[], object]
 
-NEW_TOKENS = 6
-TURN_SECONDS = 0.1
+NEW_TOKENS = 3
+TURN_SECONDS = 0.05
 
 
 def on_gpu(config: Any) -> Any:
@@ -136,11 +137,12 @@ def compare(step: Step, turns: int) -> dict[str, float]:
     for number in range(turns):
         for ours in (True, False) if number % 2 else (False, True):
             times[ours].append(turn(step, ours))
-    low, middle, high = quantiles(s / o for s, o in zip(times[False], times[True], strict=True))
+    low, _, high = quantiles(s / o for s, o in zip(times[False], times[True], strict=True))
+    # Decoding is bound by the host, whose noise only ever adds time: compare the best turns.
     return {
-        "stock ms": 1e3 * median(times[False]),
-        "ours ms": 1e3 * median(times[True]),
-        "speed-up": middle,
+        "stock ms": 1e3 * min(times[False]),
+        "ours ms": 1e3 * min(times[True]),
+        "speed-up": min(times[False]) / min(times[True]),
         "quartile 1": low,
         "quartile 3": high,
         "our calls": accepted,
@@ -150,7 +152,7 @@ def compare(step: Step, turns: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of: {', '.join(MODELS)}")
-    parser.add_argument("--turns", type=int, default=9)
+    parser.add_argument("--turns", type=int, default=16)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     if unknown := set(options.names) - set(MODELS):
@@ -161,6 +163,7 @@ def main() -> None:
         steps = {name: MODELS[name]() for name in options.names or MODELS}
         for step in steps.values():
             step()
+    gc.freeze()  # or a full collection, longer than a step, lands in some turns
     results = {}
     for name, step in steps.items():
         results[name] = compare(step, options.turns)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import threading
-from importlib.metadata import EntryPoint, EntryPoints, distributions
+from importlib.metadata import Distribution, EntryPoint, EntryPoints
 from typing import TYPE_CHECKING
 
 from native_core.backend import Backend
@@ -66,13 +67,23 @@ def _load_plugins(registry: Registry) -> None:
 
 
 def _our_entry_points() -> EntryPoints:
-    """`entry_points()` parses those of every package, which would take most of our time budget."""
+    """`entry_points()` opens and parses every package, which alone takes our 20 ms in a large
+    environment. This finds the few that name our groups, and leaves it only those."""
     found: dict[tuple[str, str], EntryPoint] = {}
-    for package in distributions():
-        if "[native_ops." in (package.read_text("entry_points.txt") or ""):
-            for entry in package.entry_points:
-                found.setdefault((entry.group, entry.name), entry)  # the first on the path wins
+    for folder in filter(os.path.isdir, (path or "." for path in sys.path)):
+        with contextlib.suppress(OSError):
+            for package in (f"{folder}/{n}" for n in os.listdir(folder) if n.endswith("-info")):
+                if _names_our_groups(f"{package}/entry_points.txt"):
+                    for entry in Distribution.at(package).entry_points:
+                        found.setdefault((entry.group, entry.name), entry)  # the first wins
     return EntryPoints(found.values())
+
+
+def _names_our_groups(path: str) -> bool:
+    if not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb", buffering=0) as file:
+        return b"[native_ops." in file.read()
 
 
 def _load(registry: Registry, entry: EntryPoint) -> None:

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cache
+from types import CodeType
 from typing import Any
 
 import torch
@@ -68,14 +70,24 @@ def install(target: Target, kernel: Callable[..., Any]) -> "torch._C._DispatchMo
     batch-invariant mode) would raise instead of lying on top of ours.
     """
     library = torch._C._dispatch_library("IMPL", target.lib, "", __file__, 0)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Warning only once for all operators")
+    with warnings.catch_warnings(action="ignore"):  # torch warns about any override
         library.impl(target.op, target.key, kernel, True)  # type: ignore
     return library
 
 
+def current_kernel(target: Target) -> Any:
+    """`torch.library.get_kernel`, less its slow look-up of the key, which start-up would repeat."""
+    find = torch._C._dispatch_get_computed_kernel_for_dispatch_key
+    return find(target.qualified, getattr(torch.DispatchKey, target.key))
+
+
 def hide_from_dynamo(function: Callable[..., Any]) -> None:
     """Keep torch.compile from tracing `function`, and what it calls, when an eager op enters it."""
+    _skip_frames_of(function.__code__)
+
+
+@cache
+def _skip_frames_of(code: CodeType) -> None:
     frames = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))

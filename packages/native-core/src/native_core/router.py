@@ -92,7 +92,7 @@ def _guarded(target: Target, choose: Callable[..., Any]) -> Callable[..., Any]:
 
 def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Callable[..., Any]:
     op = route.target.label
-    previous = torch.library.get_kernel(route.target.qualified, route.target.key).call_boxed
+    previous = dispatcher.current_kernel(route.target).call_boxed
     accepted = ledger.accepted.setdefault(op, Tally())
     declined = ledger.declined.setdefault(op, Tally())
     listeners = ledger.listeners

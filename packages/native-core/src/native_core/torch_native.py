@@ -13,8 +13,6 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-import torch
-
 from native_core import dispatcher
 from native_core.override import Target
 from native_core.router import Route
@@ -64,7 +62,7 @@ def lifted(route: Route) -> Iterator[None]:
 
 
 def _retire_top(target: Target) -> None:
-    _retired.append(torch.library.get_kernel(target.qualified, target.key))
+    _retired.append(dispatcher.current_kernel(target))
 
 
 @contextmanager

@@ -137,7 +137,7 @@ class Order:
 
     @property
     def _bias(self) -> int:
-        return 0 if self.dtype == "uint8" else 1 << self.key_bits - 1
+        return 0 if self.dtype == "uint8" else 1 << (self.key_bits - 1)
 
     @property
     def _flip(self) -> int:

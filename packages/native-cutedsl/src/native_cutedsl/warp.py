@@ -52,7 +52,7 @@ def _shuffle(mode: str, value: Any, operand: Any, width: int) -> Any:
     if dtype.width == 64:
         halves = [_shuffle(mode, half, operand, width) for half in split(value)]
         return reinterpret(join(*halves), dtype)
-    control = (SIZE - width) << 8 | SIZE - 1
+    control = (SIZE - width) << 8 | (SIZE - 1)
     return emit(f"shfl.sync.{mode}.b32 $0, $1, $2, {control}, -1;", [dtype], value, operand)[0]
 
 

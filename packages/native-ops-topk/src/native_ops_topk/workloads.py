@@ -43,7 +43,8 @@ def _peers(call: Callable[[Tensor], Any], x: Tensor) -> dict[str, Callable[[Tens
     if not largest or dim not in (-1, x.dim() - 1):
         return {}
     peers = {}
-    if find_spec("quack") and n.bit_count() == k.bit_count() == 1 and n <= 4096 and k <= 128:
+    powers_of_two = n.bit_count() == k.bit_count() == 1
+    if find_spec("quack") and powers_of_two and n <= 4096 and 16 // x.itemsize <= k <= 128:
         # Inexact in float32, where the index overwrites the low bits of the value.
         peers["QuACK"] = lambda x: import_module("quack.topk").topk_fwd(x.view(-1, n), k)
     if find_spec("flashinfer") and n <= 2**21:  # it has been seen to hang on longer rows

@@ -1,1 +1,1 @@
-"""Top-k on NVIDIA: `plan` picks one of `specs`, which `kernels` build and `target` launches."""
+"""Top-k on NVIDIA: `plan` and `tiling` pick a spec, `kernels` build it, `target` launches it."""

@@ -36,7 +36,7 @@ def store_tile_maxima(row: Row, first: Int32, store: Callable[..., None], addres
     while distance > 0:
         best = [order.better(value, warp.exchange(value, distance)) for value in best]
         distance >>= 1
-    leads = (warp.lane() & size - 1) == 0
+    leads = (warp.lane() & (size - 1)) == 0
     _store_each(row, vectors, best, leads, store, address)
 
 

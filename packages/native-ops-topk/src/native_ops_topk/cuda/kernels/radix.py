@@ -100,7 +100,7 @@ class Stretch:
                 valid = vectors[i] < end
                 visit(row.keys(loaded[i]), None, valid, [Int32(0)])
                 best = warp.butterfly(row.best(loaded[i]), row.order.better, _GROUP)
-                leads = valid & (warp.lane() & _GROUP - 1 == 0)
+                leads = valid & ((warp.lane() & (_GROUP - 1)) == 0)
                 group = vectors[i] >> RADIX_GROUP_LOG
                 store_global(self.maximum(group), [row.order.key(best)], leads)
         self.visit_ragged(visit, [Int32(0)], tail=False)
@@ -141,7 +141,7 @@ class Stretch:
 
     def listed_vector(self, listed: Int32, place: Int32, total: Int32) -> Int32:
         (group,) = load_shared(listed + 4 * (place >> RADIX_GROUP_LOG), 4, place < total)
-        vector = Int32(group) * _GROUP + (place & _GROUP - 1)
+        vector = Int32(group) * _GROUP + (place & (_GROUP - 1))
         return ptx.select(place < total, vector, self.row.vectors)
 
     @cute.jit

@@ -55,8 +55,8 @@ class RegisterTopK(Entry):
 
     @cute.kernel
     def kernel(self, call: Call) -> None:
-        team = block.thread() >> self.lanes.bit_length() - 1
-        lane = block.thread() & self.lanes - 1
+        team = block.thread() >> (self.lanes.bit_length() - 1)
+        lane = block.thread() & (self.lanes - 1)
         number = block.index() * (THREADS // self.lanes) + team
         row = Row.at(call, ptx.smaller(number, call.rows - 1), self.order, strided=True)
 
@@ -71,7 +71,7 @@ class RegisterTopK(Entry):
             before, count = warp.scan(ptx.popcount(mask), self.lanes)
 
         listed = shared_base() + block.warp_index() * (2 * self.held * warp.SIZE)
-        listed += 2 * (team & warp.SIZE // self.lanes - 1)
+        listed += 2 * (team & (warp.SIZE // self.lanes - 1))
         self.list_indices(mask, lane, listed + before * self.list_step)
         warp.sync()
         self.write(row, lane, self.sort_listed(row, lane, listed, count), number < call.rows)
@@ -82,7 +82,7 @@ class RegisterTopK(Entry):
         call, size = row.call, self.order.itemsize
         offsets = call.x | call.strides[0] | call.strides[1] | call.strides[2]
         values = [self.order.value(Uint32(0))] * self.held  # the DSL wants a type before a branch
-        if (call.stride == size) & (((Int32(offsets) | call.n * size) & 4 * size - 1) == 0):
+        if (call.stride == size) & (((Int32(offsets) | call.n * size) & (4 * size - 1)) == 0):
             values = self.load_quads(row, lane)
         else:
             values = self.load_singly(row, lane)
@@ -106,8 +106,8 @@ class RegisterTopK(Entry):
     def present(self, lane: Int32, n: Int32) -> Uint32:
         """The mask of this lane's elements that are not padding."""
         span = 4 * self.lanes
-        last = ptx.smaller(ptx.larger((n & span - 1) - 4 * lane, 0), 4)
-        count = 4 * (n >> span.bit_length() - 1) + last
+        last = ptx.smaller(ptx.larger((n & (span - 1)) - 4 * lane, 0), 4)
+        count = 4 * (n >> (span.bit_length() - 1)) + last
         return ~ptx.compute("shl.b32", Uint32, -1, count)  # PTX defines a shift by 32
 
     def find_bar(self, values: list[Any], k: Int32) -> Uint32:
@@ -118,8 +118,8 @@ class RegisterTopK(Entry):
         keys = warp.sort_descending([self.order.key(best) for best in maxima], self.lanes)
         key = keys[0]
         for group in range(1, groups):
-            key = ptx.select((k - 1) & groups - 1 == group, keys[group], key)
-        return warp.broadcast(key, (k - 1) >> groups.bit_length() - 1, self.lanes)
+            key = ptx.select(((k - 1) & (groups - 1)) == group, keys[group], key)
+        return warp.broadcast(key, (k - 1) >> (groups.bit_length() - 1), self.lanes)
 
     @cute.jit
     def drop_surplus_ties(

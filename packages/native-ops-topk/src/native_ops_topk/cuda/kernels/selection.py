@@ -126,7 +126,7 @@ class Selection:
         slot = place >> call.group_log
         listed = (place < total) & (call.groups > 0)
         group = Int32(load_shared(self.chosen + 4 * slot, 4, listed, slot)[0])
-        vector = (group << call.group_log) + (place & (1 << call.group_log) - 1)
+        vector = (group << call.group_log) + (place & ((1 << call.group_log) - 1))
         return ptx.select(place < total, vector, self.row.vectors)
 
     @cute.jit

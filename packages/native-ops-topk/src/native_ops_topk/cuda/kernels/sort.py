@@ -99,9 +99,9 @@ class Sorter:
         """So few keys that a team of lanes can compare one with all the others."""
         threads = self.histogram.threads
         lanes = min(max(threads // 64, 1), 4)
-        lane, team = block.thread() & lanes - 1, block.thread() >> lanes.bit_length() - 1
+        lane, team = block.thread() & (lanes - 1), block.thread() >> (lanes.bit_length() - 1)
         for first in range(block.warp_index() * (warp.SIZE // lanes), self.count, threads // lanes):
-            place = first + (team & warp.SIZE // lanes - 1)
+            place = first + (team & (warp.SIZE // lanes - 1))
             key = load_key(self.keys, place, place < self.count)
             rank = _count_better(self.keys, lane, self.count, lanes, key)
             rank = warp.butterfly(rank, Int32.__add__, lanes)
