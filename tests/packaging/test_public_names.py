@@ -11,7 +11,7 @@ PUBLIC = {
         explain flydsl get_dsl_operations native_decomp_table operations_disabled
         reenable_op_overrides register_op_override set_dsl_order stats""",
     "native_core.plugin": """
-        Backend Decline KernelUnavailable NativeOpsWarning Obstacle Replay Workload
+        Backend Decline KernelUnavailable NativeOpsWarning Obstacle Workload
         installed_backends load_workloads record_compile register_op_override
         register_planned_override settings torch_platform warn_if_no_backend warn_once""",
     "native_cutedsl.launch": """
