@@ -1,4 +1,4 @@
-"""Time the top-k workloads on data that defeats thresholds, and at ten times their size.
+"""Time the top-k workloads on data that defeats thresholds, and all at ten times their size.
 
 python benchmarks/hard_data.py
 """
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 import native_core
+from native_core.bench.command import installed_workloads
 from native_core.bench.timing import device_time_us
 from native_core.plugin import Workload
 from native_cutedsl.cache import precompile_calls
@@ -63,14 +64,14 @@ def cost(workload: Workload) -> tuple[float, int]:
 
 
 def main() -> None:
-    cases = workloads()
+    cases = [workload for _, workload in installed_workloads()]
     with precompile_calls():
         for case in cases:
             for sized in [case, *tenfold(case)]:
                 sized.function()(sized.make_input("cuda"))
 
     print(f"{'time / normal data':20}", *(f"{name:>10}" for name in HARD))
-    slowdowns, against_aten = zip(*map(hard_data, cases), strict=True)
+    slowdowns, against_aten = zip(*map(hard_data, workloads()), strict=True)
     print(
         f"at most {max(slowdowns):.2f} times normal data's time, {max(against_aten):.2f} of aten's"
     )
@@ -80,10 +81,12 @@ def main() -> None:
         time, memory = cost(case)
         for large in tenfold(case):
             large_time, large_memory = cost(large)
-            growth.append((large_time / time, large_memory / memory, f"{case.name} {large.shape}"))
+            which = f"{case.name} as {large.shape}, {large_memory / 1e3:.0f} KB"
+            growth.append((large_time / time, large_memory / memory, which))
     for column, what in enumerate(["time", "memory"]):
-        worst = max(growth, key=lambda row: row[column])
-        print(f"at ten times the size, {what} grows at most {worst[column]:.1f}-fold ({worst[2]})")
+        print(f"at ten times the size, {what} grows most for:")
+        for row in sorted(growth, key=lambda row: row[column], reverse=True)[:4]:
+            print(f"  {row[column]:.1f}-fold: {row[2]}")
 
 
 if __name__ == "__main__":

@@ -75,14 +75,9 @@ def main() -> None:
     for text, shape in SMALL_CALLS.items():
         call = eval(f"lambda: {text}", {"x": torch.randn(shape, device="cuda")})
         record = native_core.explain(call)[0]
-        stock, ours = zip(
-            *[(host_us(call, False), host_us(call, True)) for _ in range(15)], strict=True
-        )
-        extra = median(o - s for s, o in zip(stock, ours, strict=True))
-        outcome = record.kernel or "declined"
-        print(f"{text:28}{median(stock):7.2f}{median(ours):7.2f}{extra:7.2f}  {outcome}")
-    if "--calls-only" in sys.argv:
-        return
+        turns = [(host_us(call, False), host_us(call, True)) for _ in range(15)]
+        stock, ours = map(min, zip(*turns, strict=True))  # noise only ever adds time
+        print(f"{text:28}{stock:7.2f}{ours:7.2f}{ours - stock:7.2f}  {record.kernel or 'declined'}")
 
     imports = [in_new_process(IMPORT, TORCH_DEVICE_BACKEND_AUTOLOAD="0")[0] for _ in range(5)]
     print(f"import torch grows by {1e3 * median(imports):.1f} ms")

@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -87,3 +88,14 @@ def python(tmp_path):
         (info / "entry_points.txt").write_text("".join(sections))
 
     return types.SimpleNamespace(run=run, code=code, plugin=plugin, site=site)
+
+
+@pytest.fixture
+def arch_of():
+    """Gives the arch in the ELF header of the cubin that a compiled file holds."""
+
+    def read(path):
+        (header,) = re.findall(rb"(?s)\x7fELF.{14}\xbe\x00.{32}", path.read_bytes())  # EM_CUDA
+        return f"sm_{header[48 if header[8] < 8 else 49]}"  # version 8 of the ABI moved it
+
+    return read

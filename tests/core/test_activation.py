@@ -147,3 +147,29 @@ def test_settings():
     chosen = Settings({f"NATIVE_OPS_{name}": value for name, value in values.items()})
     assert (chosen.force, chosen.check, chosen.compile) == (True, True, "never")
     assert chosen.cache_dir == Path.home() / "kernels"
+
+
+def test_cuda_routers_are_installed_when_cuda_starts(python):
+    python.plugin(
+        "late",
+        """
+        from native_core import register_op_override
+        def register():
+            register_op_override("late", "aten", "median", "CUDA", bool, print)
+        """,
+        ops="register",
+    )
+    python.code(
+        """
+        import torch
+        from native_core.dispatcher import count_overrides
+        from native_core.override import Target
+
+        slot = Target("aten", "median", "CUDA")
+        assert count_overrides(slot) == 0
+        for call, _ in torch.cuda._queued_calls:  # as torch.cuda.init() does
+            if call.__module__.startswith("native_core"):
+                call()
+        assert count_overrides(slot) == 1
+        """
+    )

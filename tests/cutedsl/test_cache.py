@@ -115,6 +115,12 @@ def test_editing_the_source_makes_an_entry_stale(package):
     assert entry(package) != before
 
 
+def test_an_entry_for_another_cuda_is_not_used(package, monkeypatch):
+    before, other = entry(package), store._cuda_major() - 1
+    monkeypatch.setattr(store, "_cuda_major", lambda: other)
+    assert entry(package) != before
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -37,6 +37,7 @@ def assert_same(actual, expected):
 @pytest.fixture(params=["router", "gate"])
 def jobs(request, monkeypatch):
     """Inputs, calls, and the results that our kernels give them through the router."""
+    torch.cuda.init()  # which installs the routers
     if request.param == "router":
         for route in active_registry().routes.values():
             monkeypatch.setattr(route, "gate", None)  # so that the gate is told nothing

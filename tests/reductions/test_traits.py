@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from cutlass import Float32, Float64, Int32, Int64, cute
+from cutlass import AddressSpace, Float32, Float64, Int32, Int64, cute
 
 from native_cutedsl.launch import compile_kernel
 from native_ops_reductions import traits
@@ -47,7 +47,7 @@ def on_host(function, count):
     returned = []
 
     def doubles(address):
-        pointer = cute.make_ptr(Float64, address, cute.AddressSpace.generic)
+        pointer = cute.make_ptr(Float64, address, AddressSpace.generic)
         return cute.make_tensor(pointer, cute.make_layout(64))
 
     def body(source, target):

@@ -23,7 +23,7 @@ CALLS = {
 
 @pytest.mark.parametrize("device", [A100, H100, B200], ids=lambda device: device.arch)
 @pytest.mark.parametrize("name", CALLS)
-def test_compiles(name, device, tmp_path, monkeypatch):
+def test_compiles(name, device, arch_of, tmp_path, monkeypatch):
     monkeypatch.setattr(settings, "cache_dir", tmp_path)
     shape, dim, k, family = CALLS[name]
     # The dtypes and directions take turns, so that each is compiled.
@@ -35,4 +35,4 @@ def test_compiles(name, device, tmp_path, monkeypatch):
 
     KernelCache().get(chosen.spec, device.arch)
     (library,) = tmp_path.rglob("*.so")
-    assert f"-arch {device.arch} ".encode() in library.read_bytes()
+    assert arch_of(library) == device.arch

@@ -145,9 +145,16 @@ def test_a_huge_batch_of_columns_keeps_thread_numbers_in_32_bits():
     assert not plan(problem_of(meta(2**17, 2**18, dtype="int8"), 2000, 0), H100).spec.split
 
 
-def test_force_lifts_the_speed_gate():
-    problem = problem_of(meta(2**24, dtype="int8"), 2**24)
-    assert "aten is faster" in plan(problem, H100).reason
+def test_long_columns_are_read_side_by_side():
+    assert plan(problem_of(meta(1_500_000, 24, dtype="float16"), 4000, 0), H100).spec.split
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [problem_of(meta(2**24, dtype="int8"), 2**24), problem_of(meta(400_000, 12), 20_000, 0)],
+)
+def test_force_lifts_the_speed_gates(problem):
+    assert "aten is" in plan(problem, H100).reason
     assert plan(problem, H100, force=True).kernel == "radix"
 
 

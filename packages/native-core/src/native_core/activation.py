@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from importlib.metadata import Distribution, EntryPoint, EntryPoints
 from typing import TYPE_CHECKING
 
@@ -59,11 +60,36 @@ def active_registry() -> Registry:
 def _load_plugins(registry: Registry) -> None:
     installed = _our_entry_points()
     registry.switches.set(_disabled_names(), on=False)
-    for group in (BACKENDS, OPS):
-        for entry in sorted(installed.select(group=group), key=lambda entry: entry.name):
-            _load(registry, entry)
+    with _until_cuda_starts(registry):
+        for group in (BACKENDS, OPS):
+            for entry in sorted(installed.select(group=group), key=lambda entry: entry.name):
+                _load(registry, entry)
     for complaint in settings.complaints + _unknown_disabled_names(registry):
         _warn_without_raising(complaint)
+
+
+@contextlib.contextmanager
+def _until_cuda_starts(registry: Registry) -> Iterator[None]:
+    """Install the block's CUDA routers when CUDA starts, which precedes any call that they get.
+
+    Fifty routers would double the cost of start-up. Those that must lie beneath torch's own
+    overrides do not wait.
+    """
+    import torch
+
+    def install() -> None:
+        try:
+            registry.refresh()
+        except Exception as error:  # which would otherwise keep CUDA from starting
+            _warn_without_raising(f"could not start, so some ops stay unchanged: {error!r}")
+
+    if not torch.cuda.is_initialized():
+        registry.postponing = True
+        torch.cuda._queued_calls.append((install, []))  # `_lazy_call` formats a traceback, slowly
+    try:
+        yield
+    finally:
+        registry.postponing = False
 
 
 def _our_entry_points() -> EntryPoints:

@@ -25,6 +25,8 @@ class Registry:
         self.broken_plugins: dict[str, str] = {}
         #: Entry points that could not load yet, for `activate` to try again.
         self.postponed_plugins: list[EntryPoint] = []
+        #: While true, routers at the CUDA key wait for a later refresh.
+        self.postponing = False
         self._order: tuple[str, ...] = ()
         self._blocked: set[str] = set()
         self._loans = torch_native.Loans()
@@ -101,6 +103,8 @@ class Registry:
         route.state = tuple(map(self._candidate, enabled)), why_off or ""
         link.forget()
 
+        if self.postponing and target.key == "CUDA" and target.op not in torch_native.SUPERSEDED:
+            return
         # With everything off from the start, the dispatcher stays as torch made it.
         if route.library is None and (enabled or self.switches.is_on(EVERY_BACKEND)):
             if dispatcher.is_callable(target) and not torch_native.has_stranger(route):

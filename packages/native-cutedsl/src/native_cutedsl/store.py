@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import hashlib
 import os
@@ -16,7 +17,7 @@ from typing import Any
 
 from native_core import disk
 from native_core.plugin import settings
-from native_cutedsl.backend import DISTRIBUTION, installed_version
+from native_cutedsl.backend import DISTRIBUTION, FFI, LIBRARIES, installed_version
 
 _SYMBOL = "launch"
 # Never unloaded, since a captured graph may use the code. By id: the function and its C address.
@@ -30,6 +31,15 @@ def _source_digest(package: str) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
+@cache
+def _cuda_major() -> int:
+    """Of the libraries that CuTeDSL would load: the newest that the driver, if any, can run."""
+    version = ctypes.c_int(1000 * max(LIBRARIES))
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return min(version.value // 1000, max(LIBRARIES))
+
+
 def entry_path(spec: object, arch: str) -> Path:
     """Where `spec` is kept. The name covers everything that its machine code depends on."""
     dsl = find_spec("cutlass")
@@ -40,7 +50,8 @@ def entry_path(spec: object, arch: str) -> Path:
         _source_digest(type(spec).__module__.partition(".")[0]),
         _source_digest("native_cutedsl"),
         installed_version(DISTRIBUTION),
-        installed_version("apache-tvm-ffi"),
+        installed_version(FFI),
+        _cuda_major(),
         dsl and dsl.origin,  # an entry links against the runtime library of one install
     )
     name = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]

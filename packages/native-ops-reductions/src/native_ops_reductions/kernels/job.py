@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from cutlass import Int32, Int64, Uint32, cute
+from cutlass import AddressSpace, Int32, Int64, Uint32, cute
 
 from native_cutedsl.ptx import compute
 from native_ops_reductions.geometry import MAX_LEVELS, WIDE, Grid, Level
@@ -25,7 +25,7 @@ class Job(NamedTuple):
 def read_table(table: Int64, levels: int) -> tuple[Grid, tuple[Level, ...], tuple[Level, ...]]:
     """On the host, the inverse of `geometry.table`."""
     size = len(Grid._fields) + (MAX_LEVELS + levels) * len(Level._fields)
-    pointer = cute.make_ptr(Int64, table, cute.AddressSpace.generic)
+    pointer = cute.make_ptr(Int64, table, AddressSpace.generic)
     entries, position = cute.make_tensor(pointer, cute.make_layout(size)), count()
 
     def read(record: Any) -> Any:

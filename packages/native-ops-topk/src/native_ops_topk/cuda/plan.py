@@ -40,6 +40,9 @@ def plan(problem: Problem, device: Device, force: bool = False) -> Plan | Declin
     packs = _is_worth_packing(problem)
     problem = _packed(problem) if packs else problem
     choice = tiling.grouped(problem, device) or tiling.radix(problem, device)
+    wasteful = problem.rows > 1 and problem.stride != 1 and tiling.sectors(problem) >= 0.5
+    if wasteful and isinstance(choice[0], specs.Radix) and not force:
+        return Decline("aten is as fast for so large a k along so strided a dim")
     return _assemble(problem, device, *choice)._replace(packs=packs)
 
 

@@ -25,6 +25,8 @@ _SM_ALONE = 65e3  # what an SM can read when the others leave it room
 _SPLIT_US = 1.2  # a second launch, and handing the maxima over
 _SELECT_US = 3.0  # a selection that no read hides
 _VECTOR_US = 0.6e-3  # a block's time for each vector that it reads again, and for each group
+_STRIDED_VECTOR_US = 2.5e-3  # the same when each of its elements is a sector
+_SECTOR_US = 15e-6  # the radix pass, for each element that is a sector
 _RADIX_US = 20.0  # the fixed cost of all the radix launches
 
 
@@ -52,8 +54,11 @@ def grouped(problem: Problem, device: Device) -> Choice | None:
 
     # Without groups to help, a block sweeps the whole row two or three times.
     again = k << group_log if groups > 2 * k else 5 * vectors // 2
-    select_us = (groups + again * _width(problem) // 4) * _VECTOR_US
+    vector_us = _VECTOR_US * _width(problem) / 4 if problem.stride == 1 else _STRIDED_VECTOR_US
+    select_us = groups * _VECTOR_US + again * vector_us
     radix_us = _RADIX_US + rows * min(8 * k, vectors) * _width(problem) * _VECTOR_US / device.sms
+    if problem.stride != 1 and rows > 1:  # it walks each row alone, and not side by side
+        radix_us += rows * problem.n * sectors(problem) * _SECTOR_US
     if rows < device.sms and select_us > radix_us:
         return None
 
@@ -137,7 +142,7 @@ def radix(problem: Problem, device: Device) -> Choice:
     groups = _round_up(_ceil_div(vectors, 1 << specs.RADIX_GROUP_LOG), 4)
     blocks = max(_RESIDENT_THREADS // specs.RADIX_THREADS * device.sms // problem.rows, 1)
     # The shortest stretch keeps a block's tally small beside its share of the input.
-    shortest = 32 if problem.stride == 1 else 256 // problem.itemsize
+    shortest = 256 // problem.itemsize if problem.stride != 1 else 64 if 32 * k < problem.n else 32
     stretch = _round_up(max(_ceil_div(groups, blocks * warps), shortest), 16)
     blocks = max(_ceil_div(groups, stretch * warps), 1)
     copies = problem.sorted * (1 if k <= specs.RUN_KEYS else 2)
@@ -146,6 +151,11 @@ def radix(problem: Problem, device: Device) -> Choice:
     strided, overlap = problem.stride != 1, _can_overlap(device)
     spec = Radix(problem.dtype, problem.largest, strided, problem.sorted, overlap)
     return spec, Tiling(specs.RADIX_GROUP_LOG, groups, stretch, blocks, 0, pitch)
+
+
+def sectors(problem: Problem) -> float:
+    """The 32-byte sectors that a walk along one row fetches for each element: 1 at worst."""
+    return min(problem.stride * problem.itemsize / 32, 1)
 
 
 def _vectors(problem: Problem) -> int:

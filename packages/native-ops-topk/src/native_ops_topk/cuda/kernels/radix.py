@@ -315,7 +315,7 @@ class RadixTopK(Entry):
     def flush(self, stretch: Stretch, stage: Int32, first: Int32, count: Int32) -> None:
         row = stretch.row
         warp.sync()
-        for at in cutlass.range(warp.lane(), count, warp.SIZE, unroll=1):
+        for at in cutlass.range(warp.lane(), count, warp.SIZE, unroll=2):
             key = load_key(stage, at)
             if cutlass.const_expr(self.spec.sorted):
                 address = _keys_address(row.call, stretch.number) + KEY_BYTES * Int64(first + at)
