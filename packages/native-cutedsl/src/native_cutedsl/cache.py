@@ -22,7 +22,13 @@ from filelock import FileLock
 from native_core import disk
 from native_core.backend import Track
 from native_core.gate.link import forget
-from native_core.plugin import KernelUnavailable, record_compile, settings, warn_once
+from native_core.plugin import (
+    KernelUnavailable,
+    NativeOpsWarning,
+    record_compile,
+    settings,
+    warn_once,
+)
 from native_core.replay import STREAM, Address, Replay
 from native_cutedsl import store
 
@@ -102,7 +108,7 @@ class KernelCache:
                 self._misses += 1
                 try:
                     function = _obtain(spec, arch)
-                except KernelUnavailable:
+                except (KernelUnavailable, NativeOpsWarning):  # the latter under `-W error`
                     raise
                 except Exception as error:
                     self._failures[key] = f"CuTeDSL could not compile a kernel: {_brief(error)}"
