@@ -59,10 +59,12 @@ def topk_on_nvidia():
 
 
 def sum_on_nvidia():
+    from native_core import activate
     from native_cutedsl.device import H100
     from native_ops_reductions.plan import plan_op
 
     plan = plan_op("sum", (4096, 256), (256, 1), torch.float32, 0, 1, False, None, None, H100, True)
+    activate()  # without a GPU, CUDA never starts and installs the routers
     return _on_nvidia(lambda x: x.sum(1), plan) | {"table": dispatch_table()}
 
 

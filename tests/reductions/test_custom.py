@@ -1,4 +1,4 @@
-"""A user's own trait, as docs/reductions.md shows it."""
+"""A user's own trait, as docs/traits.md shows it."""
 
 import re
 import runpy
@@ -13,7 +13,7 @@ from native_ops_reductions import reduce, traits
 from native_ops_reductions.custom import plan_trait
 from native_ops_reductions.plan import KERNELS
 
-MANUAL = Path(__file__).parents[2] / "docs" / "reductions.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "traits.md"
 
 
 @pytest.fixture
@@ -21,9 +21,9 @@ def example(tmp_path):
     """Run the manual's first `blocks` of Python from a file, as the DSL reads source."""
 
     def run(blocks):
-        section = MANUAL.read_text().partition("## Your own reduction")[2]
+        page = MANUAL.read_text()
         script = tmp_path / "example.py"
-        script.write_text("\n".join(re.findall(r"```python\n(.*?)```", section, re.S)[:blocks]))
+        script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)[:blocks]))
         return runpy.run_path(str(script))
 
     return run

@@ -77,6 +77,8 @@ def _until_cuda_starts(registry: Registry) -> Iterator[None]:
     """
     import torch
 
+    from native_core.dispatcher import hide_from_dynamo
+
     def install() -> None:
         try:
             registry.refresh()
@@ -84,6 +86,7 @@ def _until_cuda_starts(registry: Registry) -> Iterator[None]:
             _warn_without_raising(f"could not start, so some ops stay unchanged: {error!r}")
 
     if not torch.cuda.is_initialized():
+        hide_from_dynamo(install)  # CUDA may start inside a compiled function
         registry.postponing = True
         torch.cuda._queued_calls.append((install, []))  # `_lazy_call` formats a traceback, slowly
     try:
