@@ -290,3 +290,6 @@ def test_without_a_compiler_the_background_build_fails_once(reload, tmp_path, mo
 
     monkeypatch.setattr(build.subprocess, "Popen", None)
     build.start_in_background()  # would raise, were it to start a process
+    log.unlink()
+    monkeypatch.setattr(build.sys, "frozen", True, raising=False)
+    build.start_in_background()

@@ -22,7 +22,7 @@ _REMEMBERED_PLANS = 4096
 
 
 class Target(Protocol):
-    """A backend's half of top-k. It may also have `replay` and `SMALLEST_WITH_OUT`."""
+    """A backend's half of top-k, usually a module. Optional: `replay` and `SMALLEST_WITH_OUT`."""
 
     def describe(self, device_index: int) -> Any:
         """A hashable description of the device, or a `Decline`."""
@@ -45,8 +45,7 @@ class Accepted(NamedTuple):
 
 
 class Frontend:
-    def __init__(self, target: Any) -> None:
-        """`target` is a `Target`, usually a module."""
+    def __init__(self, target: Target) -> None:
         self.target = target
         self._decide = lru_cache(_REMEMBERED_PLANS)(self._decide_afresh)
 

@@ -31,8 +31,9 @@ def start_in_background() -> None:
     path = library_path()
     with contextlib.suppress(OSError):
         disk.claim_directory(path.parent)
-        if not failure_log(path).exists():
-            command = [sys.executable, "-m", __name__, str(path), *_torch_build()]
+        # In a frozen application, `sys.executable` would start the application again.
+        if not (failure_log(path).exists() or getattr(sys, "frozen", False)):
+            command = [sys.executable, "-P", "-m", __name__, str(path), *_torch_build()]
             quiet = subprocess.DEVNULL
             child = subprocess.Popen(
                 command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
