@@ -217,6 +217,10 @@ def test_calls_survive_the_hand_over_in_another_thread(torchs, override):
             caller.result()
 
 
+# Torch registers its CuTeDSL overrides only with the few versions of the DSL that it lists.
+ANY_CUTEDSL = {"TORCH_NATIVE_SKIP_VERSION_CHECK": "1"}
+
+
 @pytest.mark.parametrize("autoload", ["1", "0"])
 def test_the_installed_topk_takes_over_from_torchs_real_override(pn, python, autoload):
     """At the CUDA key, where without a GPU only the dispatcher's table can be read."""
@@ -232,9 +236,7 @@ def test_the_installed_topk_takes_over_from_torchs_real_override(pn, python, aut
         pn = torch.backends.python_native
         native_core.activate()
         with native_core.cutedsl.disabled():
-            if "topk" not in pn.get_dsl_operations("cutedsl"):
-                print("absent")
-                raise SystemExit
+            assert "topk" in pn.get_dsl_operations("cutedsl")
             assert routers() == [2, 2]
             with pn.cutedsl.disabled():
                 assert routers() == [1, 1]
@@ -242,5 +244,27 @@ def test_the_installed_topk_takes_over_from_torchs_real_override(pn, python, aut
         pn.cutedsl.disable(), pn.cutedsl.enable()
         assert routers() == [1, 1] and "topk" not in pn.get_dsl_operations("cutedsl")
     """
-    if "absent" in python.code(source, TORCH_DEVICE_BACKEND_AUTOLOAD=autoload).stdout:
-        pytest.skip("torch has no CuTeDSL top-k with this CuTeDSL")
+    python.code(source, TORCH_DEVICE_BACKEND_AUTOLOAD=autoload, NATIVE_OPS_GATE="0", **ANY_CUTEDSL)
+
+
+def test_a_router_that_waits_for_cuda_goes_beneath_torchs_real_override(pn, python):
+    """Torch's fixed-order sum is there for its bits, so it has to keep its calls."""
+    pytest.importorskip("native_ops_reductions")
+    source = """
+        import torch
+
+        def owners():
+            dump = torch._C._dispatch_dump("aten::sum.dim_IntList").splitlines()
+            kernels = [line for line in dump if line.startswith(("CUDA:", "CUDA (inactive):"))]
+            return ["ours" if "native_core" in line else "torch" for line in kernels[:-1]]
+
+        assert owners() == ["torch"]
+        for call, _ in torch.cuda._queued_calls:  # as torch.cuda.init() does
+            if call.__module__.startswith("native_core"):
+                call()
+        assert owners() == ["torch", "ours"]
+        with torch.backends.python_native.cutedsl.disabled():
+            assert owners() == ["ours"]
+        assert owners() == ["torch", "ours"]
+    """
+    python.code(source, PYTORCH_SUM_INNER_TREE="1", NATIVE_OPS_GATE="0", **ANY_CUTEDSL)
