@@ -41,6 +41,7 @@ def missing_for_gpu_tests():
         return "needs native-cutedsl"
     if obstacle := backend.obstacle():
         return f"needs a usable CuTeDSL: {obstacle.why}"
+    torch.cuda.init()  # which looks for the gate, so before a fixture moves the cache
     return None
 
 
@@ -87,6 +88,13 @@ def python(tmp_path):
         sections = (f"[native_ops.{g}]\n{name} = {name}:{attr}\n" for g, attr in groups.items())
         (info / "entry_points.txt").write_text("".join(sections))
 
+    # `import start_cuda` takes torch through its own start-up of CUDA, with or without a driver.
+    (site / "start_cuda.py").write_text(
+        "import torch\n"
+        "if not torch.cuda.is_available():\n"
+        "    torch._C._cuda_init = lambda: None\n"
+        "torch.cuda.init()\n"
+    )
     return types.SimpleNamespace(run=run, code=code, plugin=plugin, site=site)
 
 

@@ -167,9 +167,7 @@ def test_cuda_routers_are_installed_when_cuda_starts(python):
 
         slot = Target("aten", "median", "CUDA")
         assert count_overrides(slot) == 0
-        for call, _ in torch.cuda._queued_calls:  # as torch.cuda.init() does
-            if call.__module__.startswith("native_core"):
-                call()
+        import start_cuda
         assert count_overrides(slot) == 1
         """
     )

@@ -231,6 +231,23 @@ def test_a_strangers_override_lies_on_top(toy, registry):
     assert not native_core.explain(torch.sum, rows(), 1)
 
 
+def test_the_installed_ops_get_their_routers_and_gates_when_cuda_starts(built, python):
+    pytest.importorskip("native_ops_topk")
+    source = """
+        import contextlib, sys, torch, native_core
+        routes = native_core.active_registry().routes.values()
+        assert {route.layers for route in routes} == {0} and "native_core.router" not in sys.modules
+        import start_cuda
+        assert {route.layers for route in routes} == {2}
+
+        gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
+        with contextlib.suppress(RuntimeError):  # aten's, once we have declined
+            torch.ops.aten.topk.default.redispatch(gpu, torch.ones(3), 4)
+        assert native_core.stats()["declined"] == {"topk": {"k is out of range": 1}}
+    """
+    python.code(source, NATIVE_OPS_CACHE_DIR=str(built))
+
+
 def test_it_lies_beneath_torchs_own_overrides(built, python):
     pytest.importorskip("torch._native")
     python.plugin(

@@ -234,7 +234,12 @@ def test_the_installed_topk_takes_over_from_torchs_real_override(pn, python, aut
             return [count_overrides(Target("aten", op, "CUDA")) for op in ("topk", "topk.values")]
 
         pn = torch.backends.python_native
-        native_core.activate()
+        if torch._is_device_backend_autoload_enabled():
+            assert "topk" in pn.get_dsl_operations("cutedsl")
+            import start_cuda
+        else:
+            native_core.activate()
+        assert "topk" not in pn.get_dsl_operations("cutedsl")
         with native_core.cutedsl.disabled():
             assert "topk" in pn.get_dsl_operations("cutedsl")
             assert routers() == [2, 2]
@@ -259,9 +264,7 @@ def test_a_router_that_waits_for_cuda_goes_beneath_torchs_real_override(pn, pyth
             return ["ours" if "native_core" in line else "torch" for line in kernels[:-1]]
 
         assert owners() == ["torch"]
-        for call, _ in torch.cuda._queued_calls:  # as torch.cuda.init() does
-            if call.__module__.startswith("native_core"):
-                call()
+        import start_cuda
         assert owners() == ["torch", "ours"]
         with torch.backends.python_native.cutedsl.disabled():
             assert owners() == ["ours"]

@@ -18,6 +18,9 @@ def dispatch_table():
 
 
 def warnings_of_gpu_calls():
+    from native_core import activate
+
+    activate()  # without a GPU, CUDA never starts and installs the routers
     x = torch.randn(8, device="cuda" if torch.cuda.is_available() else "cpu")
     gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
     with warnings.catch_warnings(record=True) as caught:
@@ -64,7 +67,7 @@ def sum_on_nvidia():
     from native_ops_reductions.plan import plan_op
 
     plan = plan_op("sum", (4096, 256), (256, 1), torch.float32, 0, 1, False, None, None, H100, True)
-    activate()  # without a GPU, CUDA never starts and installs the routers
+    activate()
     return _on_nvidia(lambda x: x.sum(1), plan) | {"table": dispatch_table()}
 
 

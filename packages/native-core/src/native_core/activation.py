@@ -72,8 +72,8 @@ def _load_plugins(registry: Registry) -> None:
 def _until_cuda_starts(registry: Registry) -> Iterator[None]:
     """Install the block's CUDA routers when CUDA starts, which precedes any call that they get.
 
-    Fifty routers would double the cost of start-up. Those that must lie beneath torch's own
-    overrides do not wait.
+    Fifty routers, the gate, and getting beneath torch's own overrides would double the cost of
+    `import torch`, also for a program that never uses the GPU.
     """
     import torch
 

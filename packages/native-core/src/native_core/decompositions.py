@@ -16,7 +16,7 @@ from native_core.arguments import WRAPPED_NUMBER, make_screen
 from native_core.opaque_ops import opaque_twin
 from native_core.override import Override
 from native_core.registry import Registry
-from native_core.router import Route
+from native_core.route import Route
 
 Decomposition = Callable[..., Any]
 

@@ -13,7 +13,7 @@ from native_core.environment import settings
 from native_core.gate import link
 from native_core.origin import install_command
 from native_core.registry import Registry
-from native_core.router import Route
+from native_core.route import Route
 
 _SWITCH_ON = "unset NATIVE_OPS_DISABLE"
 

@@ -9,7 +9,7 @@ from native_core.environment import settings
 from native_core.gate import link
 from native_core.ledger import Ledger
 from native_core.override import Override, Target
-from native_core.router import Candidate, Route
+from native_core.route import Candidate, Route
 from native_core.switches import EVERY_BACKEND, Switches
 from native_core.warn import warn_once
 
@@ -95,6 +95,8 @@ class Registry:
 
     def _refresh(self, route: Route) -> None:
         target = route.target
+        if self.postponing and target.key == "CUDA":
+            return
         fitting = [override for override in route.overrides if self.fits(override.backend)]
         if not fitting:
             return
@@ -103,8 +105,6 @@ class Registry:
         route.state = tuple(map(self._candidate, enabled)), why_off or ""
         link.forget()
 
-        if self.postponing and target.key == "CUDA" and target.op not in torch_native.SUPERSEDED:
-            return
         # With everything off from the start, the dispatcher stays as torch made it.
         if route.library is None and (enabled or self.switches.is_on(EVERY_BACKEND)):
             if dispatcher.is_callable(target) and not torch_native.has_stranger(route):

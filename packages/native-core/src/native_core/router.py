@@ -1,63 +1,25 @@
 """The kernel that sits in a dispatcher slot and sends each call to an override or onwards."""
 
 from collections.abc import Callable
-from ctypes import CDLL
 from functools import partial
 from typing import Any
 
 import torch
 
 from native_core import arguments, checking, dispatcher
-from native_core.backend import Obstacle
 from native_core.environment import settings
 from native_core.gate import link
 from native_core.ledger import CallRecord, Ledger, Tally, describe_arguments
 from native_core.override import Decline, KernelUnavailable, Override, Target
+from native_core.route import ObstacleHandler, Route
 from native_core.warn import warn_once
-
-#: An enabled override, with its backend's `obstacle` method if it has one.
-Candidate = tuple[Override, Callable[[], Obstacle | None] | None]
-ObstacleHandler = Callable[[str, Obstacle], None]
 
 _EVERY_SIZE = 2**63 - 1
 
 
-class Route:
-    """The overrides of one slot.
-
-    Once installed it stays, because removing a kernel breaks whoever has chained to it. Switches
-    replace `state` instead, in one assignment, so that calls need no lock.
-    """
-
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.overrides: list[Override] = []
-        #: The candidates in order, and the reason to give if there is none.
-        self.state: tuple[tuple[Candidate, ...], str] = ((), "")
-        self.library: torch._C._DispatchModule | None = None
-        self.gate: link.Gate | None = None
-
-    @property
-    def layers(self) -> int:
-        """How many kernels we have in the slot."""
-        return (self.library is not None) + (self.gate is not None)
-
-    def install(self, ledger: Ledger, on_obstacle: ObstacleHandler) -> None:
-        self.kernel = _guarded(self.target, _chooser(self, ledger, on_obstacle))
-        dispatcher.hide_from_dynamo(self.kernel)
-        code = link.library() if any(override.replay for override in self.overrides) else None
-        gate = link.Gate(code, self.target) if isinstance(code, CDLL) else None
-        self.library = dispatcher.install(self.target, self.kernel)
-        if gate:
-            gate.install()
-        self.gate = gate
-
-    def uninstall(self) -> None:
-        if self.gate:
-            self.gate.remove()
-        if self.library:
-            self.library.reset()
-        self.library = self.gate = None
+def make_router(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Callable[..., Any]:
+    """A kernel for the slot of `route`, which falls back to the one that is there now."""
+    return _guarded(route.target, _chooser(route, ledger, on_obstacle))
 
 
 # Every call of the op pays for the two closures below, so they look nothing up twice.

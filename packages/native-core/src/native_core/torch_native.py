@@ -15,7 +15,7 @@ from typing import Any
 
 from native_core import dispatcher
 from native_core.override import Target
-from native_core.router import Route
+from native_core.route import Route
 
 #: Torch's overrides that only aim at speed and that ours replace. The rest keep their calls.
 SUPERSEDED = frozenset({"topk", "topk.values"})

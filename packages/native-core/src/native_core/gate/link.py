@@ -51,7 +51,7 @@ def failure_log(path: Path) -> Path:
 
 @cache
 def library() -> ctypes.CDLL | str:
-    """The gate's code, or why there is none. Asked once, at activation."""
+    """The gate's code, or why there is none. Asked once, as the first router is installed."""
     if not settings.gate:
         return "NATIVE_OPS_GATE is 0"
     try:
