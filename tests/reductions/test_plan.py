@@ -6,8 +6,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from native_core.bench.calls import aten_calls
 from native_core.plugin import Decline
 from native_cutedsl.device import A100, H100, Device
 from native_ops_reductions import calls
@@ -166,12 +166,6 @@ def test_the_workloads_load():
     assert len({workload.name for workload in workloads()}) == 24
 
 
-class Planning(TorchDispatchMode):
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        self.plan = calls.planner_of(op.overloadpacket.__name__)(*args, **kwargs)
-        return op(*args, **kwargs)
-
-
 @pytest.mark.parametrize("workload", workloads(), ids=lambda workload: workload.name)
 def test_scratch_stays_under_a_megabyte_at_ten_times_a_workload(workload, monkeypatch):
     monkeypatch.setattr(calls, "describe", lambda index: H100)
@@ -179,9 +173,9 @@ def test_scratch_stays_under_a_megabyte_at_ten_times_a_workload(workload, monkey
     for grown in [None, *range(len(workload.shape))]:
         shape = [10 * size if d == grown else size for d, size in enumerate(workload.shape)]
         x = meta(*shape, dtype=getattr(torch, workload.dtype)).contiguous(memory_format=layout)
-        with Planning() as planning:
-            workload.function()(x)
-        assert planning.plan.scratch_bytes < 10**6, shape
+        ((op, args, kwargs),) = aten_calls(workload.function(), x)
+        planned = calls.planner_of(op.overloadpacket.__name__)(*args, **kwargs)
+        assert planned.scratch_bytes < 10**6, shape
 
 
 def test_import_loads_only_the_registration_and_planning_loads_no_dsl():

@@ -73,7 +73,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         program = partial(report.run_script, script, options.args) if script else None
         return warm.run(console, options.arch, program)
     else:
-        own = options.call and bench.own_workload(options.call, options.shape, options.dtype)
-        outputs = options.json, options.compile, options.list, options.chart
-        return bench.run(console, options.names, *outputs, own=own or None)
+        call = options.call
+        own = bench.own_workload(call, options.shape, options.dtype) if call else None
+        return bench.run(
+            console, options.names, options.json, options.compile, options.list, options.chart, own
+        )
     return 0

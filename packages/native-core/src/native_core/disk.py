@@ -32,3 +32,11 @@ def verify(path: Path) -> None:
     content = path.read_bytes()
     if hashlib.sha256(content[:-_DIGEST_BYTES]).digest() != content[-_DIGEST_BYTES:]:
         raise OSError(errno.EBADMSG, "its checksum does not match")
+
+
+def is_sound(path: Path) -> bool:
+    try:
+        verify(path)
+    except OSError:
+        return False
+    return True

@@ -123,7 +123,7 @@ def precompile(
 ) -> None:
     """Put `specs` in the disk cache, compiling in parallel processes. Needs no GPU."""
     kept = {spec for spec in specs if getattr(spec, "persistent", True)}
-    missing = [spec for spec in kept if not store.is_sound(store.entry_path(spec, arch))]
+    missing = [spec for spec in kept if not disk.is_sound(store.entry_path(spec, arch))]
     if missing:
         jobs = min(jobs or len(os.sched_getaffinity(0)), len(missing))
         with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:

@@ -58,14 +58,6 @@ def entry_path(spec: object, arch: str) -> Path:
     return settings.cache_dir / "cutedsl" / f"{name}.so"
 
 
-def is_sound(path: Path) -> bool:
-    try:
-        disk.verify(path)
-    except OSError:
-        return False
-    return True
-
-
 def load(path: Path) -> Callable[..., None] | None:
     """The kernel at `path`, or None if there is none. A damaged entry raises."""
     if not path.exists():

@@ -52,10 +52,8 @@ def _build(path: Path, torch_root: str, abi: str, wait: bool = True) -> None:
 
     disk.claim_directory(path.parent)
     with FileLock(path.with_suffix(".lock"), blocking=wait):
-        try:
-            return disk.verify(path)
-        except OSError:
-            pass  # missing or damaged
+        if disk.is_sound(path):
+            return
         with tempfile.TemporaryDirectory(dir=path.parent) as work:
             draft = Path(work, "gate.so")
             command = [
