@@ -4,7 +4,9 @@ import re
 import subprocess
 import sys
 import textwrap
+import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import pytest
@@ -54,6 +56,23 @@ def pytest_runtest_setup(item):
 def force(monkeypatch):
     """Ignore the speed gates, as NATIVE_OPS_FORCE=1 does."""
     monkeypatch.setattr(settings, "force", True)
+
+
+@pytest.fixture
+def race():
+    """Run `work` on eight threads, while this one goes in and out of the context `switch()`."""
+
+    def run(work, switch):
+        with ThreadPoolExecutor(8) as pool:
+            workers = [pool.submit(work) for _ in range(8)]
+            while not all(worker.done() for worker in workers):
+                with switch():
+                    time.sleep(0.002)
+                time.sleep(0.02)
+        for worker in workers:
+            worker.result()
+
+    return run
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import os
-import threading
 import time
 from types import SimpleNamespace
 
@@ -198,24 +197,13 @@ def test_named_tensors_keep_working(toy):
     assert rows().refine_names("row", "column").sum("column").names == ("row",)
 
 
-def test_threads_call_while_another_toggles(toy):
-    failures = []
-
+def test_threads_call_while_another_toggles(toy, race):
     def call():
-        try:
-            for n in [*range(1, 6)] * 60:
-                assert_sums(rows(3, n), 1)
-        except Exception as error:
-            failures.append(error)
+        for n in [*range(1, 6)] * 60:
+            assert_sums(rows(3, n), 1)
 
-    threads = [threading.Thread(target=call) for _ in range(8)]
-    for thread in threads:
-        thread.start()
-    while any(thread.is_alive() for thread in threads):
-        with native_core.disabled():
-            time.sleep(0.001)
-        time.sleep(0.02)
-    assert not failures and toy.launches
+    race(call, native_core.disabled)
+    assert toy.launches
 
 
 @pytest.mark.filterwarnings("ignore:Warning only once")

@@ -1,8 +1,6 @@
 """Long runs, threads, streams and a full GPU: through the Python router, and through the gate."""
 
 import gc
-import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -69,31 +67,22 @@ def test_repeated_calls_see_their_own_input(jobs, request):
     assert replays == (len(jobs) if "gate" in request.node.callspec.id else 0)
 
 
-def test_eight_threads_on_their_own_streams_while_another_toggles(jobs):
-    failures, before = [], accepted()
+def test_eight_threads_on_their_own_streams_while_another_toggles(jobs, race):
+    before = accepted()
     torch.cuda.synchronize()
 
     def work():
-        try:
-            with torch.cuda.stream(torch.cuda.Stream()):
-                for x, call, expected in jobs * 15:
-                    torch.cuda._sleep(20_000)  # a launch on another stream would overtake the copy
-                    # aten may answer instead, in another order or with other rounding.
-                    first, wanted = (tree_leaves(r)[0].flatten() for r in (call(x + 0), expected))
-                    torch.testing.assert_close(
-                        first.sort().values, wanted.sort().values, rtol=1e-3, atol=1e-2
-                    )
-        except Exception as error:
-            failures.append(error)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for x, call, expected in jobs * 15:
+                torch.cuda._sleep(20_000)  # a launch on another stream would overtake the copy
+                # aten may answer instead, in another order or with other rounding.
+                first, wanted = (tree_leaves(r)[0].flatten() for r in (call(x + 0), expected))
+                torch.testing.assert_close(
+                    first.sort().values, wanted.sort().values, rtol=1e-3, atol=1e-2
+                )
 
-    threads = [threading.Thread(target=work) for _ in range(8)]
-    for thread in threads:
-        thread.start()
-    while any(thread.is_alive() for thread in threads):
-        with native_core.cutedsl.disabled():
-            time.sleep(0.002)
-        time.sleep(0.02)
-    assert not failures and accepted() > before
+    race(work, native_core.cutedsl.disabled)
+    assert accepted() > before
 
 
 def test_ten_thousand_graph_replays(jobs):

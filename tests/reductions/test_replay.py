@@ -1,9 +1,5 @@
 """Core's C++ gate repeats our launches without Python."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 pytestmark = pytest.mark.gpu
@@ -29,8 +25,6 @@ assert len(entered) == len(calls), entered
 """
 
 
-def test_replayed_calls_give_the_same_results(tmp_path):
-    environment = os.environ | {"NATIVE_OPS_CACHE_DIR": str(tmp_path), "NATIVE_OPS_CHECK": "0"}
-    environment.pop("NATIVE_OPS_GATE", None)
+def test_replayed_calls_give_the_same_results(python, tmp_path):
     for script in BUILD, SCRIPT:
-        subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+        python.code(script, NATIVE_OPS_CACHE_DIR=str(tmp_path / "cache"))

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from native_core.plugin import Decline
+from native_core.tensors import type_name
 from native_cutedsl.device import A100, B200, H100, Device
 from native_ops_topk.cuda import specs
 from native_ops_topk.cuda.plan import plan
@@ -19,7 +20,7 @@ CONSUMER = Device("sm_86", 86, 82, 99 * 1024)
 
 
 def problem_of(x, *arguments):
-    return describe_problem(x.shape, x.stride(), str(x.dtype).removeprefix("torch."), *arguments)
+    return describe_problem(x.shape, x.stride(), type_name(x.dtype), *arguments)
 
 
 def meta(*shape, dtype="float32"):

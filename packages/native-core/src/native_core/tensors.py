@@ -1,4 +1,4 @@
-"""Tensors as the raw pointers that kernels take."""
+"""Tensors as kernels take them: a raw pointer, and the name of a type."""
 
 import torch
 
@@ -11,3 +11,7 @@ def address(tensor: torch.Tensor) -> int:
     `data_ptr()` would give a copy-on-write tensor a private copy. Use that one for outputs.
     """
     return _storage_address(tensor) + int(tensor.storage_offset()) * tensor.element_size()
+
+
+def type_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

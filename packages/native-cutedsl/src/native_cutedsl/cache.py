@@ -107,13 +107,13 @@ class KernelCache:
             if key not in self._launchers:
                 self._misses += 1
                 try:
-                    function = _obtain(spec, arch)
+                    function, c_address = _obtain(spec, arch)
                 except (KernelUnavailable, NativeOpsWarning):  # the latter under `-W error`
                     raise
                 except Exception as error:
                     self._failures[key] = f"CuTeDSL could not compile a kernel: {_brief(error)}"
                     raise KernelUnavailable(self._failures[key]) from error
-                self._addresses[key] = store.c_address(function)
+                self._addresses[key] = c_address
                 self._launchers[key] = _on_device(function)
             return self._launchers[key]
 
@@ -157,31 +157,31 @@ def _fill(spec: Spec, arch: str, cache_dir: Path) -> None:
         raise OSError(f"compiled kernels cannot be saved in {cache_dir}")
 
 
-def _obtain(spec: Spec, arch: str) -> Any:
+def _obtain(spec: Spec, arch: str) -> store.Kernel:
     if not getattr(spec, "persistent", True):
         return _compile(spec, arch)
     path = store.entry_path(spec, arch)
     with ExitStack() as held:
         try:
             disk.claim_directory(path.parent)
-            if function := _load(path):
-                return function
+            if kernel := _load(path):
+                return kernel
             held.enter_context(FileLock(path.with_suffix(".lock")))
         except OSError as error:
             _warn_unsaved(error)
             return _compile(spec, arch)
-        if function := _load(path):  # another process compiled it while this one waited
-            return function
+        if kernel := _load(path):  # another process compiled it while this one waited
+            return kernel
         compiled = _compile(spec, arch)
         try:
-            store.save(compiled, path)
+            store.save(compiled.function, path)
         except (OSError, CalledProcessError) as error:
             _warn_unsaved(error)
             return compiled
         return _load(path) or compiled
 
 
-def _load(path: Path) -> Callable[..., None] | None:
+def _load(path: Path) -> store.Kernel | None:
     try:
         return store.load(path)
     except (OSError, RuntimeError):
@@ -197,7 +197,7 @@ def _warn_unsaved(error: Exception) -> None:
     )
 
 
-def _compile(spec: Spec, arch: str) -> Any:
+def _compile(spec: Spec, arch: str) -> store.Kernel:
     if settings.compile == "never":
         for refused in _refusals:
             refused.add((spec, arch))
@@ -210,7 +210,7 @@ def _compile(spec: Spec, arch: str) -> Any:
     kernel = spec.build()
     compiled = compile_kernel(kernel, *scalar_arguments(kernel), arch=arch)
     record_compile(repr(spec), time.perf_counter() - started)
-    return compiled
+    return store.Kernel(compiled)
 
 
 def _on_device(function: Callable[..., None]) -> Launcher:

@@ -13,15 +13,22 @@ from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from native_core import disk
 from native_core.plugin import settings
 from native_cutedsl.backend import DISTRIBUTION, FFI, LIBRARIES, installed_version
 
 _SYMBOL = "launch"
-# Never unloaded, since a captured graph may use the code. By id: the function and its C address.
-_loaded: dict[int, tuple[Any, int]] = {}
+
+
+class Kernel(NamedTuple):
+    function: Callable[..., None]
+    c_address: int = 0
+    """Only one that was loaded from disk has it."""
+
+
+_loaded: list[Kernel] = []  # never unloaded, since a captured graph may use the code
 
 
 @cache
@@ -58,7 +65,7 @@ def entry_path(spec: object, arch: str) -> Path:
     return settings.cache_dir / "cutedsl" / f"{name}.so"
 
 
-def load(path: Path) -> Callable[..., None] | None:
+def load(path: Path) -> Kernel | None:
     """The kernel at `path`, or None if there is none. A damaged entry raises."""
     if not path.exists():
         return None
@@ -66,15 +73,11 @@ def load(path: Path) -> Callable[..., None] | None:
 
     import tvm_ffi
 
-    function: Callable[..., None] = tvm_ffi.load_module(str(path))[_SYMBOL]
+    function = tvm_ffi.load_module(str(path))[_SYMBOL]
     symbol = ctypes.CDLL(str(path))[f"__tvm_ffi_{_SYMBOL}"]
-    _loaded[id(function)] = function, ctypes.cast(symbol, ctypes.c_void_p).value or 0
-    return function
-
-
-def c_address(function: Callable[..., None]) -> int:
-    """Of a function that `load` gave; 0 for any other."""
-    return _loaded.get(id(function), (None, 0))[1]
+    kernel = Kernel(function, ctypes.cast(symbol, ctypes.c_void_p).value or 0)
+    _loaded.append(kernel)
+    return kernel
 
 
 def save(compiled: Any, path: Path) -> None:

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from native_core.plugin import Decline
 from native_core.replay import INPUT, Replay, buffer
-from native_core.tensors import address
+from native_core.rounding import ceil_div
+from native_core.tensors import address, type_name
 from native_cutedsl.cache import KernelCache
 from native_cutedsl.device import Device
 from native_ops_reductions import geometry
@@ -22,7 +23,7 @@ from native_ops_reductions.gates import why_not_faster
 from native_ops_reductions.layout import Axis, Layout, coalesce, normalise_dims, output_shape
 from native_ops_reductions.recipes import ITEMSIZE, Recipe, choose_recipe
 from native_ops_reductions.spec import Spec
-from native_ops_reductions.tiling import Tiling, ceil_div, choose_tiling
+from native_ops_reductions.tiling import Tiling, choose_tiling
 
 KERNELS = KernelCache()
 
@@ -71,10 +72,6 @@ class Plan:
             buffers.append(((self.scratch_bytes,), torch.uint8))
         arguments = INPUT, *results, buffer(len(buffers) - 1), self.parameter, list(self.table)
         return KERNELS.replay(self.spec, self.arch, arguments, buffers)
-
-
-def type_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 @lru_cache(maxsize=4096, typed=True)

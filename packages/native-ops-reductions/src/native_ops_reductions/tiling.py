@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from native_core.rounding import ceil_div, power_above, power_below
 from native_cutedsl.device import Device
 from native_ops_reductions.layout import Axis, Layout
 from native_ops_reductions.recipes import ITEMSIZE, Recipe
@@ -38,18 +39,6 @@ class Tiling(NamedTuple):
     splits: int = 1
     finish: Finish = "block"
     merge_lanes: int = 1
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def _power_above(n: int) -> int:
-    return 1 << max(n - 1, 0).bit_length()
-
-
-def _power_below(n: int) -> int:
-    return 1 << max(n, 1).bit_length() - 1
 
 
 def choose_tiling(recipe: Recipe, layout: Layout, misalignment: int, device: Device) -> Tiling:
@@ -89,13 +78,13 @@ def _vector(inner: Axis, others: tuple[Axis, ...], itemsize: int, misalignment: 
 
 
 def _short(layout: Layout, vector: int) -> Tiling:
-    threads, unroll, lanes = 256, 2, _power_above(layout.count // vector)
+    threads, unroll, lanes = 256, 2, power_above(layout.count // vector)
     return Tiling("short", vector, unroll, threads, lanes, threads // lanes * unroll)
 
 
 def _staged(row_bytes: int) -> Tiling:
     fitting = max(_STAGE_BYTES // row_bytes, WARP)
-    threads = min(_power_below(fitting), 128)
+    threads = min(power_below(fitting), 128)
     return Tiling("staged", 1, 8, threads, 1, fitting // threads * threads)
 
 
@@ -110,10 +99,10 @@ def _rows(layout: Layout, vector: int, itemsize: int, device: Device) -> Tiling:
 
     # A row gets enough lanes to read whole lines, and past a warp four steps to pay for a barrier.
     lanes = max(
-        min(_power_above(steps), 8),
-        min(_power_above(ceil_div(steps, 2)), WARP),
-        min(_power_above(ceil_div(steps, 4)), 128),
-        min(_power_below(full // rows), _power_above(steps), MAX_ROW_THREADS),  # fill an idle GPU
+        min(power_above(steps), 8),
+        min(power_above(ceil_div(steps, 2)), WARP),
+        min(power_above(ceil_div(steps, 4)), 128),
+        min(power_below(full // rows), power_above(steps), MAX_ROW_THREADS),  # fill an idle GPU
     )
     if lanes == 2 * WARP:  # not worth a barrier
         lanes = WARP
@@ -145,10 +134,10 @@ def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tili
 
     def lanes_down_to(row_bytes: int) -> int:
         """Slices enough to fill the GPU, if a block still reads `row_bytes` of each row."""
-        wanted = min(_power_below(full // columns), _power_below(steps))
+        wanted = min(power_below(full // columns), power_below(steps))
         return max(
             min(wanted, COLUMN_THREADS * load // row_bytes),
-            COLUMN_THREADS // _power_above(columns),
+            COLUMN_THREADS // power_above(columns),
             1,
         )
 
@@ -168,5 +157,5 @@ def _column_blocks(vector: int, unroll: int, lanes: int) -> Tiling:
 
 
 def _merged(tiling: Tiling, splits: int) -> Tiling:
-    lanes = min(_power_above(ceil_div(splits, MERGE_UNROLL)), MERGE_THREADS)
+    lanes = min(power_above(ceil_div(splits, MERGE_UNROLL)), MERGE_THREADS)
     return tiling._replace(splits=splits, finish="merge", merge_lanes=lanes)

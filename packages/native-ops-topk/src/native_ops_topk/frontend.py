@@ -12,7 +12,7 @@ from torch._prims_common.wrappers import _maybe_resize_out
 
 from native_core.plugin import Decline, settings
 from native_core.replay import Replay
-from native_core.tensors import address
+from native_core.tensors import address, type_name
 from native_ops_topk.problem import ITEMSIZES, Problem, describe_problem, output_shape
 from native_ops_topk.reference import assert_exact
 from native_ops_topk.registration import register_frontend
@@ -70,7 +70,7 @@ class Frontend:
         assert_exact(result, *args)
 
     def traceable(self, x: Tensor, *_: Any, **__: Any) -> bool:
-        return x.dim() > 0 and _name(x.dtype) in ITEMSIZES
+        return x.dim() > 0 and type_name(x.dtype) in ITEMSIZES
 
     def replay(self, call: Accepted) -> Replay | None:
         """For a target that has `replay(plan, outputs)`, with each output's shape and dtype."""
@@ -117,7 +117,7 @@ class Frontend:
     ) -> Accepted | Decline:
         shape, strides, dtype, offset, device_index = layout
         align = offset & -offset or 16
-        problem = describe_problem(shape, strides, _name(dtype), k, dim, largest, sorted, align)
+        problem = describe_problem(shape, strides, type_name(dtype), k, dim, largest, sorted, align)
         if isinstance(problem, Decline):
             return problem
         device = self.target.describe(device_index)
@@ -125,10 +125,6 @@ class Frontend:
         if isinstance(plan, Decline):
             return plan
         return Accepted(plan.kernel, plan, problem, device_index, output_shape(shape, k, dim))
-
-
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _is_expanded(tensor: Tensor) -> bool:

@@ -105,11 +105,13 @@ class Gate:
         self._code.gate_remember_decline(self._handle, ctypes.addressof(counter), below)
 
     def remember_launch(self, counter: c_uint64, replay: Replay) -> None:
+        from native_core.tensors import type_name  # which imports torch
+
         counters = [counter] if replay.counter is None else [counter, replay.counter]
         words = [replay.launch, replay.stream, len(counters), *map(ctypes.addressof, counters)]
         words.append(len(replay.buffers))
         for shape, dtype in replay.buffers:
-            number = self._code.gate_dtype(str(dtype).removeprefix("torch.").encode())
+            number = self._code.gate_dtype(type_name(dtype).encode())
             if number < 0:
                 return
             words += [number, len(shape), *shape]

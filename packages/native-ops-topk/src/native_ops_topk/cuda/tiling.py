@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import isqrt
 
+from native_core.rounding import ceil_div, power_above, round_up
 from native_cutedsl.device import Device
 from native_ops_topk.cuda import specs
 from native_ops_topk.cuda.specs import Groups, Radix, Register, Spec, Tiling
@@ -34,16 +35,16 @@ def register(problem: Problem, device: Device) -> Choice | None:
     n, k = problem.n, problem.k
     if n > 32 * _REGISTER_HELD or k > _REGISTER_MAX_K:
         return None
-    lanes = max(4, _ceil_div(n, _REGISTER_HELD), _ceil_div(k, 2))
+    lanes = max(4, ceil_div(n, _REGISTER_HELD), ceil_div(k, 2))
     waves = problem.rows * 32 / (device.sms * _RESIDENT_THREADS)
     if waves <= 0.5:  # with lanes to spare, a whole warp is quickest on all but tiny rows
         lanes = 4 if n <= 32 and k <= 4 else 32
     elif waves <= 8 and problem.stride == 1:  # latency still counts: sort one candidate a lane
         lanes = max(lanes, k, min(k + k // 2 + 1, n // 8))
-    lanes = min(_power_of_two(lanes), 32)
+    lanes = min(power_above(lanes), 32)
     quads = 2 if n <= 8 * lanes else _REGISTER_HELD // 4  # two sizes, to compile less
     maxima = 2 if k <= lanes else 4
-    slots = _power_of_two(_ceil_div(k + k // 2 + 1, lanes))
+    slots = power_above(ceil_div(k + k // 2 + 1, lanes))
     return Register(problem.dtype, problem.largest, lanes, quads, maxima, slots), Tiling()
 
 
@@ -111,7 +112,7 @@ def _lay_out_groups(
 ) -> Choice | None:
     k, strided = problem.k, problem.stride != 1
     vectors = _vectors(problem)
-    groups = _round_up(_ceil_div(vectors, 1 << group_log), 4)
+    groups = round_up(ceil_div(vectors, 1 << group_log), 4)
     if (vectors - 1) >> group_log < 2 * k:  # a misaligned row has one vector fewer
         group_log, groups, split = 0, 0, False
     room = device.smem - specs.histogram_end(threads)
@@ -119,17 +120,17 @@ def _lay_out_groups(
     if groups and problem.rows <= device.sms:
         # With a block to an SM, shared memory is free, and more room spares hard data a search.
         capacity = max(capacity, min(3 * k, (room - 4 * groups) // (2 * specs.KEY_BYTES)))
-    capacity = _round_up(min(capacity, problem.n), 2)
+    capacity = round_up(min(capacity, problem.n), 2)
     keys = specs.KEY_BYTES * capacity
     smem = specs.histogram_end(threads) + keys + max(keys, 4 * groups)
     if smem > device.smem:
         return None
     if strided:
         split = split and problem.rows * groups <= LIMIT  # that launch has a thread for each
-        blocks = _ceil_div(problem.rows * groups, specs.MAXIMA_THREADS)
+        blocks = ceil_div(problem.rows * groups, specs.MAXIMA_THREADS)
     else:
         warps = specs.MAXIMA_THREADS // 32
-        blocks = _ceil_div(vectors, warps * specs.MAXIMA_LOADS * max(1 << group_log, 32))
+        blocks = ceil_div(vectors, warps * specs.MAXIMA_LOADS * max(1 << group_log, 32))
     overlap = split and _can_overlap(device)
     sorts = problem.sorted or groups > 0 or 4 * k < problem.n or k < 256
     spec = Groups(problem.dtype, problem.largest, strided, threads, split, overlap, sorts)
@@ -139,15 +140,15 @@ def _lay_out_groups(
 def radix(problem: Problem, device: Device) -> Choice:
     k, warps = problem.k, specs.RADIX_THREADS // 32
     vectors = _vectors(problem)
-    groups = _round_up(_ceil_div(vectors, 1 << specs.RADIX_GROUP_LOG), 4)
+    groups = round_up(ceil_div(vectors, 1 << specs.RADIX_GROUP_LOG), 4)
     blocks = max(_RESIDENT_THREADS // specs.RADIX_THREADS * device.sms // problem.rows, 1)
     # The shortest stretch keeps a block's tally small beside its share of the input.
     shortest = 256 // problem.itemsize if problem.stride != 1 else 64 if 32 * k < problem.n else 32
-    stretch = _round_up(max(_ceil_div(groups, blocks * warps), shortest), 16)
-    blocks = max(_ceil_div(groups, stretch * warps), 1)
+    stretch = round_up(max(ceil_div(groups, blocks * warps), shortest), 16)
+    blocks = max(ceil_div(groups, stretch * warps), 1)
     copies = problem.sorted * (1 if k <= specs.RUN_KEYS else 2)
     pitch = specs.RADIX_HISTOGRAMS_BYTES + 4 * groups + blocks * specs.RADIX_TALLY_BYTES
-    pitch = _round_up(pitch + copies * k * specs.KEY_BYTES, 16)
+    pitch = round_up(pitch + copies * k * specs.KEY_BYTES, 16)
     strided, overlap = problem.stride != 1, _can_overlap(device)
     spec = Radix(problem.dtype, problem.largest, strided, problem.sorted, overlap)
     return spec, Tiling(specs.RADIX_GROUP_LOG, groups, stretch, blocks, 0, pitch)
@@ -169,15 +170,3 @@ def _width(problem: Problem) -> int:
 def _can_overlap(device: Device) -> bool:
     """Programmatic dependent launch, which hides the gap between kernels, arrived with Hopper."""
     return device.capability >= 90
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def _round_up(a: int, multiple: int) -> int:
-    return _ceil_div(a, multiple) * multiple
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()

@@ -7,6 +7,7 @@ from math import isqrt
 from typing import Any, NamedTuple
 
 from native_core.plugin import Decline
+from native_core.rounding import ceil_div, power_above
 from native_flydsl.device import Device, fits_int32_buffer_span
 from native_ops_topk.problem import Axis, Problem
 
@@ -127,14 +128,10 @@ def _radix_shape(problem: Problem) -> tuple[int, int]:
     """The block size, and the logarithm of the vectors in a group."""
     width = 16 // problem.itemsize
     vectors = problem.n // width
-    least = max(_MIN_THREADS, problem.k, _ceil_div(vectors // _MAX_LANES, GROUPS_PER_THREAD))
-    threads = 1 << (least - 1).bit_length()
+    least = max(_MIN_THREADS, problem.k, ceil_div(vectors // _MAX_LANES, GROUPS_PER_THREAD))
+    threads = power_above(least)
     # Selection visits n / size groups and then k * size elements, which balance at sqrt(n / k).
     log_lanes = min(max(isqrt(problem.n // problem.k) // width, 1), _MAX_LANES).bit_length() - 1
     while vectors >> log_lanes > GROUPS_PER_THREAD * threads:
         log_lanes += 1
     return threads, log_lanes
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
