@@ -58,8 +58,9 @@ def cost(workload: Workload) -> tuple[float, int]:
     """Time, and the memory that the call takes beyond its input."""
     call, x = workload.function(), workload.make_input("cuda")
     torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
     call(x)
-    memory = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    memory = torch.cuda.max_memory_allocated() - before
     return device_time_us(call, x), memory
 
 

@@ -12,13 +12,14 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from statistics import median
+from statistics import median, quantiles
 
 import torch
 
 import native_core
 from native_core.bench.measure import stock_torch
 
+TURNS = 100
 SMALL_CALLS = {
     "x.sum()": (1, 4096),
     "x.mean(-1, keepdim=True)": (1, 4096),
@@ -52,17 +53,36 @@ for shape, call in [
 """
 
 
-def host_us(call: Callable[[], object], ours: bool) -> float:
-    """The best of a few loops, each too short to fill the GPU's queue."""
-    times = []
+def loop_us(call: Callable[[], object]) -> float:
+    """Host time for each call of a loop that is too short to fill the GPU's queue."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(200):
+        call()
+    return (time.perf_counter() - start) / 200 * 1e6
+
+
+def turn(calls: list[Callable[[], object]], ours: bool) -> list[float]:
     with nullcontext() if ours else stock_torch():
-        for _ in range(5):
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            for _ in range(200):
-                call()
-            times.append((time.perf_counter() - start) / 200 * 1e6)
-    return min(times)
+        return [min(loop_us(call) for _ in range(3)) for call in calls]
+
+
+def small_calls() -> None:
+    """The host's speed drifts by more than we cost, so only neighbouring turns are compared."""
+    inputs = {text: torch.randn(shape, device="cuda") for text, shape in SMALL_CALLS.items()}
+    calls = [eval(f"lambda: {text}", {"x": x}) for text, x in inputs.items()]
+    kernels = [native_core.explain(call)[0].kernel or "declined" for call in calls]
+    turns: dict[bool, list[list[float]]] = {True: [], False: []}
+    for number in range(TURNS):
+        for ours in (True, False) if number % 2 else (False, True):
+            turns[ours].append(turn(calls, ours))
+
+    print(f"{'host µs a call':28}{'stock':>7}{'extra':>7}  quartiles")
+    for i, text in enumerate(SMALL_CALLS):
+        stock = median(times[i] for times in turns[False])
+        pairs = zip(turns[True], turns[False], strict=True)
+        low, extra, high = quantiles(ours[i] - theirs[i] for ours, theirs in pairs)
+        print(f"{text:28}{stock:7.2f}{extra:7.2f}  {low:5.2f} to {high:5.2f}  {kernels[i]}")
 
 
 def in_new_process(code: str, **variables: str) -> list[float]:
@@ -71,14 +91,7 @@ def in_new_process(code: str, **variables: str) -> list[float]:
 
 
 def main() -> None:
-    print(f"{'host µs a call':28}{'stock':>7}{'ours':>7}{'extra':>7}")
-    for text, shape in SMALL_CALLS.items():
-        call = eval(f"lambda: {text}", {"x": torch.randn(shape, device="cuda")})
-        record = native_core.explain(call)[0]
-        turns = [(host_us(call, False), host_us(call, True)) for _ in range(15)]
-        stock, ours = map(min, zip(*turns, strict=True))  # noise only ever adds time
-        print(f"{text:28}{stock:7.2f}{ours:7.2f}{ours - stock:7.2f}  {record.kernel or 'declined'}")
-
+    small_calls()
     imports = [in_new_process(IMPORT, TORCH_DEVICE_BACKEND_AUTOLOAD="0")[0] for _ in range(5)]
     print(f"import torch grows by {1e3 * median(imports):.1f} ms")
     with tempfile.TemporaryDirectory() as folder:

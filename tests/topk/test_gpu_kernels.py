@@ -100,6 +100,13 @@ def test_tiny_rows(exact, sample):
             exact(x, k)
 
 
+@pytest.mark.parametrize("rows, n", [(2, 2_000_003), (1, 40_000_003)])
+def test_radix_on_stretches_of_one_and_of_several_batches(exact, rows, n):
+    x = torch.randn(rows, n, device="cuda", generator=torch.Generator("cuda").manual_seed(0))
+    for data in x, x.round(), x.sort().values, 1 + x * 1e-5:
+        exact(data, 3000, kernel="radix")
+
+
 def test_whole_sort_of_a_long_row(exact, sample):
     for name in ("normal", "four-valued"):
         exact(sample(name, (1_000_003,)).cuda(), 1_000_003, kernel="radix")

@@ -105,6 +105,20 @@ def test_workloads_are_accepted(workload):
     )
 
 
+@pytest.mark.parametrize("workload", workloads(), ids=lambda workload: workload.name)
+def test_memory_grows_about_tenfold_at_ten_times_a_workload(workload):
+    def memory(shape):
+        x = meta(*shape, dtype=workload.dtype)
+        problem = problem_of(x, *topk_arguments(workload.function(), x))
+        outputs = problem.rows * problem.k * (problem.itemsize + 8)
+        return plan(problem, H100).scratch, outputs
+
+    scratch, outputs = memory(workload.shape)
+    for grown in range(len(workload.shape)):
+        shape = [10 * size if d == grown else size for d, size in enumerate(workload.shape)]
+        assert memory(shape)[0] <= 11 * (scratch or outputs), shape
+
+
 @pytest.mark.parametrize("rows", [1, 8, 32, 256, 4096, 100_000])
 @pytest.mark.parametrize("k", [1, 2, 8, 16, 50, 256, 2048])
 def test_a_growing_row_needs_few_kernels(rows, k):

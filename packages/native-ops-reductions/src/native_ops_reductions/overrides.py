@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 # Below these sizes in elements, aten finishes in about the time that a launch takes. It slows down
 # sooner when it tracks indices or moments, and it launches several kernels for the composites.
-_PLAIN, _HEAVY, _COMPOSITE = 1 << 20, 1 << 17, 1 << 15
+_PLAIN, _INDEXED, _MOMENTS, _COMPOSITE = 1 << 20, 1 << 17, 1 << 16, 1 << 15
 
 # The other overloads, such as `sum()` and `var_mean.correction_out`, call one of these.
 OPS = {
@@ -22,14 +22,14 @@ OPS = {
     "amax": (_PLAIN, ["default", "out"]),
     "amin": (_PLAIN, ["default", "out"]),
     "aminmax": (_PLAIN, ["default", "out"]),
-    "max": (_HEAVY, ["default", "unary_out", "dim", "dim_max"]),
-    "min": (_HEAVY, ["default", "unary_out", "dim", "dim_min"]),
-    "argmax": (_HEAVY, ["default", "out"]),
-    "argmin": (_HEAVY, ["default", "out"]),
-    "var": (_HEAVY, ["correction", "correction_out"]),
-    "std": (_HEAVY, ["correction", "correction_out"]),
-    "var_mean": (_HEAVY, ["correction"]),
-    "std_mean": (_HEAVY, ["correction"]),
+    "max": (_INDEXED, ["default", "unary_out", "dim", "dim_max"]),
+    "min": (_INDEXED, ["default", "unary_out", "dim", "dim_min"]),
+    "argmax": (_INDEXED, ["default", "out"]),
+    "argmin": (_INDEXED, ["default", "out"]),
+    "var": (_MOMENTS, ["correction", "correction_out"]),
+    "std": (_MOMENTS, ["correction", "correction_out"]),
+    "var_mean": (_MOMENTS, ["correction"]),
+    "std_mean": (_MOMENTS, ["correction"]),
     "linalg_vector_norm": (_PLAIN, ["default", "out"]),
     "any": (_PLAIN, ["default", "dim", "dims", "all_out", "out", "dims_out"]),
     "all": (_PLAIN, ["default", "dim", "dims", "all_out", "out", "dims_out"]),

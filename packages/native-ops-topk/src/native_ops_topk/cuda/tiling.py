@@ -141,10 +141,7 @@ def radix(problem: Problem, device: Device) -> Choice:
     k, warps = problem.k, specs.RADIX_THREADS // 32
     vectors = _vectors(problem)
     groups = round_up(ceil_div(vectors, 1 << specs.RADIX_GROUP_LOG), 4)
-    blocks = max(_RESIDENT_THREADS // specs.RADIX_THREADS * device.sms // problem.rows, 1)
-    # The shortest stretch keeps a block's tally small beside its share of the input.
-    shortest = 256 // problem.itemsize if problem.stride != 1 else 64 if 32 * k < problem.n else 32
-    stretch = round_up(max(ceil_div(groups, blocks * warps), shortest), 16)
+    stretch = _stretch(problem, device, groups)
     blocks = max(ceil_div(groups, stretch * warps), 1)
     copies = problem.sorted * (1 if k <= specs.RUN_KEYS else 2)
     pitch = specs.RADIX_HISTOGRAMS_BYTES + 4 * groups + blocks * specs.RADIX_TALLY_BYTES
@@ -152,6 +149,23 @@ def radix(problem: Problem, device: Device) -> Choice:
     strided, overlap = problem.stride != 1, _can_overlap(device)
     spec = Radix(problem.dtype, problem.largest, strided, problem.sorted, overlap)
     return spec, Tiling(specs.RADIX_GROUP_LOG, groups, stretch, blocks, 0, pitch)
+
+
+def _stretch(problem: Problem, device: Device, groups: int) -> int:
+    """The groups that one warp of the radix kernels walks."""
+
+    def filling(blocks_an_sm: int) -> int:
+        blocks = max(blocks_an_sm * device.sms // problem.rows, 1)
+        return ceil_div(groups, blocks * specs.RADIX_THREADS // 32)
+
+    # The shortest stretch keeps a block's tally small beside its share of the input.
+    if problem.stride != 1:
+        shortest = 256 // problem.itemsize
+    elif 32 * problem.k >= problem.n:
+        shortest = 32
+    else:  # with little to read again, blocks that share an SM mostly repeat their histogram work
+        shortest = max(filling(1), 64) if filling(1) <= 128 else 64
+    return round_up(max(filling(_RESIDENT_THREADS // specs.RADIX_THREADS), shortest), 16)
 
 
 def sectors(problem: Problem) -> float:

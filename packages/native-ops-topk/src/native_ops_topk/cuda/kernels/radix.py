@@ -3,10 +3,10 @@
 The first pass reads everything, and leaves the maximum of each 128-byte group beside the histogram
 of the first digit. Later passes read only the groups whose maximum reaches the digits known so far.
 
-Each warp owns a contiguous stretch of the row and walks it in order. The last digit's pass leaves a
-tally for each block, of its keys above each value of that digit. The final pass then knows how many
-winners precede it, and writes its own in index order. So the output is the same on every run, and
-ties go to the lower index.
+Each warp owns a contiguous stretch of the row. The last digit's pass leaves a tally for each block,
+of its keys above each value of that digit. The final pass then knows how many winners precede it,
+and writes its own in index order. So the output is the same on every run, and ties go to the lower
+index.
 
 A row's scratch holds: the histograms, the maxima, the tallies, and the keys to be sorted.
 """
@@ -108,14 +108,19 @@ class Stretch:
 
     @cute.jit
     def walk(
-        self, bar: Uint32, visit: Visit, state: list[Any], prefetch: bool = False
+        self,
+        bar: Uint32,
+        visit: Visit,
+        state: list[Any],
+        prefetch: bool = False,
+        backwards: bool = False,
     ) -> list[Any]:
-        """Visit, in index order, at least every key that reaches `bar`."""
+        """Visit at least every key that reaches `bar`: in index order, unless `backwards`."""
         row, lane = self.row, warp.lane()
         listed = shared_base() + _LISTS + 4 * _BATCH * block.warp_index()
         state = self.visit_ragged(visit, state, tail=False)
         for batch in range(self.first, self.last, _BATCH):
-            total = _GROUP * self.list_reaching(batch, bar, listed)
+            total = _GROUP * self.list_reaching(batch, bar, listed, backwards)
             if cutlass.const_expr(prefetch and not row.strided):
                 for place in range(_GROUP * lane, total, _GROUP * warp.SIZE):
                     prefetch_global(row.vector_address(self.listed_vector(listed, place, total)))
@@ -126,12 +131,16 @@ class Stretch:
             warp.sync()
         return self.visit_ragged(visit, state, tail=True)
 
-    def list_reaching(self, batch: Int32, bar: Uint32, listed: Int32) -> Int32:
-        groups = [batch + at + warp.lane() for at in range(0, _BATCH, warp.SIZE)]
-        maxima = [load_global(self.maximum(group), 4, group < self.last)[0] for group in groups]
+    def list_reaching(self, batch: Int32, bar: Uint32, listed: Int32, backwards: bool) -> Int32:
+        steps = [batch + at + warp.lane() for at in range(0, _BATCH, warp.SIZE)]
+        groups = [self.first + self.last - 1 - step for step in steps] if backwards else steps
+        maxima = [
+            load_global(self.maximum(group), 4, step < self.last)[0]
+            for step, group in zip(steps, groups, strict=True)
+        ]
         count = Int32(0)
-        for group, key in zip(groups, maxima, strict=True):
-            reaches = (group < self.last) & (key >= bar)
+        for step, group, key in zip(steps, groups, maxima, strict=True):
+            reaches = (step < self.last) & (key >= bar)
             votes = warp.ballot(reaches)
             place = count + ptx.popcount(votes & warp.lanes_below())
             store_shared(listed + 4 * place, [group], reaches)
@@ -220,7 +229,8 @@ class RadixTopK(Entry):
         if cutlass.const_expr(level == 0):
             stretch.read_all(visit)
         else:
-            above = stretch.walk(bar, visit, [above])[0]
+            # Each pass starts where the one before ended, which is still in the L2 cache.
+            above = stretch.walk(bar, visit, [above], backwards=level % 2 == 1)[0]
         block.sync()
         for at in cutlass.range_constexpr(0, _BINS, RADIX_THREADS):
             bin = at + block.thread()
