@@ -103,9 +103,10 @@ def test_counts(package):
     assert cache.info() == (0, 0, 0)
 
 
-def test_a_cached_kernel_loads_without_the_dsl(package, fetch):
+def test_a_cached_kernel_loads_without_the_slow_imports(package, fetch):
     fetch()
-    assert start(package, after="print('cutlass' in sys.modules)").communicate()[0] == "False\n"
+    imported = "print({'cutlass', 'filelock'} & set(sys.modules))"
+    assert start(package, after=imported).communicate()[0] == "set()\n"
 
 
 def test_editing_the_source_makes_an_entry_stale(package):

@@ -167,7 +167,7 @@ def test_the_workloads_load():
 
 
 @pytest.mark.parametrize("workload", workloads(), ids=lambda workload: workload.name)
-def test_scratch_stays_under_a_megabyte_at_ten_times_a_workload(workload, monkeypatch):
+def test_scratch_stays_under_two_megabytes_at_ten_times_a_workload(workload, monkeypatch):
     monkeypatch.setattr(calls, "describe", lambda index: H100)
     layout = torch.channels_last if workload.channels_last else torch.contiguous_format
     for grown in [None, *range(len(workload.shape))]:
@@ -175,7 +175,7 @@ def test_scratch_stays_under_a_megabyte_at_ten_times_a_workload(workload, monkey
         x = meta(*shape, dtype=getattr(torch, workload.dtype)).contiguous(memory_format=layout)
         ((op, args, kwargs),) = aten_calls(workload.function(), x)
         planned = calls.planner_of(op.overloadpacket.__name__)(*args, **kwargs)
-        assert planned.scratch_bytes < 10**6, shape
+        assert planned.scratch_bytes < 2 * 10**6, shape
 
 
 def test_import_loads_only_the_registration_and_planning_loads_no_dsl():

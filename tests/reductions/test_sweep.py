@@ -27,6 +27,14 @@ def random_view(rng, dtype, scale, offset):
     return x.permute(rng.sample(range(x.dim()), x.dim())) if rng.random() < 0.25 else x
 
 
+@pytest.mark.parametrize("op", ["sum", "argmax", "var"])
+@pytest.mark.parametrize(
+    "shape, dim", [((6001, 3333), 1), ((1301, 50_001), 1), ((9001, 2004), 0), ((3, 5003, 1201), 1)]
+)
+def test_the_tilings_of_large_inputs(op, shape, dim, ours, function_of):
+    ours(lambda x: function_of(op)(x, dim), torch.randn(shape, device="cuda"))
+
+
 @pytest.mark.parametrize("op", OPS)
 def test_random_calls(op, ours, function_of):
     rng = random.Random(op)

@@ -17,7 +17,6 @@ from subprocess import CalledProcessError
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from filelock import FileLock
 
 from native_core import disk
 from native_core.backend import Track
@@ -166,6 +165,8 @@ def _obtain(spec: Spec, arch: str) -> store.Kernel:
             disk.claim_directory(path.parent)
             if kernel := _load(path):
                 return kernel
+            from filelock import FileLock  # a slow import, which a cached kernel does without
+
             held.enter_context(FileLock(path.with_suffix(".lock")))
         except OSError as error:
             _warn_unsaved(error)

@@ -26,6 +26,8 @@ _BYTES_PER_SM = 64 * 1024
 _STAGE_BYTES = 4 * 1024
 # About 40 MB. On more, filling the whole GPU gains more than a second launch costs.
 _CLUSTERED_STEPS = 600_000
+# From here on, reading longer pieces of each row gains more than a second launch costs.
+_LARGE_COLUMNS_BYTES = 64_000_000
 
 
 class Tiling(NamedTuple):
@@ -54,19 +56,23 @@ def choose_tiling(recipe: Recipe, layout: Layout, misalignment: int, device: Dev
 
     vector = _vector(along, layout.reduced[1:] + layout.kept, itemsize, misalignment)
     if len(layout.reduced) > 1 or along.stride != 1:
-        return _rows(layout, vector, itemsize, device)
+        return _rows(recipe, layout, vector, device)
 
     row_bytes, in_order = along.size * itemsize, len(layout.kept) == 1
     if vector * itemsize == 16:
         # A lane for each load means a butterfly for each, which only a light accumulator affords.
-        loads = {4: WARP, 8: 8}.get(recipe.fields * ITEMSIZE[recipe.acc], 4)
+        loads = {4: WARP, 8: 8}.get(_accumulator_bytes(recipe), 4)
         if in_order and row_bytes <= 16 * loads:
             return _short(layout, vector)
     elif in_order and across.stride == along.size <= 128 and row_bytes <= 512:
         return _staged(row_bytes)
     elif row_bytes < 128:  # mostly unaligned ends
-        return _rows(layout, 1, itemsize, device)
-    return _rows(layout, 16 // itemsize, itemsize, device)
+        return _rows(recipe, layout, 1, device)
+    return _rows(recipe, layout, 16 // itemsize, device)
+
+
+def _accumulator_bytes(recipe: Recipe) -> int:
+    return recipe.fields * ITEMSIZE[recipe.acc]
 
 
 def _vector(inner: Axis, others: tuple[Axis, ...], itemsize: int, misalignment: int) -> int:
@@ -88,8 +94,8 @@ def _staged(row_bytes: int) -> Tiling:
     return Tiling("staged", 1, 8, threads, 1, fitting // threads * threads)
 
 
-def _rows(layout: Layout, vector: int, itemsize: int, device: Device) -> Tiling:
-    load, rows = vector * itemsize, layout.outputs
+def _rows(recipe: Recipe, layout: Layout, vector: int, device: Device) -> Tiling:
+    load, rows = vector * ITEMSIZE[recipe.source], layout.outputs
     unroll = 4 if load == 16 else 16 if load <= 2 and layout.count >= 1024 else 8
     steps = ceil_div(layout.count // vector, unroll)  # if one thread did the whole row
     full = device.sms * _BYTES_PER_SM // 64  # threads
@@ -106,6 +112,10 @@ def _rows(layout: Layout, vector: int, itemsize: int, device: Device) -> Tiling:
     )
     if lanes == 2 * WARP:  # not worth a barrier
         lanes = WARP
+    # Over many waves, more lanes shorten the last. Only a light accumulator affords their joins.
+    many = min(max(power_below(steps // 6), 128), 512)
+    if _accumulator_bytes(recipe) <= 8 and steps > 6 * WARP and rows * many >= 3 * full:
+        lanes = max(lanes, many)
     threads = max(lanes, 128)
     return Tiling("rows", vector, unroll, threads, lanes, threads // lanes)
 
@@ -141,10 +151,11 @@ def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tili
             1,
         )
 
-    lanes = lanes_down_to(64)
+    large = layout.count * layout.outputs * itemsize >= _LARGE_COLUMNS_BYTES
+    lanes = lanes_down_to(128 if large else 64)
     if 2.2 * lanes * columns >= full or steps <= 2 * lanes:  # too little left for a second launch
         return _column_blocks(vector, unroll, lanes)
-    tiling = _column_blocks(vector, unroll, lanes_down_to(128))
+    tiling = _column_blocks(vector, unroll, lanes_down_to(256 if large and load >= 8 else 128))
     blocks = ceil_div(layout.outputs, tiling.block_outputs)
     splits = min(full // (blocks * COLUMN_THREADS), steps // tiling.lanes)
     return _merged(tiling, splits) if splits > 1 else tiling

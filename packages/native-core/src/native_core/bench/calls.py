@@ -13,15 +13,19 @@ class AtenCall(NamedTuple):
     kwargs: dict[str, Any]
 
 
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[AtenCall] = []
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.calls.append(AtenCall(op, args, kwargs or {}))
+        return op(*args, **(kwargs or {}))
+
+
 def aten_calls(call: Callable[[torch.Tensor], Any], x: torch.Tensor) -> list[AtenCall]:
     """Run `call(x)`, where `x` may be a meta tensor. Trailing default arguments are dropped."""
-    calls = []
-
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            calls.append(AtenCall(op, args, kwargs or {}))
-            return op(*args, **(kwargs or {}))
-
-    with Recorder():
+    recorder = _Recorder()
+    with recorder:
         call(x)
-    return calls
+    return recorder.calls

@@ -26,9 +26,12 @@ from native_ops_reductions.traits.protocol import Fields
 class Columns(Reduction):
     def launch(self, job: Job, stream: CUstream) -> None:
         slots = COLUMN_THREADS * self.spec.vector
+        step_bytes = self.spec.unroll * self.spec.vector * self.spec.itemsize
         self.columns(job).launch(
             grid=(job.grid.blocks, job.grid.splits, 1),
             block=(COLUMN_THREADS, 1, 1),
+            # Left alone, the compiler delays half of a long step's loads, to save registers.
+            min_blocks_per_mp=int(step_bytes >= 64),
             smem=select(job.grid.lane_bits > 0, cutlass.Int32(slots * self.acc_bytes), 0),
             stream=stream,
         )
