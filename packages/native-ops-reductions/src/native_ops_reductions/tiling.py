@@ -114,7 +114,8 @@ def _rows(recipe: Recipe, layout: Layout, vector: int, device: Device) -> Tiling
         lanes = WARP
     # Over many waves, more lanes shorten the last. Only a light accumulator affords their joins.
     many = min(max(power_below(steps // 6), 128), 512)
-    if _accumulator_bytes(recipe) <= 8 and steps > 6 * WARP and rows * many >= 3 * full:
+    light = recipe.fields == 1 or _accumulator_bytes(recipe) <= 2 * ITEMSIZE[recipe.source]
+    if light and steps > 6 * WARP and rows * many >= 3 * full:
         lanes = max(lanes, many)
     threads = max(lanes, 128)
     return Tiling("rows", vector, unroll, threads, lanes, threads // lanes)

@@ -30,8 +30,8 @@ class Columns(Reduction):
         self.columns(job).launch(
             grid=(job.grid.blocks, job.grid.splits, 1),
             block=(COLUMN_THREADS, 1, 1),
-            # Left alone, the compiler delays half of a long step's loads, to save registers.
-            min_blocks_per_mp=int(step_bytes >= 64),
+            # With one field, the compiler would delay half of a long step, to save registers.
+            min_blocks_per_mp=int(step_bytes >= 64 and self.spec.recipe.fields == 1),
             smem=select(job.grid.lane_bits > 0, cutlass.Int32(slots * self.acc_bytes), 0),
             stream=stream,
         )

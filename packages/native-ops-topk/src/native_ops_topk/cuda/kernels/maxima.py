@@ -66,7 +66,12 @@ class GridMaxima:
     def launch(self, call: Call, stream: CUstream) -> None:
         kernel = self.across_rows if self.strided else self.along_rows
         blocks = call.blocks if self.strided else call.rows * call.blocks
-        kernel(call).launch(grid=[blocks, 1, 1], block=[MAXIMA_THREADS, 1, 1], stream=stream)
+        kernel(call).launch(
+            grid=[blocks, 1, 1],
+            block=[MAXIMA_THREADS, 1, 1],
+            min_blocks_per_mp=1,  # or the compiler delays loads, to save registers
+            stream=stream,
+        )
 
     @cute.kernel
     def along_rows(self, call: Call) -> None:
