@@ -1,6 +1,6 @@
 """Whole models in eager mode, with and without native-ops, in alternating turns.
 
-    python benchmarks/models.py [names...] [--turns 16] [--json FILE]
+    python benchmarks/models.py [names...] [--turns 64] [--json FILE]
 
 Weights are random; vocabularies and expert counts are those of the real models.
 """
@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
-from statistics import quantiles
+from statistics import median, quantiles
 from typing import Any
 
 import torch
@@ -137,12 +137,12 @@ def compare(step: Step, turns: int) -> dict[str, float]:
     for number in range(turns):
         for ours in (True, False) if number % 2 else (False, True):
             times[ours].append(turn(step, ours))
-    low, _, high = quantiles(s / o for s, o in zip(times[False], times[True], strict=True))
-    # Decoding is bound by the host, whose noise only ever adds time: compare the best turns.
+    # Decoding is bound by the host, whose speed drifts: only neighbouring turns are compared.
+    low, middle, high = quantiles(s / o for s, o in zip(times[False], times[True], strict=True))
     return {
-        "stock ms": 1e3 * min(times[False]),
-        "ours ms": 1e3 * min(times[True]),
-        "speed-up": min(times[False]) / min(times[True]),
+        "stock ms": 1e3 * median(times[False]),
+        "ours ms": 1e3 * median(times[True]),
+        "speed-up": middle,
         "quartile 1": low,
         "quartile 3": high,
         "our calls": accepted,
@@ -152,7 +152,7 @@ def compare(step: Step, turns: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of: {', '.join(MODELS)}")
-    parser.add_argument("--turns", type=int, default=16)
+    parser.add_argument("--turns", type=int, default=64)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     if unknown := set(options.names) - set(MODELS):

@@ -25,6 +25,7 @@ SMALL_CALLS = {
     "x.mean(-1, keepdim=True)": (1, 4096),
     "x.argmax(-1)": (1, 4096),
     "x.any()": (1, 4096),
+    "torch.argmax(x, -1, out=out)": (32, 128256),
     "x.topk(8, sorted=False)": (64, 256),
 }
 
@@ -70,19 +71,20 @@ def turn(calls: list[Callable[[], object]], ours: bool) -> list[float]:
 def small_calls() -> None:
     """The host's speed drifts by more than we cost, so only neighbouring turns are compared."""
     inputs = {text: torch.randn(shape, device="cuda") for text, shape in SMALL_CALLS.items()}
-    calls = [eval(f"lambda: {text}", {"x": x}) for text, x in inputs.items()]
+    names = {"torch": torch, "out": torch.empty(0, dtype=torch.int64, device="cuda")}
+    calls = [eval(f"lambda: {text}", names | {"x": x}) for text, x in inputs.items()]
     kernels = [native_core.explain(call)[0].kernel or "declined" for call in calls]
     turns: dict[bool, list[list[float]]] = {True: [], False: []}
     for number in range(TURNS):
         for ours in (True, False) if number % 2 else (False, True):
             turns[ours].append(turn(calls, ours))
 
-    print(f"{'host µs a call':28}{'stock':>7}{'extra':>7}  quartiles")
+    print(f"{'host µs a call':30}{'stock':>7}{'extra':>7}  quartiles")
     for i, text in enumerate(SMALL_CALLS):
         stock = median(times[i] for times in turns[False])
         pairs = zip(turns[True], turns[False], strict=True)
         low, extra, high = quantiles(ours[i] - theirs[i] for ours, theirs in pairs)
-        print(f"{text:28}{stock:7.2f}{extra:7.2f}  {low:5.2f} to {high:5.2f}  {kernels[i]}")
+        print(f"{text:30}{stock:7.2f}{extra:7.2f}  {low:5.2f} to {high:5.2f}  {kernels[i]}")
 
 
 def in_new_process(code: str, **variables: str) -> list[float]:

@@ -167,6 +167,15 @@ def test_an_out_inside_the_input_is_left_to_aten(force):
     assert "shares storage" in record.reason
 
 
+def test_an_out_call_needs_a_larger_input():
+    """As in sampling: `multinomial` ends with `argmax(out=)`."""
+    for rows, accepted in (32, False), (256, True):
+        probabilities = torch.rand(rows, 128256, device="cuda")
+        records = native_core.explain(torch.multinomial, probabilities, 1)
+        (argmax,) = (record for record in records if record.op.startswith("argmax"))
+        assert bool(argmax.kernel) == accepted, argmax
+
+
 def test_small_calls_decline_and_large_ones_do_not():
     small, large = (torch.ones(rows, 64, device="cuda").half() for rows in (8, 1 << 18))
     assert native_core.explain(small.amax, 1)[0].reason == "too small to gain"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from native_core.bench.calls import aten_calls
 from native_core.plugin import Decline
 from native_cutedsl.device import A100, H100, Device
-from native_ops_reductions import calls
+from native_ops_reductions import calls, overrides
 from native_ops_reductions.geometry import Grid
 from native_ops_reductions.overrides import OPS
 from native_ops_reductions.plan import plan_op
@@ -160,6 +160,21 @@ def test_the_common_kernels_serve_other_shapes_of_their_regimes():
     assert len(common) < 100
     assert plan("mean", meta(8192, 5120), force=False).spec in common
     assert plan("argmax", meta(8, 151936, dtype=torch.bfloat16), force=False).spec in common
+
+
+def test_the_gate_may_decline_every_mid_sized_out_call(monkeypatch):
+    plans = {}
+
+    def register(backend, namespace, symbol, key, plan, *_, **__):
+        plans[symbol] = plan
+
+    monkeypatch.setattr(overrides, "register_planned_override", register)
+    overrides.register()
+    for symbol, plan in plans.items():
+        op, overload = symbol.split(".")
+        arguments = getattr(getattr(torch.ops.aten, op), overload)._schema.arguments
+        in_python = any(argument.is_out for argument in arguments) and op != "logsumexp"
+        assert (plan(meta(8)).below > 2**23) == in_python, symbol
 
 
 def test_the_workloads_load():

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 # Below these sizes in elements, aten finishes in about the time that a launch takes. It slows down
 # sooner when it tracks indices or moments, and it launches several kernels for the composites.
 _PLAIN, _INDEXED, _MOMENTS, _COMPOSITE = 1 << 20, 1 << 17, 1 << 16, 1 << 15
+# The gate cannot replay a call with `out=`. Below this size, aten's one kernel is done in less time
+# than Python takes to launch ours. `torch.multinomial` makes such a call for each sampled token.
+_WITH_OUT = 1 << 24
 
 # The other overloads, such as `sum()` and `var_mean.correction_out`, call one of these.
 OPS = {
@@ -40,9 +43,11 @@ OPS = {
 
 def register() -> None:
     for op, (smallest, overloads) in OPS.items():
-        plan, traceable = _entries(op, smallest)
-        hooks = {"check": _check, "traceable": traceable, "replay": _replay}
         for overload in overloads:
+            has_out = overload.endswith(("out", "_max", "_min"))
+            least = _WITH_OUT if has_out and smallest != _COMPOSITE else smallest
+            plan, traceable = _entries(op, least)
+            hooks = {"check": _check, "traceable": traceable, "replay": _replay}
             symbol = f"{op}.{overload}"
             register_planned_override("cutedsl", "aten", symbol, "CUDA", plan, _run, **hooks)
 
