@@ -3,11 +3,11 @@
 import pytest
 import torch
 
+from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.device import A100, B200, H100
 from native_cutedsl.launch import compile_kernel, scalar_arguments
 from native_ops_reductions.overrides import OPS
 from native_ops_reductions.plan import plan_op
-from native_ops_reductions.recipes import ITEMSIZE
 
 pytestmark = pytest.mark.compiles
 

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import native_core
+from native_core.kit.dtypes import FLOATS, ITEMSIZE
 from native_ops_reductions.overrides import OPS
-from native_ops_reductions.recipes import FLOATS, ITEMSIZE, MOMENTS
+from native_ops_reductions.recipes import MOMENTS
 
 pytestmark = pytest.mark.gpu
 

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from native_core.bench.calls import aten_calls
+from native_core.kit.dtypes import ITEMSIZE
 from native_core.plugin import Decline
 from native_cutedsl.device import A100, H100, Device
 from native_ops_reductions import calls, overrides
 from native_ops_reductions.geometry import Grid
 from native_ops_reductions.overrides import OPS
 from native_ops_reductions.plan import plan_op
-from native_ops_reductions.recipes import ITEMSIZE
 from native_ops_reductions.warm import common_specs
 from native_ops_reductions.workloads import workloads
 

@@ -68,7 +68,7 @@ def test_a_problem_addresses_the_same_elements(x, data):
 @given(problems(), st.sampled_from([A100, H100, B200, CONSUMER]))
 def test_every_problem_has_a_plan_within_the_kernels_limits(problem, device):
     chosen = plan(problem, device, force=True)
-    spec, tiling = chosen.spec, specs.Tiling(*chosen.scalars[-len(specs.Tiling._fields) :])
+    spec, tiling = chosen.spec, specs.Partition(*chosen.scalars[-len(specs.Partition._fields) :])
     n, k, size = problem.n, problem.k, problem.itemsize
     assert (spec.dtype, spec.largest) == (problem.dtype, problem.largest)
     assert tiling.smem <= device.smem

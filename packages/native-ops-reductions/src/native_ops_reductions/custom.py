@@ -11,12 +11,13 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from native_core.kit.dtypes import ITEMSIZE, widened
 from native_core.plugin import Decline, KernelUnavailable
 from native_core.tensors import address, type_name
 from native_cutedsl.device import Device, describe
 from native_ops_reductions.layout import coalesce, normalise_dims, output_shape
 from native_ops_reductions.plan import Plan, assemble
-from native_ops_reductions.recipes import ITEMSIZE, Recipe, integer_for, widened
+from native_ops_reductions.recipes import Recipe, integer_for
 from native_ops_reductions.tiling import choose_tiling
 from native_ops_reductions.traits import Trait
 

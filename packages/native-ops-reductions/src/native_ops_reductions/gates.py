@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from native_core.kit.dtypes import FLOATS, ITEMSIZE
 from native_cutedsl.device import Device
 from native_ops_reductions.layout import Layout
-from native_ops_reductions.recipes import FLOATS, ITEMSIZE, Recipe
+from native_ops_reductions.recipes import Recipe
 from native_ops_reductions.tiling import Tiling
 
 # The data-centre chips. The others run float64 at a 32nd or a 64th of float32's rate.

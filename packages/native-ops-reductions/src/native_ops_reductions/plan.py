@@ -12,16 +12,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.integers import ceil_div
 from native_core.plugin import Decline
 from native_core.replay import INPUT, Replay, buffer
-from native_core.rounding import ceil_div
 from native_core.tensors import address, type_name
 from native_cutedsl.cache import KernelCache
 from native_cutedsl.device import Device
 from native_ops_reductions import geometry
 from native_ops_reductions.gates import why_not_faster
 from native_ops_reductions.layout import Axis, Layout, coalesce, normalise_dims, output_shape
-from native_ops_reductions.recipes import ITEMSIZE, Recipe, choose_recipe
+from native_ops_reductions.recipes import Recipe, choose_recipe
 from native_ops_reductions.spec import Spec
 from native_ops_reductions.tiling import Tiling, choose_tiling
 

@@ -6,21 +6,9 @@ import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from native_core.kit.dtypes import FLOATS, ITEMSIZE, widened
 from native_core.plugin import Decline
 
-ITEMSIZE = {
-    "bool": 1,
-    "uint8": 1,
-    "int8": 1,
-    "int16": 2,
-    "int32": 4,
-    "int64": 8,
-    "float16": 2,
-    "bfloat16": 2,
-    "float32": 4,
-    "float64": 8,
-}
-FLOATS = ("float16", "bfloat16", "float32", "float64")
 MOMENTS = ("var", "std", "var_mean", "std_mean")
 
 _EXTREMA = {"amax": "AMaxOps", "max": "AMaxOps", "amin": "AMinOps", "min": "AMinOps"}
@@ -52,11 +40,6 @@ class Recipe(NamedTuple):
     idx: str | None = None
     """The type of element indices, if the trait reads them."""
     fields: int = 1
-
-
-def widened(dtype: str) -> str:
-    """The type in which an element reaches a trait."""
-    return ("float" if dtype in FLOATS else "int") + ("64" if ITEMSIZE[dtype] == 8 else "32")
 
 
 def integer_for(largest: int) -> str:

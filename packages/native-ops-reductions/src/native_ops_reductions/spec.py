@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
 
-from native_ops_reductions.recipes import ITEMSIZE, Recipe
+from native_core.kit.dtypes import ITEMSIZE
+from native_ops_reductions.recipes import Recipe
 
 Family = Literal["rows", "short", "staged", "columns"]
 Finish = Literal["block", "cluster", "merge"]

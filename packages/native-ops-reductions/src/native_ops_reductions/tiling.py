@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from native_core.rounding import ceil_div, power_above, power_below
+from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.integers import ceil_div, power_above, power_below
 from native_cutedsl.device import Device
 from native_ops_reductions.layout import Axis, Layout
-from native_ops_reductions.recipes import ITEMSIZE, Recipe
+from native_ops_reductions.recipes import Recipe
 from native_ops_reductions.spec import (
     COLUMN_THREADS,
     MAX_ROW_THREADS,

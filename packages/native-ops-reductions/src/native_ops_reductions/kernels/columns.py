@@ -11,6 +11,7 @@ from typing import Any
 import cutlass
 from cutlass import cute
 
+from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl import block
 from native_cutedsl.launch import CUstream
 from native_cutedsl.memory import store_global
@@ -18,7 +19,6 @@ from native_cutedsl.ptx import select
 from native_ops_reductions.kernels.elements import put
 from native_ops_reductions.kernels.job import Job, locate_output, wide
 from native_ops_reductions.kernels.reduction import Reduction, Words
-from native_ops_reductions.recipes import ITEMSIZE
 from native_ops_reductions.spec import COLUMN_THREADS
 from native_ops_reductions.traits.protocol import Fields
 

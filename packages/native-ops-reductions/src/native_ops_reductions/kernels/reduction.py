@@ -13,6 +13,7 @@ from typing import Any
 import cutlass
 from cutlass import Float64, Int32, Int64, cute
 
+from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl import block, warp
 from native_cutedsl.launch import CUstream
 from native_cutedsl.memory import (
@@ -27,7 +28,6 @@ from native_cutedsl.ptx import select
 from native_ops_reductions import traits
 from native_ops_reductions.kernels.elements import NAMES, NUMBERS, convert, get, put, unpack
 from native_ops_reductions.kernels.job import Job, locate, locate_output, read_table, wide
-from native_ops_reductions.recipes import ITEMSIZE
 from native_ops_reductions.spec import MERGE_THREADS, MERGE_UNROLL, Spec
 from native_ops_reductions.traits.protocol import Fields, Index, tree
 

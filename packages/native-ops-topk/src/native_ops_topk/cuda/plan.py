@@ -7,7 +7,7 @@ from typing import NamedTuple
 from native_core.plugin import Decline
 from native_cutedsl.device import Device
 from native_ops_topk.cuda import specs, tiling
-from native_ops_topk.cuda.specs import Spec, Tiling
+from native_ops_topk.cuda.specs import Partition, Spec
 from native_ops_topk.problem import Axis, Problem
 
 # Picoseconds on an H100. By item size: what we gain on an element of the input, and what aten's
@@ -73,7 +73,7 @@ def _packed(problem: Problem) -> Problem:
     return problem._replace(stride=1, batch=tuple(reversed(batch)))
 
 
-def _assemble(problem: Problem, device: Device, spec: Spec, sizes: Tiling) -> Plan:
+def _assemble(problem: Problem, device: Device, spec: Spec, sizes: Partition) -> Plan:
     size = problem.itemsize
     # Neighbouring rows should be neighbours in memory too.
     axes = sorted(problem.batch, key=lambda axis: axis.stride)

@@ -1,6 +1,6 @@
 """What plans and kernels agree on: each kernel's compile-time configuration and memory layout.
 
-Sizes are run-time values, so they appear in `Tiling` and not in a spec.
+Sizes are run-time values, so they appear in `Partition` and not in a spec.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ RUN_THREADS = 512
 RUN_KEYS = RUN_THREADS * MERGE_SLICE
 
 
-class Tiling(NamedTuple):
+class Partition(NamedTuple):
     """Run-time parameters of the group and radix kernels."""
 
     group_log: int = 0

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from math import isqrt
 
-from native_core.rounding import ceil_div, power_above, round_up
+from native_core.kit.integers import ceil_div, power_above, round_up
 from native_cutedsl.device import Device
 from native_ops_topk.cuda import specs
-from native_ops_topk.cuda.specs import Groups, Radix, Register, Spec, Tiling
+from native_ops_topk.cuda.specs import Groups, Partition, Radix, Register, Spec
 from native_ops_topk.problem import Problem
 
-Choice = tuple[Spec, Tiling]
+Choice = tuple[Spec, Partition]
 
 # Indices, row numbers and block numbers are 32-bit, with room for a tile that overshoots the end.
 LIMIT = 2**31 - 2**24
@@ -45,7 +45,7 @@ def register(problem: Problem, device: Device) -> Choice | None:
     quads = 2 if n <= 8 * lanes else _REGISTER_HELD // 4  # two sizes, to compile less
     maxima = 2 if k <= lanes else 4
     slots = power_above(ceil_div(k + k // 2 + 1, lanes))
-    return Register(problem.dtype, problem.largest, lanes, quads, maxima, slots), Tiling()
+    return Register(problem.dtype, problem.largest, lanes, quads, maxima, slots), Partition()
 
 
 def grouped(problem: Problem, device: Device) -> Choice | None:
@@ -134,7 +134,7 @@ def _lay_out_groups(
     overlap = split and _can_overlap(device)
     sorts = problem.sorted or groups > 0 or 4 * k < problem.n or k < 256
     spec = Groups(problem.dtype, problem.largest, strided, threads, split, overlap, sorts)
-    return spec, Tiling(group_log, groups, capacity, blocks * split, smem, 4 * groups * split)
+    return spec, Partition(group_log, groups, capacity, blocks * split, smem, 4 * groups * split)
 
 
 def radix(problem: Problem, device: Device) -> Choice:
@@ -148,7 +148,7 @@ def radix(problem: Problem, device: Device) -> Choice:
     pitch = round_up(pitch + copies * k * specs.KEY_BYTES, 16)
     strided, overlap = problem.stride != 1, _can_overlap(device)
     spec = Radix(problem.dtype, problem.largest, strided, problem.sorted, overlap)
-    return spec, Tiling(specs.RADIX_GROUP_LOG, groups, stretch, blocks, 0, pitch)
+    return spec, Partition(specs.RADIX_GROUP_LOG, groups, stretch, blocks, 0, pitch)
 
 
 def _stretch(problem: Problem, device: Device, groups: int) -> int:

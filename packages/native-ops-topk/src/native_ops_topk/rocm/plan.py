@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from math import isqrt
 from typing import Any, NamedTuple
 
+from native_core.kit.integers import ceil_div, power_above
 from native_core.plugin import Decline
-from native_core.rounding import ceil_div, power_above
 from native_flydsl.device import Device, fits_int32_buffer_span
 from native_ops_topk.problem import Axis, Problem
 

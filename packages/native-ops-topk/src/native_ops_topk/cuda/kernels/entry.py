@@ -11,7 +11,7 @@ from native_ops_topk.cuda.specs import Spec
 
 @dataclass(frozen=True)
 class Call:
-    """Addresses, the `Problem` and the `Tiling`. Input strides are bytes, output strides elements.
+    """Addresses, the `Problem` and the `Partition`. Input strides are bytes, output strides elements.
 
     Rows are numbered along three axes, of which axis 0 varies fastest.
     """
