@@ -16,10 +16,10 @@ from typing import NamedTuple
 from torch.utils._pytree import tree_leaves
 
 import native_core
-from native_core.bench.timing import device_time_us
+from native_core.commands.bench.timing import device_time_us
 from native_core.plugin import Workload
 from native_cutedsl.cache import precompile_calls
-from native_ops_reductions.overrides import OPS
+from native_ops_reductions.ops import OPS
 
 MOST_ELEMENTS = 2**26
 TOPK_DTYPES = ["float32", "bfloat16", "float16", "int32", "int16", "int8", "uint8"]
@@ -51,7 +51,7 @@ def random_topk(rng: random.Random) -> Workload:
 
 
 def random_reduction(rng: random.Random) -> Workload:
-    op = rng.choice(list(OPS))
+    op = rng.choice(OPS).name
     dtype = rng.choice(FLOATS if op in FLOAT_ONLY or rng.random() < 0.6 else INTEGERS)
     if dtype == "bool" and op.startswith("arg"):
         dtype = "uint8"  # aten has no such kernel

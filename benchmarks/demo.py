@@ -13,13 +13,12 @@ from rich.console import Console
 from rich.table import Table
 
 import native_core
-from native_core.bench.timing import device_time_us
+from native_core.commands.bench.timing import device_time_us
+from native_core.kit.common import plans_of, specs_of
 from native_core.plugin import Workload
 from native_cutedsl.cache import KernelCache
 from native_cutedsl.device import H100
-from native_ops_topk.cuda.plan import plan
-from native_ops_topk.problem import describe_problem
-from native_ops_topk.workloads import topk_arguments, workloads
+from native_ops_topk.workloads import workloads
 
 SHOWN = ["sample-llama3-b1", "beam-4", "moe-deepseek", "sae-16k", "retrieve-10m"]
 
@@ -47,12 +46,10 @@ def plan_and_compile(shown: list[Workload]) -> Table:
     table = Table("call", "plan", "ready in", show_lines=True)
     table.title = f"No NVIDIA GPU here, so nothing is timed. The plans for an H100 ({H100.arch}):"
     for workload in shown:
-        x = torch.empty(workload.shape, dtype=getattr(torch, workload.dtype), device="meta")
-        arguments = topk_arguments(workload.function(), x)
-        chosen = plan(describe_problem(x.shape, x.stride(), workload.dtype, *arguments), H100)
-        started = time.perf_counter()
-        KernelCache().get(chosen.spec, chosen.arch)
-        table.add_row(title(workload), str(chosen.spec), f"{time.perf_counter() - started:.1f} s")
+        (plan,) = plans_of(*workload.prepare("meta"), "cutedsl", H100)
+        (spec,), started = specs_of(plan), time.perf_counter()
+        KernelCache().get(spec, H100.arch)
+        table.add_row(title(workload), str(spec), f"{time.perf_counter() - started:.1f} s")
     return table
 
 

@@ -2,9 +2,10 @@
 
 import torch
 
+from native_core.kit.planner import Planner
+from native_flydsl.backend import BACKEND
 from native_flydsl.testing import Emulator
-from native_ops_topk.frontend import Frontend
-from native_ops_topk.rocm import target
+from native_ops_topk.ops import OPS
 
 CALLS = [  # rows, n, k
     (5, 1024, 8),
@@ -19,12 +20,12 @@ def main() -> None:
     print(f"{'call':<28}{'kernel':<10}{'VGPRs':>5}{'LDS bytes':>11}{'spills':>8}  torch.topk")
     generator = torch.Generator().manual_seed(0)
     with Emulator("gfx950", compute_units=2) as gpu:
-        topk = Frontend(target)
+        topk = Planner(OPS[0], "topk", BACKEND)
         for rows, n, k in CALLS:
             # Distinct values, because torch.topk leaves the order of ties open.
             x = torch.randperm(rows * n, generator=generator).view(rows, n) - rows * n / 2
             call = topk.plan(x, k)
-            torch.testing.assert_close(topk.run(call, x), tuple(torch.topk(x, k)), rtol=0, atol=0)
+            torch.testing.assert_close(topk.run(call), tuple(torch.topk(x, k)), rtol=0, atol=0)
             report = gpu.launches[-1].kernel.metadata
             spills = report[".vgpr_spill_count"] + report[".sgpr_spill_count"]
             print(

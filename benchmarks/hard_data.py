@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 import native_core
-from native_core.bench.command import installed_workloads
-from native_core.bench.timing import device_time_us
+from native_core.commands.bench.timing import device_time_us
 from native_core.plugin import Workload
+from native_core.workloads import installed_workloads
 from native_cutedsl.cache import precompile_calls
 from native_ops_topk.reference import assert_exact
 from native_ops_topk.workloads import topk_arguments, workloads

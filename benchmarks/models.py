@@ -22,7 +22,7 @@ import torch
 import transformers
 
 import native_core
-from native_core.bench.measure import stock_torch
+from native_core.commands.bench.measure import stock_torch
 from native_cutedsl.cache import precompile_calls
 
 Step = Callable[[], object]

@@ -17,7 +17,7 @@ from statistics import median, quantiles
 import torch
 
 import native_core
-from native_core.bench.measure import stock_torch
+from native_core.commands.bench.measure import stock_torch
 
 TURNS = 100
 SMALL_CALLS = {
@@ -25,7 +25,8 @@ SMALL_CALLS = {
     "x.mean(-1, keepdim=True)": (1, 4096),
     "x.argmax(-1)": (1, 4096),
     "x.any()": (1, 4096),
-    "torch.argmax(x, -1, out=out)": (32, 128256),
+    "x.var(-1)": (1, 4096),
+    "torch.argmax(x, -1, out=out)": (1, 4096),
     "x.topk(8, sorted=False)": (64, 256),
 }
 

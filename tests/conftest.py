@@ -1,3 +1,4 @@
+import ctypes
 import functools
 import os
 import re
@@ -14,7 +15,10 @@ import torch
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
+from native_core import activation, warn
+from native_core.gate import build, link
 from native_core.plugin import installed_backends, settings, torch_platform
+from native_core.routing.registry import Registry
 
 hypothesis_settings.register_profile(
     "seeded",
@@ -43,6 +47,7 @@ def missing_for_gpu_tests():
         return "needs native-cutedsl"
     if obstacle := backend.obstacle():
         return f"needs a usable CuTeDSL: {obstacle.why}"
+    build.build()  # every GPU test covers the gate's replay too
     torch.cuda.init()  # which looks for the gate, so before a fixture moves the cache
     return None
 
@@ -53,8 +58,47 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
+def registry(monkeypatch):
+    """An empty registry behind the public API. Tests use the CPU key, which the real one leaves."""
+    fresh = Registry()
+    monkeypatch.setattr(activation, "_registry", fresh)
+    monkeypatch.setattr(warn, "_issued", {})
+    yield fresh
+    fresh.uninstall()
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """A cache folder that holds the gate. Parallel workers share it."""
+    shared = tmp_path_factory.getbasetemp()
+    folder = (shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared) / "gate-cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settings, "cache_dir", folder)
+        build.build()
+    return folder
+
+
+@pytest.fixture
+def reload(monkeypatch):
+    """Look for the gate in a cache folder, as a new process would."""
+
+    def look_in(folder):
+        monkeypatch.setattr(settings, "cache_dir", folder)
+        monkeypatch.setattr(link, "library", functools.cache(link.library.__wrapped__))
+        return link.library()
+
+    return look_in
+
+
+@pytest.fixture
+def gate(built, reload):
+    """Routers that are installed from now on get a gate."""
+    assert isinstance(reload(built), ctypes.CDLL)
+
+
+@pytest.fixture
 def force(monkeypatch):
-    """Ignore the speed gates, as NATIVE_OPS_FORCE=1 does."""
+    """Ignore the speed thresholds, as NATIVE_OPS_FORCE=1 does."""
     monkeypatch.setattr(settings, "force", True)
 
 

@@ -1,19 +1,7 @@
 import pytest
 import torch
 
-from native_core import activation, warn
 from native_core.plugin import register_op_override
-from native_core.registry import Registry
-
-
-@pytest.fixture
-def registry(monkeypatch):
-    """An empty registry behind the public API. Tests use the CPU key, which the real one leaves."""
-    fresh = Registry()
-    monkeypatch.setattr(activation, "_registry", fresh)
-    monkeypatch.setattr(warn, "_issued", {})
-    yield fresh
-    fresh.uninstall()
 
 
 def stable_topk(x, k, dim=-1, largest=True, sorted=True):

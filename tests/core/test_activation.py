@@ -7,10 +7,11 @@ import pytest
 import torch
 
 import native_core
-from native_core import activation, dispatcher, warn
-from native_core.environment import Settings
+from native_core import activation, warn
 from native_core.override import Target
 from native_core.plugin import NativeOpsWarning
+from native_core.settings import Settings
+from native_core.torch_private import dispatcher
 
 PLUGIN = """
     from native_core.plugin import Backend, register_op_override
@@ -162,7 +163,7 @@ def test_cuda_routers_are_installed_when_cuda_starts(python):
     python.code(
         """
         import torch
-        from native_core.dispatcher import count_overrides
+        from native_core.torch_private.dispatcher import count_overrides
         from native_core.override import Target
 
         slot = Target("aten", "median", "CUDA")

@@ -1,5 +1,6 @@
 import contextlib
 import dataclasses
+import functools
 import io
 import json
 import types
@@ -9,11 +10,11 @@ import torch
 from rich.console import Console
 
 import native_core
-from native_core import dispatcher
-from native_core.bench import command, floor, summary, timing
-from native_core.bench.measure import Result, measure
+from native_core.commands.bench import command, floor, summary, timing
+from native_core.commands.bench.measure import Result, measure
 from native_core.override import Target
 from native_core.plugin import Workload, load_workloads
+from native_core.torch_private import dispatcher
 
 TOPK = Workload("small", (4, 100), "float32", "torch.topk(x, 5)")
 
@@ -60,7 +61,7 @@ class SimulatedGpu:
 @pytest.fixture
 def gpu(monkeypatch):
     gpu = SimulatedGpu()
-    monkeypatch.setattr(timing, "torch", types.SimpleNamespace(cuda=gpu))
+    monkeypatch.setattr(timing, "torch", types.SimpleNamespace(cuda=gpu, Tensor=torch.Tensor))
     monkeypatch.setattr(
         timing, "time", types.SimpleNamespace(perf_counter=lambda: gpu.now_us / 1e6)
     )
@@ -113,7 +114,7 @@ def test_copies_cover_the_rotation_and_keep_the_layout(monkeypatch):
 def test_floor_of_an_h100():
     assert floor.bandwidth_tb_s(2_619_000, 5120) == 3.2
     x = torch.empty(1000, 800)
-    assert floor.floor_us(x, x.topk(100), 3.2) == pytest.approx(2 + (3.2e6 + 1.2e6) / 3.2e6)
+    assert floor.floor_us([x], x.topk(100), 3.2) == pytest.approx(2 + (3.2e6 + 1.2e6) / 3.2e6)
 
 
 def test_workloads_load_and_make_their_input():
@@ -131,6 +132,46 @@ def test_workloads_load_and_make_their_input():
     assert x.equal(a.make_input("cpu")) and a.function()(x).equal(x.sum(0))
     assert b.function()(b.make_input("cpu"))
     assert c.make_input("cpu").min() < -100 and c.function()(c.make_input("cpu")) > 100
+
+
+SEVERAL = """
+norms = [
+  { name = "a", shape = [6, 8], dtype = "bfloat16", setup = "x = x.t(); w, b = like(2, 6); unused = like(99); n = [6]", call = "F.layer_norm(x, n, w, b)" },
+  { name = "b", shape = [999], dtype = "int64", high = 3, call = "aten.cumsum(x, 0)" },
+]"""  # noqa: E501
+
+
+def test_workloads_have_a_setup_and_several_inputs():
+    a, b = load_workloads(SEVERAL, "norms")
+    call, x = a.prepare("cpu")
+    assert x.stride() == (1, 8) and x.equal(a.make_input("cpu"))
+    assert sorted(call.keywords) == ["b", "n", "w"] and call.keywords["w"].dtype == torch.bfloat16
+    assert call(x).equal(torch.layer_norm(x, [6], call.keywords["w"], call.keywords["b"]))
+    assert a.prepare("meta")[0](x.to("meta")).shape == (8, 6)
+    assert b.make_input("cpu").unique().tolist() == [0, 1, 2] and len(b.function()(x)) == 8
+
+
+def test_every_input_rotates_and_counts_towards_the_floor(gpu):
+    call, x = load_workloads(SEVERAL, "norms")[0].prepare("cpu")
+    seen = []
+
+    def kernel(x, n, w, b):
+        assert b.data_ptr() - w.data_ptr() == w.nbytes and w.equal(call.keywords["w"])
+        seen.append(w.data_ptr())
+        gpu.kernel(x)
+
+    timing.device_time_us(functools.partial(kernel, **call.keywords), x)
+    assert len(set(seen)) == 16
+    assert floor.floor_us([x, call.keywords], call(x), 1e-6) == 2 + 2 * (48 + 12 + 48)
+    assert floor.bytes_in(torch.ones(5).expand(7, 5)) == 20
+
+
+def test_a_run_of_several_inputs(cpu_bench, override, tmp_path):
+    calls = override()
+    workload = Workload("w", (4, 100), "float32", "(x + y).topk(k)", setup="y, k = like(100), 5")
+    assert cpu_bench([workload], [], tmp_path / "out.json")[0] == 0
+    (result,) = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert calls[0][0][1] == 5 and result["floor_us"] == pytest.approx(2 + 2240 / 3.2e6)
 
 
 def test_a_run_reports_kernels_reasons_and_failures(cpu_bench, override, tmp_path):

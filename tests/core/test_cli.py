@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import native_core
-from native_core import cli, doctor
+from native_core import cli
+from native_core.commands import doctor
 from native_core.plugin import Backend, Obstacle, torch_platform
 
 pytestmark = pytest.mark.usefixtures("registry")

@@ -1,8 +1,6 @@
 """The C++ gate, at the CPU key. A ctypes callback stands in for a compiled kernel."""
 
 import ctypes
-import functools
-import os
 import time
 from types import SimpleNamespace
 
@@ -10,33 +8,16 @@ import pytest
 import torch
 
 import native_core
-from native_core import doctor
-from native_core.gate import build, link
-from native_core.plugin import Decline, register_planned_override, settings
+from native_core.commands import doctor
+from native_core.gate import build, files
+from native_core.plugin import (
+    Decline,
+    KernelUnavailable,
+    NativeOpsWarning,
+    register_planned_override,
+    settings,
+)
 from native_core.replay import INPUT, Replay, buffer
-
-
-@pytest.fixture(scope="session")
-def built(tmp_path_factory):
-    """A cache folder that holds the gate. Parallel workers share it."""
-    shared = tmp_path_factory.getbasetemp()
-    folder = (shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared) / "gate-cache"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(settings, "cache_dir", folder)
-        build.build()
-    return folder
-
-
-@pytest.fixture
-def reload(monkeypatch):
-    """Look for the gate in a cache folder, as a new process would."""
-
-    def look_in(folder):
-        monkeypatch.setattr(settings, "cache_dir", folder)
-        monkeypatch.setattr(link, "library", functools.cache(link.library.__wrapped__))
-        return link.library()
-
-    return look_in
 
 
 class Argument(ctypes.Structure):
@@ -44,10 +25,9 @@ class Argument(ctypes.Structure):
 
 
 @pytest.fixture
-def toy(built, reload, registry):
+def toy(gate, registry):
     """Overrides `sum` of contiguous float32 rows. It counts what reaches Python and the kernel."""
-    assert isinstance(reload(built), ctypes.CDLL)
-    toy = SimpleNamespace(plans=0, launches=0, failing=False, during_plan=lambda: None)
+    toy = SimpleNamespace(plans=0, launches=0, failing=False, fault={}, during_plan=lambda: None)
 
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(Argument), ctypes.c_int32)
     def launch(_, arguments, count):
@@ -73,9 +53,12 @@ def toy(built, reload, registry):
     def replay(plan):
         address = ctypes.cast(launch, ctypes.c_void_p).value
         arguments = [INPUT, buffer(0), plan.shape, 1.0, buffer(1), 7]
-        return Replay(address, arguments, [(plan.shape[:1], torch.float32), ([64], torch.uint8)])
+        buffers = [(plan.shape[:1], torch.float32), ([64], torch.uint8)]
+        return Replay(address, arguments, buffers)._replace(**toy.fault)
 
     def run(plan, x, *_):
+        if toy.failing and not toy.launches:
+            raise KernelUnavailable("not now")
         return x @ torch.ones(x.shape[1])
 
     register_planned_override("toy", "aten", "sum.dim_IntList", "CPU", plan, run, replay=replay)
@@ -166,6 +149,87 @@ def test_a_failed_replay_goes_to_the_router(toy):
     assert (toy.plans, toy.launches) == (2, 1)
 
 
+def test_one_failed_run_is_no_lasting_decline(toy):
+    toy.failing = True
+    with pytest.warns(NativeOpsWarning, match="not now"):
+        assert_sums(rows(), 1)
+    toy.failing, toy.launches = False, 0
+    for _ in range(3):
+        assert_sums(rows(), 1)
+    assert (toy.plans, toy.launches) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    "fault, words",
+    [
+        ({"buffers": []}, "first buffers"),
+        ({"buffers": [([2], torch.float32), ([64], torch.uint8)]}, "first buffers"),
+        ({"buffers": [([3], torch.float16), ([64], torch.uint8)]}, "first buffers"),
+        ({"buffers": [([3], torch.float32)]}, "buffer that it does not have"),
+        ({"arguments": [buffer(-1)]}, "no address"),
+        ({"arguments": ["seven"]}, "cannot take"),
+        ({"arguments": [2**64]}, "64 bits"),
+        ({"launch": 0}, "null"),
+    ],
+)
+def test_a_faulty_record_is_refused(toy, fault, words):
+    toy.fault = fault
+    with pytest.warns(NativeOpsWarning, match=words):
+        for _ in range(3):
+            assert_sums(rows(), 1)
+    assert (toy.plans, toy.launches) == (3, 0)
+
+
+def test_a_record_cannot_stand_for_an_op_in_place(gate, registry):
+    def replay(plan):
+        return Replay(1, [INPUT], [([4], torch.float32)])
+
+    plan = SimpleNamespace(kernel="times")
+    register_planned_override(
+        "toy", "aten", "neg_", "CPU", lambda x: plan, lambda _, x: x.mul_(-1), replay=replay
+    )
+    sibling = torch.ones(4)
+    with pytest.warns(NativeOpsWarning, match="writes to an argument"):
+        for _ in range(3):
+            x = sibling._lazy_clone()
+            assert x.neg_() is x and x.eq(-1).all() and sibling.eq(1).all()
+
+
+def test_a_record_is_not_trusted_with_a_second_tensor(gate, registry):
+    def plan(x, y):
+        return Decline("negative") if y[0] < 0 else SimpleNamespace(kernel="first")
+
+    register_planned_override("toy", "aten", "dot", "CPU", plan, lambda _, x, y: y[0], replay=print)
+    assert [torch.ones(2).dot(torch.full([2], y)) for y in (-1.0, 1.0, -1.0)] == [-2, 1, -2]
+
+
+def test_small_calls_of_every_listed_signature_are_declined_unboxed(gate, registry):
+    """Each typed kernel must pass on exactly what it was given."""
+    reductions = pytest.importorskip("native_ops_reductions.ops")
+    small, plans = Decline("small", below=100), []
+    symbols = [symbol for op in reductions.OPS for symbol in op.symbols]
+    for symbol in symbols:
+        plan = lambda *_, **__: plans.append(1) or small  # noqa: E731
+        register_planned_override("toy", "aten", symbol, "CPU", plan, print, replay=print)
+        table = torch._C._dispatch_dump(f"aten::{symbol}").splitlines()
+        assert "unboxed" in next(line for line in table if "native-ops gate" in line), symbol
+
+    def calls():
+        x = torch.arange(12.0).view(3, 4).sin()
+        for op in reductions.OPS:
+            function = torch.linalg.vector_norm if "norm" in op.name else getattr(torch, op.name)
+            yield (result := function(x, dim=1))
+            if op.name not in ("var_mean", "std_mean", "count_nonzero"):
+                out = result * 0 if torch.is_tensor(result) else tuple(r * 0 for r in result)
+                yield function(x, dim=1, out=out if op.name not in ("any", "all") else out.bool())
+
+    first, asked = list(calls()), len(plans)
+    again = list(calls())
+    assert len(plans) == asked
+    registry.uninstall()
+    assert str(first) == str(again) == str(list(calls()))
+
+
 def test_an_override_that_promises_nothing_sees_every_call(toy, override):
     seen = []
     override("sum.dim_IntList", cond=lambda *args: seen.append(args))
@@ -224,14 +288,15 @@ def test_the_installed_ops_get_their_routers_and_gates_when_cuda_starts(built, p
     source = """
         import contextlib, sys, torch, native_core
         routes = native_core.active_registry().routes.values()
-        assert {route.layers for route in routes} == {0} and "native_core.router" not in sys.modules
+        assert {route.layers for route in routes} == {0}
+        assert "native_core.routing.router" not in sys.modules
         import start_cuda
         assert {route.layers for route in routes} == {2}
 
         gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
         with contextlib.suppress(RuntimeError):  # aten's, once we have declined
-            torch.ops.aten.topk.default.redispatch(gpu, torch.ones(3), 4)
-        assert native_core.stats()["declined"] == {"topk": {"k is out of range": 1}}
+            torch.ops.aten.topk.default.redispatch(gpu, torch.ones(3).double(), 2)
+        assert native_core.stats()["declined"] == {"topk": {"float64 is not supported": 1}}
     """
     python.code(source, NATIVE_OPS_CACHE_DIR=str(built))
 
@@ -276,10 +341,10 @@ def test_doctor_says_which_router_is_in_use(built, reload, tmp_path):
 
 def test_a_damaged_gate_is_not_loaded(built, reload, tmp_path):
     reload(built)
-    content = link.library_path().read_bytes()
+    content = files.library_path().read_bytes()
     reload(tmp_path)
-    link.library_path().parent.mkdir(mode=0o700)
-    link.library_path().write_bytes(content[:5000])
+    files.library_path().parent.mkdir(mode=0o700)
+    files.library_path().write_bytes(content[:5000])
     assert "checksum" in reload(tmp_path)
 
 
@@ -287,7 +352,7 @@ def test_without_a_compiler_the_background_build_fails_once(reload, tmp_path, mo
     monkeypatch.setenv("CXX", "no-such-compiler")
     reload(tmp_path)
     build.start_in_background()
-    log, deadline = link.failure_log(link.library_path()), time.monotonic() + 60
+    log, deadline = files.failure_log(files.library_path()), time.monotonic() + 60
     while not (log.exists() and log.read_text()) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert "no-such-compiler" in log.read_text()

@@ -240,7 +240,7 @@ class TestCudaGraphs:
             assert total.cpu().equal(x.cpu().sum(-1))
 
     def test_bench_measures_in_a_graph(self, device):
-        from native_core.bench.measure import measure
+        from native_core.commands.bench.measure import measure
         from native_core.plugin import Workload
 
         result = measure("topk", Workload("w", (ROWS, N), "float32", f"x.topk({K})[0]"), 3.2)

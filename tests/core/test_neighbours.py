@@ -13,9 +13,9 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import native_core
-from native_core import doctor
-from native_core import registry as registry_module
+from native_core.commands import doctor
 from native_core.plugin import Backend, NativeOpsWarning, Obstacle
+from native_core.routing import registry as registry_module
 
 pytestmark = [
     pytest.mark.usefixtures("registry"),
@@ -110,9 +110,9 @@ def who_runs(ours, theirs):
 @pytest.mark.parametrize("late", [False, True])
 def test_we_get_torchs_calls_while_enabled(pn, torchs, override, late):
     if late:
-        theirs, ours = torchs(), override()
+        theirs, ours = torchs(), override(supersedes=True)
     else:
-        ours, theirs = override(), torchs()
+        ours, theirs = override(supersedes=True), torchs()
         native_core.activate()
     assert who_runs(ours, theirs) == "ours"
     with native_core.mydsl.disabled():
@@ -125,7 +125,7 @@ def test_we_get_torchs_calls_while_enabled(pn, torchs, override, late):
 
 
 def test_any_sequence_of_both_sets_of_switches(pn, torchs, override):
-    theirs, ours = torchs(), override()
+    theirs, ours = torchs(), override(supersedes=True)
     switches = {
         "our backend": (native_core.mydsl.disable, native_core.mydsl.enable),
         "their backend": (pn.cutedsl.disable, pn.cutedsl.enable),
@@ -161,7 +161,7 @@ def test_torch_gets_its_calls_back_when_our_backend_cannot_run(torchs, override,
             return Obstacle("too old", "upgrade")
 
     registry.backends["mydsl"] = Stuck()
-    theirs, ours = torchs(), override()
+    theirs, ours = torchs(), override(supersedes=True)
     with pytest.warns(NativeOpsWarning, match="too old"):
         assert who_runs(ours, theirs) == "aten"
     assert who_runs(ours, theirs) == "torch"
@@ -169,7 +169,7 @@ def test_torch_gets_its_calls_back_when_our_backend_cannot_run(torchs, override,
 
 def test_on_rocm_torch_keeps_its_calls_unless_we_are_forced(request, torchs, override, monkeypatch):
     monkeypatch.setattr(registry_module, "torch_platform", lambda: "rocm")
-    theirs, ours = torchs(), override()
+    theirs, ours = torchs(), override(supersedes=True)
     assert who_runs(ours, theirs) == "torch"
     assert native_core.explain(X.topk, 2)[0].backend == "mydsl"
     request.getfixturevalue("force")
@@ -178,7 +178,7 @@ def test_on_rocm_torch_keeps_its_calls_unless_we_are_forced(request, torchs, ove
 
 
 def test_a_stranger_on_top_of_both_is_left_alone(torchs, override):
-    theirs, ours = torchs(), override()
+    theirs, ours = torchs(), override(supersedes=True)
     with native_core.mydsl.disabled():
         with stranger("topk", chain=True, allow_override=True) as calls:
             native_core.mydsl.enable()
@@ -187,7 +187,7 @@ def test_a_stranger_on_top_of_both_is_left_alone(torchs, override):
 
 def test_falling_back_under_a_dispatch_mode_does_not_recurse(torchs, override):
     torchs()
-    ours = override(cond=lambda x, k: k == 1)
+    ours = override(cond=lambda x, k: k == 1, supersedes=True)
     for state in (contextlib.nullcontext(), native_core.mydsl.disabled()):
         with state, TorchDispatchMode(), no_dispatch():
             assert X.topk(2).indices.tolist() == [0, 2]
@@ -198,7 +198,7 @@ def test_falling_back_under_a_dispatch_mode_does_not_recurse(torchs, override):
 
 def test_calls_survive_the_hand_over_in_another_thread(torchs, override):
     torchs()
-    override()
+    override(supersedes=True)
     done = threading.Event()
 
     def call():
@@ -227,7 +227,7 @@ def test_the_installed_topk_takes_over_from_torchs_real_override(pn, python, aut
     pytest.importorskip("native_ops_topk")
     source = """
         import torch, native_core
-        from native_core.dispatcher import count_overrides
+        from native_core.torch_private.dispatcher import count_overrides
         from native_core.override import Target
 
         def routers():

@@ -12,7 +12,6 @@ from torch.overrides import TorchFunctionMode
 
 import native_core
 from native_core import explain, register_op_override
-from native_core.ledger import Tally
 from native_core.plugin import (
     Backend,
     Decline,
@@ -23,6 +22,7 @@ from native_core.plugin import (
     register_planned_override,
     warn_if_no_backend,
 )
+from native_core.routing.ledger import Tally
 
 pytestmark = [pytest.mark.usefixtures("registry"), pytest.mark.filterwarnings("error::UserWarning")]
 

@@ -6,7 +6,7 @@ import torch
 from packaging.version import Version
 
 from native_core.plugin import settings
-from native_core.tensors import address
+from native_core.torch_private.tensors import address
 from native_cutedsl.backend import find_obstacle
 from native_cutedsl.device import resolve
 

@@ -47,13 +47,13 @@ def test_warm_compiles_the_common_set_for_an_arch(python, tmp_path):
         from native_core.plugin import settings
         from native_core.cli import main
         from native_cutedsl import warm
-        found = warm.entry_points(group="native_cutedsl.common")
-        assert {entry.name for entry in found} >= {"topk"}
-        one_each = [lambda device, e=e: [min(e.load()(device), key=repr)] for e in found]
-        entries = [types.SimpleNamespace(load=lambda f=f: f) for f in one_each]
-        warm.entry_points = lambda group: entries
+        common = sorted(warm.common_specs("cutedsl", warm.B200), key=repr)
+        assert "native_ops_topk" in {type(spec).__module__.partition(".")[0] for spec in common}
+        warm.common_specs = lambda backend, device: common[:1]
+        entry = types.SimpleNamespace(load=lambda: lambda device: common[-1:])
+        warm.entry_points = lambda group: [entry] * (group == "native_cutedsl.common")
         assert main(["warm", "--arch", "sm_100"]) == 0
-        assert len(list(settings.cache_dir.rglob("*.so"))) == len(found)
+        assert len(list(settings.cache_dir.rglob("*.so"))) == 2
         assert main(["warm", "--arch", "sm_70"]) == 1
         """,
         NATIVE_OPS_CACHE_DIR=str(tmp_path / "cache"),

@@ -17,9 +17,9 @@ device = sys.argv[1]
 gpu = dict(name="GPU", major=9, minor=0, multi_processor_count=132)
 gpu["shared_memory_per_block_optin"] = 227 * 1024
 if device == "cpu":
-    from native_ops_topk.frontend import Frontend
-    from native_ops_topk.cuda import target
-    Frontend(target).register("cutedsl", "CPU")
+    from native_core.kit import table
+    from native_ops_topk.ops import OPS
+    table.register(OPS, "CPU")
 
 def version(dsl):
     real = backend.installed_version

@@ -3,10 +3,12 @@
 `benchmarks/sanitize.sh` runs this under compute-sanitizer.
 """
 
+from functools import partial
+
 import pytest
 import torch
 
-import native_core
+from native_core.kit.replaying import assert_same_bits, in_gate, in_python
 from native_core.plugin import settings
 
 pytestmark = pytest.mark.gpu
@@ -29,9 +31,11 @@ def on_gpu(layout, rows, n, dtype, data):
 
 
 def run_checked(monkeypatch, op, *args, **kwargs):
-    monkeypatch.setattr(settings, "check", True)
-    (record,) = native_core.explain(op, *args, **kwargs)
-    assert record.kernel, record.reason
+    call = partial(op, *args, **kwargs)
+    with monkeypatch.context() as patch:
+        patch.setattr(settings, "check", True)
+        checked = in_python(call)
+    assert_same_bits(in_gate(call), checked)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)

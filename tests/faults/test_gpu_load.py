@@ -9,7 +9,6 @@ from torch.utils._pytree import tree_leaves
 
 import native_core
 from native_core.activation import active_registry
-from native_core.gate import link
 
 pytestmark = pytest.mark.gpu
 
@@ -39,8 +38,6 @@ def jobs(request, monkeypatch):
     if request.param == "router":
         for route in active_registry().routes.values():
             monkeypatch.setattr(route, "gate", None)  # so that the gate is told nothing
-    elif isinstance(link.library(), str):
-        pytest.skip("needs the C++ gate: run `native-ops warm` first")
     jobs = []
     for shape, call in CALLS:
         x, results = torch.randn(shape, device="cuda"), []

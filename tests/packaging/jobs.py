@@ -32,18 +32,21 @@ def warnings_of_gpu_calls():
     return [str(warning.message) for warning in caught if "native-ops" in str(warning.message)]
 
 
-def _on_nvidia(call, plan):
-    """The ops that are overridden, and how many kernels `plan` left in an empty cache."""
+def _on_nvidia(call):
+    """The ops that are overridden, and how many kernels `call` left in an empty cache."""
     assert "native_core" in sys.modules, "importing torch did not start native-ops"
     import native_core
+    from native_core.kit.common import plans_of
     from native_core.plugin import settings
     from native_cutedsl.cache import KernelCache
+    from native_cutedsl.device import H100
 
     assert Path(native_core.__file__).is_relative_to(sys.prefix)
     assert native_core.available_dsls == ["cutedsl"]
     with tempfile.TemporaryDirectory() as cache:
         settings.cache_dir, settings.force = Path(cache), True
-        KernelCache().get(plan.spec, "sm_90")
+        (plan,) = plans_of(call, torch.empty(4096, 256, device="meta"), "cutedsl", H100, force=True)
+        KernelCache().get(plan.launches[0].spec, "sm_90")
         kernels = len(list(settings.cache_dir.rglob("*.so")))
         if torch.cuda.is_available():
             x = torch.randn(4096, 256)
@@ -53,33 +56,24 @@ def _on_nvidia(call, plan):
 
 
 def topk_on_nvidia():
-    from native_cutedsl.device import H100
-    from native_ops_topk.cuda.plan import plan
-    from native_ops_topk.problem import describe_problem
-
-    problem = describe_problem((4096, 256), (256, 1), "float32", 8, 1, True, True)
-    return _on_nvidia(lambda x: x.topk(8).values, plan(problem, H100))
+    return _on_nvidia(lambda x: x.topk(8).values)
 
 
 def sum_on_nvidia():
     from native_core import activate
-    from native_cutedsl.device import H100
-    from native_ops_reductions.plan import plan_op
 
-    plan = plan_op("sum", (4096, 256), (256, 1), torch.float32, 0, 1, False, None, None, H100, True)
     activate()
-    return _on_nvidia(lambda x: x.sum(1), plan) | {"table": dispatch_table()}
+    return _on_nvidia(lambda x: x.sum(1)) | {"table": dispatch_table()}
 
 
 def topk_on_amd():
     """Compiling needs ROCm's linker, so this stops at building the kernel in FlyDSL."""
+    from native_core.kit.common import plans_of
     from native_flydsl.device import MI355X
-    from native_ops_topk.problem import describe_problem
-    from native_ops_topk.rocm.target import plan
 
-    problem = describe_problem((4096, 1024), (1024, 1), "float32", 8, 1, True, True)
-    chosen = plan(problem, MI355X, False)
-    chosen.spec.build()
+    x = torch.empty(4096, 1024, device="meta")
+    (chosen,) = plans_of(lambda x: x.topk(8), x, "flydsl", MI355X)
+    chosen.launches[0].spec.build()
     return chosen.kernel
 
 

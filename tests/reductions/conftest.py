@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import native_core
+from native_core.kit.replaying import in_both
 from native_ops_reductions.check import check_call
 
 
@@ -64,14 +65,13 @@ def function_of():
 
 @pytest.fixture
 def ours(force):
-    """`call(x)`, having asserted that our kernel computed it and that it keeps the promise."""
+    """`call(x)`, having asserted that it keeps the promise, and that our kernel computed it,
+    with the same bits from Python and from the gate."""
 
     def run(call, x):
-        results = []
-        records = native_core.explain(lambda: results.append(call(x)))
-        assert records and all(record.kernel for record in records), records
+        result = in_both(lambda: call(x))
         with native_core.cutedsl.disabled():
-            check_call(call, x, results[0])
-        return results[0]
+            check_call(call, x, result)
+        return result
 
     return run

@@ -4,17 +4,20 @@ import pytest
 import torch
 
 from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.plan import Context, View
 from native_cutedsl.device import A100, B200, H100
 from native_cutedsl.launch import compile_kernel, scalar_arguments
-from native_ops_reductions.overrides import OPS
-from native_ops_reductions.plan import plan_op
+from native_ops_reductions.ops import OPS
+from native_ops_reductions.plan import reduction
 
 pytestmark = pytest.mark.compiles
 
+NAMES = [op.name for op in OPS]
 
-def compiles(op, x, dim, device, dtype=None, number=None):
-    plan = plan_op(op, x.shape, x.stride(), x.dtype, 0, dim, False, dtype, number, device, True)
-    kernel = plan.spec.build()
+
+def compiles(op, x, dim, device, number=None):
+    plan = reduction(Context(op, device, True), View.of(x), dim, correction=number)
+    kernel = plan.launches[0].spec.build()
     return callable(compile_kernel(kernel, *scalar_arguments(kernel), arch=device.arch))
 
 
@@ -26,7 +29,7 @@ def test_every_kernel(route, device, op):
     assert compiles(op, *route.arrange(data), device)
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", NAMES)
 def test_every_op(op):
     assert compiles(op, torch.empty(64, 4096, device="meta"), 1, A100, number=2.5)
 

@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 
+from native_core.kit.plan import View
+from native_cutedsl.backend import BACKEND
 from native_cutedsl.device import H100
 from native_cutedsl.launch import compile_kernel, scalar_arguments
 from native_ops_reductions import reduce, traits
 from native_ops_reductions.custom import plan_trait
-from native_ops_reductions.plan import KERNELS
 
 MANUAL = Path(__file__).parents[2] / "docs" / "traits.md"
 
@@ -53,9 +54,9 @@ def test_a_users_trait_sees_true_indices_on_every_kernel(route, example):
 def test_equal_traits_share_a_kernel_and_a_changed_one_does_not():
     x, trait = torch.rand(40, 1031, device="cuda"), traits.NormOps(1)
     torch.testing.assert_close(reduce(trait, x, 1), x.norm(1, 1))
-    compiled = KERNELS.info().misses
+    compiled = BACKEND.kernels().info().misses
     reduce(traits.NormOps(1), x[:30], 1)
-    assert KERNELS.info().misses == compiled
+    assert BACKEND.kernels().info().misses == compiled
     trait.p = 2
     torch.testing.assert_close(reduce(trait, x, 1), x.norm(2, 1))
 
@@ -100,7 +101,7 @@ def test_a_cpu_tensor_or_a_trait_class_is_refused():
 @pytest.mark.compiles
 def test_the_manuals_trait_compiles(example):
     trait, dtypes = example(1)["Outliers"](3.0), (torch.int64, torch.int64)
-    plan = plan_trait(trait, torch.empty(8, 4096), -1, False, dtypes, H100)
-    kernel = plan.spec.build()
-    assert not plan.spec.persistent
+    (spec,) = plan_trait(trait, View.of(torch.empty(8, 4096)), -1, False, dtypes, H100).specs
+    kernel = spec.build()
+    assert not spec.persistent
     assert callable(compile_kernel(kernel, *scalar_arguments(kernel), arch="sm_90"))

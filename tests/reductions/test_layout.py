@@ -4,8 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from native_core.kit.axes import Axis
 from native_ops_reductions.geometry import level
-from native_ops_reductions.layout import Axis, coalesce, normalise_dims, output_shape
+from native_ops_reductions.layout import coalesce, normalise_dims, output_shape
 
 
 @st.composite
@@ -22,7 +23,7 @@ def walk(axes):
     """The offset and the place of each iteration, in order."""
     for outermost_first in itertools.product(*(range(axis.size) for axis in reversed(axes))):
         steps = list(zip(reversed(outermost_first), axes, strict=True))
-        yield sum(i * a.stride for i, a in steps), sum(i * a.place for i, a in steps)
+        yield sum(i * a.stride for i, a in steps), sum(i * a.out_stride for i, a in steps)
 
 
 @given(views(), st.booleans())
@@ -42,7 +43,7 @@ def test_the_loops_visit_each_outputs_own_elements(view, indexed):
 
 def test_channels_last_statistics_are_one_pair_of_loops():
     layout = coalesce((8, 16, 5, 5), (400, 1, 80, 16), frozenset({0, 2, 3}), indexed=False)
-    assert layout == ((Axis(16, 1, 1),), (Axis(200, 16, 1),))
+    assert layout == ((Axis(16, (1, 1)),), (Axis(200, (16, 1)),))
 
 
 def test_dims_are_wrapped_and_bad_ones_refused():
@@ -54,7 +55,7 @@ def test_dims_are_wrapped_and_bad_ones_refused():
 
 @given(st.integers(1, 2**31 - 1), st.integers(0, 2**31 - 1))
 def test_division_by_multiplication_is_exact(size, i):
-    loop = level(Axis(size, 1, 1), 4)
+    loop = level(Axis(size, (1, 1)), 4)
     assert loop.magic < 2**32
     for n in (i, i - i % size, max(i - i % size - 1, 0), 2**31 - 1):
         assert (n + (n * loop.magic >> 32)) >> loop.shift == n // size

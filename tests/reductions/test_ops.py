@@ -1,22 +1,25 @@
 """Every op, overload and dtype runs our kernel and gives aten's result."""
 
 import math
-import warnings
+from functools import partial
 
 import pytest
 import torch
 
 import native_core
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
-from native_ops_reductions.overrides import OPS
+from native_core.kit.replaying import in_both
+from native_ops_reductions.ops import OPS
 from native_ops_reductions.recipes import MOMENTS
 
 pytestmark = pytest.mark.gpu
 
+NAMES = [op.name for op in OPS]
+
 FLOAT_ONLY = ("mean", "linalg_vector_norm", *MOMENTS)
 PAIRS = [
     (op, name)
-    for op in OPS
+    for op in NAMES
     for name in ITEMSIZE
     if name in FLOATS or not (op in FLOAT_ONLY or (op.startswith("arg") and name == "bool"))
 ]
@@ -50,8 +53,7 @@ def test_every_op_in_every_dtype_with_and_without_out(op, name, ours, function_o
     names = names.get(op, ("out0", "out1")[: len(results)] if len(results) > 1 else ("out",))
     for size in (0, 40):
         outs = {name: r.new_zeros(size) for name, r in zip(names, results, strict=True)}
-        records = native_core.explain(packet, x, dim=[1] if takes_dims(op) else 1, **outs)
-        assert records and all(record.kernel for record in records), records
+        in_both(partial(packet, x, dim=[1] if takes_dims(op) else 1, **outs))
         assert all(map(torch.equal, outs.values(), results))
 
 
@@ -59,10 +61,10 @@ def takes_dims(op):
     return op not in ("prod", "aminmax", "max", "min", "argmax", "argmin")
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", NAMES)
 def test_every_registered_overload_runs_our_kernel(op, force):
     x = sample(op, torch.float32)
-    for name in OPS[op][1]:
+    for name in OPS[NAMES.index(op)].overloads:
         overload = getattr(getattr(torch.ops.aten, op), name)
         arguments = overload._schema.arguments
         given = {a.name: [1] if "List" in str(a.type) else 1 for a in arguments if a.name == "dim"}
@@ -79,7 +81,7 @@ def test_every_registered_overload_runs_our_kernel(op, force):
         torch.testing.assert_close(tuple(found), tuple(expected), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if op != "logsumexp"])
+@pytest.mark.parametrize("op", [op for op in NAMES if op != "logsumexp"])
 def test_whole_tensors(op, ours, function_of):
     ours(function_of(op), sample(op, torch.float32, (3, 7, 59)))
 
@@ -123,58 +125,16 @@ def test_bool_bytes_other_than_one_are_true(ours):
     assert torch.equal(ours(lambda x: x.sum(1), bytes_.view(torch.bool)), (bytes_ != 0).sum(1))
 
 
-def outcome(call):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            result = call()
-        except (RuntimeError, IndexError) as error:
-            return type(error), str(error)
-    return str(result), result.stride(), [str(warning.message) for warning in caught]
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda x: x[:, :0].sum(1),
-        lambda x: x[:, :0].amax(1),
-        lambda x: x[:0].argmax(1),
-        lambda x: x.sum(2),
-        lambda x: x.sum((0, -2)),
-        lambda x: x.long().mean(1),
-        lambda x: x.bool().argmax(1),
-        lambda x: x.var(1, correction=6),
-        lambda x: x.any(()),
-        lambda x: x.cfloat().sum(1),
-        lambda x: torch.linalg.vector_norm(x, 2j),
-        lambda x: torch.linalg.vector_norm(x, dtype=torch.float16),
-        lambda x: torch.sum(x, 1, out=x.new_empty(4, dtype=torch.float64)),
-        lambda x: torch.sum(x, 1, out=x.new_empty(8)[::2]),
-        lambda x: torch.sum(x, 1, out=x.new_empty(5)),
-        lambda x: torch.sum(x, 1, out=torch.empty(4)),
-        lambda x: torch.argmax(x, 1, out=x.new_empty(4)),
-    ],
-)
-def test_odd_calls_keep_atens_result_warning_or_error(call, force):
-    x = torch.arange(24.0, device="cuda").view(4, 6)
-    with native_core.cutedsl.disabled():
-        expected = outcome(lambda: call(x))
-    assert outcome(lambda: call(x)) == expected
-
-
 def test_an_out_inside_the_input_is_left_to_aten(force):
     x = torch.ones(8, 8, device="cuda")
     (record,) = native_core.explain(torch.sum, x[1:], 0, out=x[0])
     assert "shares storage" in record.reason
 
 
-def test_an_out_call_needs_a_larger_input():
-    """As in sampling: `multinomial` ends with `argmax(out=)`."""
-    for rows, accepted in (32, False), (256, True):
-        probabilities = torch.rand(rows, 128256, device="cuda")
-        records = native_core.explain(torch.multinomial, probabilities, 1)
-        (argmax,) = (record for record in records if record.op.startswith("argmax"))
-        assert bool(argmax.kernel) == accepted, argmax
+def test_the_gate_replays_the_out_call_of_sampling():
+    """`multinomial` ends with `argmax(out=)`."""
+    probabilities = torch.rand(32, 128256, device="cuda")
+    in_both(lambda: torch.manual_seed(0) and torch.multinomial(probabilities, 1), "argmax.out")
 
 
 def test_small_calls_decline_and_large_ones_do_not():
@@ -183,7 +143,7 @@ def test_small_calls_decline_and_large_ones_do_not():
     assert native_core.explain(large.amax, 1)[0].kernel
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if op[:3] not in ("arg", "any", "all", "cou")])
+@pytest.mark.parametrize("op", [op for op in NAMES if op[:3] not in ("arg", "any", "all", "cou")])
 def test_gradients_are_atens(op, force, function_of):
     x = sample(op, torch.float32).requires_grad_()
 

@@ -7,33 +7,43 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from native_core.bench.calls import aten_calls
-from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.common import common_specs, plans_of
+from native_core.kit.dtypes import ITEMSIZE, type_name
+from native_core.kit.plan import Context, View
 from native_core.plugin import Decline
 from native_cutedsl.device import A100, H100, Device
-from native_ops_reductions import calls, overrides
 from native_ops_reductions.geometry import Grid
-from native_ops_reductions.overrides import OPS
-from native_ops_reductions.plan import plan_op
-from native_ops_reductions.warm import common_specs
+from native_ops_reductions.ops import OPS
+from native_ops_reductions.plan import reduction
 from native_ops_reductions.workloads import workloads
 
 DTYPES = [getattr(torch, name) for name in ITEMSIZE]
 
+NAMES = [op.name for op in OPS]
+
 
 def plan(op, x, dim=-1, *, dtype=None, number=None, device=H100, force=True):
-    if op == "logsumexp" and not x.is_floating_point():
-        dtype = torch.float32
-    misalignment = x.storage_offset() * x.element_size() % 16
-    view = x.shape, x.stride(), x.dtype, misalignment
-    return plan_op(op, *view, dim, False, dtype, number, device, force)
+    at = Context(op, device, force)
+    return reduction(at, View.of(x), dim, dtype=dtype and type_name(dtype), correction=number)
+
+
+def spec_of(*arguments, **options):
+    return plan(*arguments, **options).launches[0].spec
+
+
+def dtypes(plan):
+    return tuple(getattr(torch, output.dtype) for output in plan.outputs)
+
+
+def scratch_bytes(plan):
+    return sum(scratch.shape[0] for scratch in plan.scratch)
 
 
 def meta(*shape, dtype=torch.float32):
     return torch.empty(shape, dtype=dtype, device="meta")
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", NAMES)
 def test_every_dtype_gets_atens_result_types_or_is_left_to_atens_error(op, function_of):
     for dtype in DTYPES:
         x = torch.ones(3, 5, dtype=dtype)
@@ -44,8 +54,8 @@ def test_every_dtype_gets_atens_result_types_or_is_left_to_atens_error(op, funct
             assert isinstance(found, Decline), dtype
             continue
         results = results if isinstance(results, tuple) else (results,)
-        assert found.dtypes == tuple(result.dtype for result in results), dtype
-        assert found.shape == (3,)
+        assert dtypes(found) == tuple(result.dtype for result in results), dtype
+        assert found.outputs[0].shape == (3,)
 
 
 @pytest.mark.parametrize("op", ["sum", "nansum", "mean", "prod", "linalg_vector_norm"])
@@ -55,7 +65,7 @@ def test_no_dtype_argument_that_aten_refuses_is_accepted(op, function_of):
             x = torch.ones(3, 5, dtype=source)
             found = plan(op, x, dtype=dtype)
             if not isinstance(found, Decline):
-                assert found.dtypes == (function_of(op)(x, dim=-1, dtype=dtype).dtype,)
+                assert dtypes(found) == (function_of(op)(x, dim=-1, dtype=dtype).dtype,)
 
 
 @pytest.mark.parametrize(
@@ -82,16 +92,16 @@ def test_declines_say_why(op, x, dim, number, words):
 
 def test_counters_widen_with_the_row():
     short, long = meta(2**31 - 1, dtype=torch.int8), meta(2**31, dtype=torch.int8)
-    assert [plan("argmax", x).spec.recipe.idx for x in (short, long)] == ["int32", "int64"]
-    assert [plan("count_nonzero", x).spec.recipe.acc for x in (short, long)] == ["int32", "int64"]
-    assert plan("sum", meta(2**24, dtype=torch.uint8)).spec.recipe.acc == "int64"
+    assert [spec_of("argmax", x).recipe.idx for x in (short, long)] == ["int32", "int64"]
+    assert [spec_of("count_nonzero", x).recipe.acc for x in (short, long)] == ["int32", "int64"]
+    assert spec_of("sum", meta(2**24, dtype=torch.uint8)).recipe.acc == "int64"
 
 
-def test_slow_float64_is_a_speed_gate():
+def test_slow_float64_is_a_speed_threshold():
     consumer, x = Device("sm_89", 89, 128, 99 * 1024), meta(1 << 24)
     assert "float64" in plan("var", x, device=consumer, force=False).reason
-    assert plan("var", x, device=consumer).spec.recipe.acc == "float64"
-    assert plan("var", x.half(), device=consumer, force=False).spec.recipe.acc == "float32"
+    assert spec_of("var", x, device=consumer).recipe.acc == "float64"
+    assert spec_of("var", x.half(), device=consumer, force=False).recipe.acc == "float32"
 
 
 @pytest.mark.parametrize(
@@ -103,12 +113,12 @@ def test_slow_float64_is_a_speed_gate():
         ("var", meta(5, 1024, 1024).transpose(1, 2), 0, None, "scattered"),
     ],
 )
-def test_speed_gates_yield_to_force(op, x, dim, number, words):
+def test_speed_thresholds_yield_to_force(op, x, dim, number, words):
     assert words in plan(op, x, dim, number=number, force=False).reason
     assert plan(op, x, dim, number=number).kernel
 
 
-def test_calls_beside_those_gates_are_taken():
+def test_calls_beside_those_thresholds_are_taken():
     assert plan("sum", meta(8192, 1024), force=False).kernel
     assert plan("sum", meta(16384, 64), force=False).kernel
     assert plan("sum", meta(1024, 1024, dtype=torch.bool), force=False).kernel
@@ -133,48 +143,44 @@ def test_launches_are_legal_and_scratch_is_small(powers, dim, dtype, device):
     if isinstance(found, Decline):
         assert x.numel() > 2**30
         return
-    grid = Grid(*found.table[: len(Grid._fields)])
+    ((spec, arguments),) = found.launches
+    grid = Grid(*arguments[-1][: len(Grid._fields)])
     assert grid.threads % 32 == 0 and 1 << grid.lane_bits <= grid.threads <= 1024
     assert (grid.blocks - 1) * grid.block_outputs < grid.outputs <= grid.blocks * grid.block_outputs
-    assert grid.splits * found.spec.unroll << grid.lane_bits <= 2**25 and grid.splits < 2**16
-    assert found.scratch_bytes <= x.nbytes // 2
+    assert grid.splits * spec.unroll << grid.lane_bits <= 2**25 and grid.splits < 2**16
+    assert scratch_bytes(found) <= x.nbytes // 2
     if device is A100:
-        assert found.spec.finish != "cluster" and not found.spec.overlap
+        assert spec.finish != "cluster" and not spec.overlap
 
 
 def test_a_growing_row_needs_few_kernels():
     lengths = {int(1.07**i) + 1 for i in range(270)}
-    specs = {plan("argmax", meta(4, n, dtype=torch.bfloat16)).spec for n in lengths}
+    specs = {spec_of("argmax", meta(4, n, dtype=torch.bfloat16)) for n in lengths}
     assert len(specs) <= 6
 
 
 def test_corrections_and_orders_share_kernels():
     x = meta(64, 64)
-    assert plan("var", x, number=0).spec == plan("var", x, number=2.5).spec
-    norms = [plan("linalg_vector_norm", x, number=order) for order in (3.5, -0.5)]
-    assert norms[0].spec == norms[1].spec and norms[0].parameter == 3.5
+    assert spec_of("var", x, number=0) == spec_of("var", x, number=2.5)
+    norms = [plan("linalg_vector_norm", x, number=order).launches[0] for order in (3.5, -0.5)]
+    assert norms[0].spec == norms[1].spec and norms[0].arguments[-2] == 3.5
 
 
 def test_the_common_kernels_serve_other_shapes_of_their_regimes():
-    common = common_specs(H100)
-    assert len(common) < 100
-    assert plan("mean", meta(8192, 5120), force=False).spec in common
-    assert plan("argmax", meta(8, 151936, dtype=torch.bfloat16), force=False).spec in common
+    common = {spec for spec in common_specs("cutedsl", H100) if hasattr(spec, "recipe")}
+    assert len(common) < 200
+    for workload in workloads():
+        (found,) = plans_of(*workload.prepare("meta"), "cutedsl", H100)
+        assert found.launches[0].spec in common
+    assert spec_of("mean", meta(8192, 5120), force=False) in common
+    assert spec_of("argmax", meta(8, 151936, dtype=torch.bfloat16), force=False) in common
 
 
-def test_the_gate_may_decline_every_mid_sized_out_call(monkeypatch):
-    plans = {}
-
-    def register(backend, namespace, symbol, key, plan, *_, **__):
-        plans[symbol] = plan
-
-    monkeypatch.setattr(overrides, "register_planned_override", register)
-    overrides.register()
-    for symbol, plan in plans.items():
-        op, overload = symbol.split(".")
-        arguments = getattr(getattr(torch.ops.aten, op), overload)._schema.arguments
-        in_python = any(argument.is_out for argument in arguments) and op != "logsumexp"
-        assert (plan(meta(8)).below > 2**23) == in_python, symbol
+def test_an_out_call_is_planned_like_any_other():
+    x = meta(32, 128256)
+    calls = lambda x: x.argmax(1), lambda x: torch.argmax(x, 1, out=meta(32, dtype=torch.int64))
+    functional, with_out = (plans_of(call, x, "cutedsl", H100) for call in calls)
+    assert functional == with_out and functional[0].kernel
 
 
 def test_the_workloads_load():
@@ -182,23 +188,21 @@ def test_the_workloads_load():
 
 
 @pytest.mark.parametrize("workload", workloads(), ids=lambda workload: workload.name)
-def test_scratch_stays_under_two_megabytes_at_ten_times_a_workload(workload, monkeypatch):
-    monkeypatch.setattr(calls, "describe", lambda index: H100)
+def test_scratch_stays_under_two_megabytes_at_ten_times_a_workload(workload):
     layout = torch.channels_last if workload.channels_last else torch.contiguous_format
     for grown in [None, *range(len(workload.shape))]:
         shape = [10 * size if d == grown else size for d, size in enumerate(workload.shape)]
         x = meta(*shape, dtype=getattr(torch, workload.dtype)).contiguous(memory_format=layout)
-        ((op, args, kwargs),) = aten_calls(workload.function(), x)
-        planned = calls.planner_of(op.overloadpacket.__name__)(*args, **kwargs)
-        assert planned.scratch_bytes < 2 * 10**6, shape
+        (planned,) = plans_of(workload.function(), x, "cutedsl", H100)
+        assert scratch_bytes(planned) < 2 * 10**6, shape
 
 
 def test_import_loads_only_the_registration_and_planning_loads_no_dsl():
     script = """
 import sys, torch
 loaded = {name for name in sys.modules if name.startswith("native_ops_reductions.")}
-assert loaded == {"native_ops_reductions.overrides"}, loaded
-import native_ops_reductions.calls
+assert loaded == {"native_ops_reductions.ops"}, loaded
+import native_ops_reductions.plan
 assert "cutlass" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -6,9 +6,11 @@ import random
 import pytest
 import torch
 
-from native_ops_reductions.overrides import OPS
+from native_ops_reductions.ops import OPS
 
 pytestmark = pytest.mark.gpu
+
+NAMES = [op.name for op in OPS]
 
 ONE_DIM = ("prod", "aminmax", "max", "min", "argmax", "argmin")
 
@@ -35,7 +37,7 @@ def test_the_tilings_of_large_inputs(op, shape, dim, ours, function_of):
     ours(lambda x: function_of(op)(x, dim), torch.randn(shape, device="cuda"))
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", NAMES)
 def test_random_calls(op, ours, function_of):
     rng = random.Random(op)
     dtype = rng.choice([torch.float32, torch.float32, torch.bfloat16, torch.float16, torch.float64])

@@ -3,7 +3,7 @@ import zlib
 import pytest
 import torch
 
-import native_core
+from native_core.kit.replaying import in_both
 from native_ops_topk.reference import stable_topk
 
 INTEGER_TWIN = {1: torch.int8, 2: torch.int16, 4: torch.int32}
@@ -88,17 +88,11 @@ def sample(request):
 
 @pytest.fixture
 def ours(force):
-    """`ours(fn, *args)` is the result of `fn`, and fails unless every top-k in it was ours."""
+    """`ours(fn, *args)` is the result of `fn`, with every top-k on our kernel, twice over:
+    from Python, and with the same bits from the gate."""
 
     def run(fn, *args, kernel=None, **kwargs):
-        results = []
-        records = native_core.explain(lambda: results.append(fn(*args, **kwargs)))
-        records = [record for record in records if record.op.startswith("topk")]
-        assert records, "no top-k call was routed"
-        for record in records:
-            assert record.kernel is not None, record.reason
-            assert kernel in (None, record.kernel)
-        return results[0]
+        return in_both(lambda: fn(*args, **kwargs), "topk", kernel)
 
     return run
 

@@ -2,11 +2,12 @@
 
 import pytest
 
+from native_core.kit.plan import Context, View
 from native_core.plugin import settings
 from native_cutedsl.cache import KernelCache
 from native_cutedsl.device import A100, B200, H100
-from native_ops_topk.cuda.plan import plan
-from native_ops_topk.problem import ITEMSIZES, describe_problem
+from native_ops_topk.cuda.plan import topk
+from native_ops_topk.ops import DTYPES
 
 pytestmark = [pytest.mark.compiles, pytest.mark.filterwarnings("error::UserWarning")]
 
@@ -28,11 +29,11 @@ def test_compiles(name, device, arch_of, tmp_path, monkeypatch):
     shape, dim, k, family = CALLS[name]
     # The dtypes and directions take turns, so that each is compiled.
     turn = 3 * list(CALLS).index(name) + device.capability // 10
-    dtype = list(ITEMSIZES)[turn % len(ITEMSIZES)]
+    dtype = DTYPES[turn % len(DTYPES)]
     arguments = k, dim, turn % 2 == 0, name != "unsorted"
-    chosen = plan(describe_problem(shape, (shape[1], 1), dtype, *arguments), device)
+    chosen = topk(Context("topk", device), View(shape, (shape[1], 1), dtype), *arguments)
     assert chosen.kernel == family
 
-    KernelCache().get(chosen.spec, device.arch)
+    KernelCache().get(chosen.launches[-1].spec, device.arch)
     (library,) = tmp_path.rglob("*.so")
     assert arch_of(library) == device.arch

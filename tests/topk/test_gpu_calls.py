@@ -4,7 +4,11 @@ import pytest
 import torch
 
 import native_core
+from native_core.kit.conformance import Conformance
+from native_core.kit.replaying import in_both, in_gate, in_python
+from native_core.plugin import Workload
 from native_ops_topk import topk_cache_info
+from native_ops_topk.ops import OPS
 from native_ops_topk.reference import assert_exact
 
 pytestmark = pytest.mark.gpu
@@ -22,38 +26,68 @@ def outputs(*shape):
     return torch.zeros(shape, device="cuda"), torch.zeros(shape, dtype=torch.int64, device="cuda")
 
 
-def test_out_is_resized_and_returned(ours, call):
-    x, k = call
-    out = outputs(0)
-    result = ours(torch.topk, x, k, out=out)
-    assert result.values is out[0] and result.indices is out[1]
-    assert_exact(out, x, k)
+class TestConformance(Conformance):
+    ops = OPS
+    samples = [
+        *(Workload(name, (r, n), "float32", f"x.topk({k})") for name, (r, n, k) in CALLS.items()),
+        Workload("columns", (3001, 8), "float16", "x.topk(20, 0, largest=False)"),
+        Workload("packed", (1024, 512), "float32", "x.topk(512, 0)"),
+    ]
+    errors = [
+        Workload(
+            "", (4, 5000), "float32", call, setup="v, i = x.new_empty(0), x.new_empty(0).long()"
+        )
+        for call in (
+            "x.topk(5001)",
+            "x.topk(-1)",
+            "x[:, :0].topk(1)",
+            "x.topk(1, dim=2)",
+            "x.to(torch.complex64).topk(1)",
+            "torch.topk(x, 1, out=(i, v))",
+            "torch.topk(x, 1, out=(v.cpu(), i))",
+        )
+    ]
+    opinfo = ["topk"]
 
 
-def test_out_may_be_strided(ours, call):
+@pytest.mark.parametrize("run", [in_python, in_gate])
+def test_out_may_be_strided(force, run, call):
     x, k = call
-    values, indices = outputs(k, 2 * len(x))
-    ours(torch.topk, x, k, out=(values[:, ::2].t(), indices[:, 1::2].t()))
+
+    def into_gaps():
+        values, indices = outputs(k, 2 * len(x))
+        torch.topk(x, k, out=(values[:, ::2].t(), indices[:, 1::2].t()))
+        return values, indices
+
+    values, indices = run(into_gaps)
     assert_exact((values[:, ::2].t(), indices[:, 1::2].t()), x, k)
-    assert not values[:, 1::2].any()
+    assert not values[:, 1::2].count_nonzero()
 
 
-def test_out_may_overlap_the_input(ours, call):
-    x, k = call
-    original, out = x.clone(), (x.view(-1)[: len(x) * k].view(-1, k), outputs(len(x), k)[1])
-    ours(torch.topk, x, k, out=out)
-    assert_exact(out, original, k)
+@pytest.mark.parametrize("run", [in_python, in_gate])
+@pytest.mark.parametrize(
+    "inside",
+    [
+        lambda x, k: (x.view(-1)[: len(x) * k].view(-1, k), outputs(len(x), k)[1]),
+        lambda x, k: (x[:, -k:], outputs(len(x), k)[1]),
+        lambda x, k: (x.view(-1)[-2:-2], outputs(len(x), k)[1]),
+        lambda x, k: (outputs(0)[0], x.view(-1)[: 2 * len(x) * k].view(torch.int64).view(-1, k)),
+    ],
+    ids=["prefix", "columns", "grows", "indices"],
+)
+def test_out_may_overlap_the_input(force, run, inside, call):
+    original, k = call
+
+    def into_itself():
+        x = original.clone()
+        return torch.topk(x, k, out=inside(x, k))
+
+    assert_exact(run(into_itself), original, k)
 
 
-def test_copy_on_write(ours, call):
-    x, k = call
-    sources = outputs(len(x), k)
-    shared, out = x._lazy_clone(), tuple(source._lazy_clone() for source in sources)
-    ours(torch.topk, shared, k)
-    ours(torch.topk, shared, k, out=out)
-    assert torch._C._is_cow_tensor(shared) and torch._C._is_cow_tensor(x)
-    assert not any(source.any() for source in sources)
-    assert_exact(out, x, k)
+def test_small_calls_with_out_are_ours():
+    x, out = torch.randn(16, 64, device="cuda"), outputs(16, 8)
+    assert_exact(in_both(lambda: torch.topk(x, 8, out=out)), x, 8)
 
 
 def test_gradient(ours, call):
@@ -62,33 +96,6 @@ def test_gradient(ours, call):
     values, indices = ours(torch.topk, x.requires_grad_(), k)
     (values * weights).sum().backward()
     assert torch.equal(x.grad, torch.zeros_like(x).scatter(1, indices, weights))
-
-
-def test_streams_share_nothing(ours, call):
-    x, k = call
-    ours(torch.topk, x, k)
-    torch.cuda.synchronize()
-    streams, results = [torch.cuda.Stream() for _ in range(3)], []
-    for turn in range(30):
-        with torch.cuda.stream(streams[turn % 3]):
-            torch.cuda._sleep(200_000)  # a launch on another stream would overtake its input
-            rolled = x.roll(turn, 1)
-            results.append((ours(torch.topk, rolled, k), rolled))
-    torch.cuda.synchronize()
-    for result, rolled in results:
-        assert_exact(result, rolled, k)
-
-
-def test_graph_replays(ours, call):
-    x, k = call
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):  # in a fresh process this is also the kernel's first call
-        result = ours(torch.topk, x, k, largest=False)
-    for _ in range(5):
-        x.normal_()
-        for _ in range(200):
-            graph.replay()
-        assert_exact(result, x, k, largest=False)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
@@ -112,24 +119,3 @@ def test_declines_compile_nothing(force, shape, dtype, k):
     (record,) = native_core.explain(torch.topk, torch.ones(shape, dtype=dtype, device="cuda"), k)
     assert record.kernel is None and record.reason
     assert topk_cache_info() == before
-
-
-@pytest.mark.parametrize(
-    "bad",
-    [
-        lambda x: torch.topk(x, 5001),
-        lambda x: torch.topk(x, -1),
-        lambda x: torch.topk(x[:, :0], 1),
-        lambda x: torch.topk(x, 1, dim=2),
-        lambda x: torch.topk(x.to(torch.complex64), 1),
-        lambda x: torch.topk(x, 1, out=outputs(0)[::-1]),
-        lambda x: torch.topk(x, 1, out=(torch.empty(0), outputs(0)[1])),
-    ],
-)
-def test_bad_arguments_get_atens_error(force, bad):
-    x = torch.ones(4, 5000, device="cuda")
-    with native_core.cutedsl.disabled(), pytest.raises((RuntimeError, IndexError)) as expected:
-        bad(x)
-    with pytest.raises(expected.type) as raised:
-        bad(x)
-    assert str(raised.value) == str(expected.value)

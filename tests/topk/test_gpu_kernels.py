@@ -5,7 +5,7 @@ import torch
 
 import native_core
 from native_ops_topk import topk_cache_info
-from native_ops_topk.problem import ITEMSIZES
+from native_ops_topk.ops import DTYPES
 
 pytestmark = pytest.mark.gpu
 
@@ -24,7 +24,7 @@ regimes = pytest.mark.parametrize("rows, n, k, kernel", REGIMES.values(), ids=RE
 
 @regimes
 @pytest.mark.parametrize("largest", [True, False], ids=["largest", "smallest"])
-@pytest.mark.parametrize("dtype", ITEMSIZES)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_hard_data(exact, sample, distributions, dtype, largest, rows, n, k, kernel):
     for name in distributions:
         x = sample(name, (rows, n), getattr(torch, dtype)).cuda()

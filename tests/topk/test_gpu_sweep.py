@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from native_ops_topk.problem import ITEMSIZES
+from native_ops_topk.ops import DTYPES
 
 pytestmark = pytest.mark.gpu
 
@@ -33,7 +33,7 @@ def laid_out(rng, x):
 @pytest.mark.parametrize("seed", range(56))
 def test_sweep(exact, sample, distributions, seed):
     rng = random.Random(seed)
-    dtype = getattr(torch, list(ITEMSIZES)[seed % len(ITEMSIZES)])
+    dtype = getattr(torch, DTYPES[seed % len(DTYPES)])
     for _ in range(5):
         n = log_uniform(rng, ELEMENTS)
         shape = [n]

@@ -1,5 +1,6 @@
 """Problems and NVIDIA plans, which need neither a GPU nor the DSL."""
 
+import math
 import subprocess
 import sys
 
@@ -8,19 +9,33 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from native_core.kit.common import plans_of
+from native_core.kit.plan import Context, Copy, View
 from native_core.plugin import Decline
-from native_core.tensors import type_name
 from native_cutedsl.device import A100, B200, H100, Device
 from native_ops_topk.cuda import specs
-from native_ops_topk.cuda.plan import plan
-from native_ops_topk.problem import ITEMSIZES, describe_problem
+from native_ops_topk.cuda.plan import topk
+from native_ops_topk.ops import DTYPES
+from native_ops_topk.problem import describe_problem
 from native_ops_topk.workloads import topk_arguments, workloads
 
 CONSUMER = Device("sm_86", 86, 82, 99 * 1024)
 
 
 def problem_of(x, *arguments):
-    return describe_problem(x.shape, x.stride(), type_name(x.dtype), *arguments)
+    return describe_problem(View.of(x), *arguments)
+
+
+def plan(x, *arguments, device=H100, force=False):
+    return topk(Context("topk", device, force), View.of(x), *arguments)
+
+
+def spec_of(x, *arguments, **options):
+    return plan(x, *arguments, **options).launches[-1].spec
+
+
+def scratch_bytes(chosen):
+    return sum(math.prod(s.shape) * getattr(torch, s.dtype).itemsize for s in chosen.scratch)
 
 
 def meta(*shape, dtype="float32"):
@@ -33,14 +48,12 @@ def sizes(bits):
 
 
 @st.composite
-def problems(draw):
+def calls(draw):
     n = draw(sizes(30))
     k = min(draw(sizes(n.bit_length())), n)
-    x = meta(
-        draw(sizes(min(37 - n.bit_length(), 30))), n, dtype=draw(st.sampled_from(list(ITEMSIZES)))
-    )
+    x = meta(draw(sizes(min(37 - n.bit_length(), 30))), n, dtype=draw(st.sampled_from(DTYPES)))
     x, dim = (x.t().contiguous(), 0) if draw(st.booleans()) else (x, 1)
-    return problem_of(x, k, dim, draw(st.booleans()), draw(st.booleans()))
+    return x, k, dim, draw(st.booleans()), draw(st.booleans())
 
 
 @st.composite
@@ -65,10 +78,11 @@ def test_a_problem_addresses_the_same_elements(x, data):
 
 
 @settings(max_examples=1500)
-@given(problems(), st.sampled_from([A100, H100, B200, CONSUMER]))
-def test_every_problem_has_a_plan_within_the_kernels_limits(problem, device):
-    chosen = plan(problem, device, force=True)
-    spec, tiling = chosen.spec, specs.Partition(*chosen.scalars[-len(specs.Partition._fields) :])
+@given(calls(), st.sampled_from([A100, H100, B200, CONSUMER]))
+def test_every_problem_has_a_plan_within_the_kernels_limits(call, device):
+    problem, chosen = problem_of(*call), plan(*call, device=device, force=True)
+    spec, arguments = chosen.launches[-1]
+    tiling = specs.Partition(*arguments[-len(specs.Partition._fields) :])
     n, k, size = problem.n, problem.k, problem.itemsize
     assert (spec.dtype, spec.largest) == (problem.dtype, problem.largest)
     assert tiling.smem <= device.smem
@@ -93,16 +107,14 @@ def test_every_problem_has_a_plan_within_the_kernels_limits(problem, device):
         warps = tiling.blocks * specs.RADIX_THREADS // 32
         assert vectors <= warps * tiling.capacity << tiling.group_log
 
-    scratch = chosen.scratch + chosen.packs * problem.rows * n * size
-    assert scratch <= problem.rows * max(n * size // 4, 7 * k * (size + 8))
+    assert scratch_bytes(chosen) <= problem.rows * max(n * size // 4, 7 * k * (size + 8))
 
 
 @pytest.mark.parametrize("workload", workloads(), ids=lambda workload: workload.name)
 def test_workloads_are_accepted(workload):
     x = meta(*workload.shape, dtype=workload.dtype)
-    assert not isinstance(
-        plan(problem_of(x, *topk_arguments(workload.function(), x)), H100), Decline
-    )
+    (chosen,) = plans_of(workload.function(), x, "cutedsl", H100)
+    assert not isinstance(chosen, Decline)
 
 
 @pytest.mark.parametrize("workload", workloads(), ids=lambda workload: workload.name)
@@ -111,7 +123,7 @@ def test_memory_grows_about_tenfold_at_ten_times_a_workload(workload):
         x = meta(*shape, dtype=workload.dtype)
         problem = problem_of(x, *topk_arguments(workload.function(), x))
         outputs = problem.rows * problem.k * (problem.itemsize + 8)
-        return plan(problem, H100).scratch, outputs
+        return scratch_bytes(plan(x, *topk_arguments(workload.function(), x))), outputs
 
     scratch, outputs = memory(workload.shape)
     for grown in range(len(workload.shape)):
@@ -123,14 +135,12 @@ def test_memory_grows_about_tenfold_at_ten_times_a_workload(workload):
 @pytest.mark.parametrize("k", [1, 2, 8, 16, 50, 256, 2048])
 def test_a_growing_row_needs_few_kernels(rows, k):
     lengths = [*range(k, 1100, 3), *range(max(k, 1100), 32769, 101)]
-    problems = [describe_problem((rows, n), (n, 1), "float32", k) for n in lengths]
-    assert len({plan(problem, H100, force=True).spec for problem in problems}) <= 8
+    assert len({spec_of(meta(rows, n), k, force=True) for n in lengths}) <= 8
 
 
 @pytest.mark.parametrize(
     "x, arguments, reason",
     [
-        (meta(4, 9, dtype="float64"), (1,), "float64"),
         (meta(), (1,), "scalar"),
         (meta(4, 9), (10,), "k is out"),
         (meta(4, 9), (-1,), "k is out"),
@@ -153,26 +163,47 @@ def test_calls_that_are_left_to_aten(x, arguments, reason):
     ],
 )
 def test_limits_hold_even_when_forced(x, reason):
-    assert reason in plan(problem_of(x, 1), H100, force=True).reason
+    assert reason in plan(x, 1, force=True).reason
 
 
 def test_a_huge_batch_of_columns_keeps_thread_numbers_in_32_bits():
-    assert not plan(problem_of(meta(2**17, 2**18, dtype="int8"), 2000, 0), H100).spec.split
+    assert not spec_of(meta(2**17, 2**18, dtype="int8"), 2000, 0).split
 
 
 def test_long_columns_are_read_side_by_side():
-    assert plan(problem_of(meta(1_500_000, 24, dtype="float16"), 4000, 0), H100).spec.split
+    assert spec_of(meta(1_500_000, 24, dtype="float16"), 4000, 0).split
 
 
 @pytest.mark.parametrize(
-    "problem",
-    [problem_of(meta(2**24, dtype="int8"), 2**24), problem_of(meta(400_000, 12), 20_000, 0)],
+    "call", [(meta(2**24, dtype="int8"), 2**24), (meta(400_000, 12), 20_000, 0)]
 )
-def test_force_lifts_the_speed_gates(problem):
-    assert "aten is" in plan(problem, H100).reason
-    assert plan(problem, H100, force=True).kernel == "radix"
+def test_force_lifts_the_speed_thresholds(call):
+    assert "aten is" in plan(*call).reason
+    assert plan(*call, force=True).kernel == "radix"
+
+
+def test_only_a_large_input_is_packed_and_then_its_rows_are_contiguous():
+    assert len(plan(meta(256, 8), 128, 0).launches) == 1
+    chosen = plan(meta(7, 256, 300, 2), 128, -3)
+    assert isinstance(chosen.launches[0], Copy) and not chosen.launches[1].spec.strided
+    assert chosen.scratch[0].strides == meta(7, 300, 2, 256).permute(0, 3, 1, 2).stride()
+
+
+def test_other_dtypes_are_left_to_aten():
+    (chosen,) = plans_of(lambda x: x.topk(1), meta(4, 9, dtype="float64"), "cutedsl", H100)
+    assert "float64" in chosen.reason
+
+
+def test_it_may_be_imported_before_torch(python):
+    done = python.code(
+        """
+        import native_ops_topk.cuda.plan, native_ops_topk.reference, native_core
+        assert "topk" in native_core.get_dsl_operations("cutedsl")
+        """
+    )
+    assert "native-ops" not in done.stderr
 
 
 def test_planning_imports_no_dsl():
-    code = "import sys, native_ops_topk.cuda.target; sys.exit('cutlass' in sys.modules)"
+    code = "import sys, native_ops_topk.cuda.plan; sys.exit('cutlass' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -5,30 +5,30 @@ from contextlib import ExitStack
 import pytest
 import torch
 
-from native_ops_topk.frontend import Frontend
+from native_core.kit.planner import Planner
+from native_ops_topk.ops import OPS
 from native_ops_topk.reference import stable_topk
 
 native_flydsl = pytest.importorskip("native_flydsl", reason="needs native-flydsl")
-target = pytest.importorskip("native_ops_topk.rocm.target")
+BACKEND = native_flydsl.backend.BACKEND
 
 COMPUTE_UNITS = 2  # so that the default plan accepts few rows, which keeps emulation quick
 
 
 class Amd:
-    """Calls the real front end, plan and launch code. There is no fallback to hide behind."""
+    """Calls the real kit, plan and launch code. There is no fallback to hide behind."""
 
     def __init__(self, emulator):
         self.emulator = emulator
         self.device = "cpu" if emulator else "cuda"
-        self.frontend = Frontend(target)
+        self.planners = [Planner(OPS[0], symbol, BACKEND) for symbol in OPS[0].symbols]
 
     def topk(self, kernel, x, k, largest=True, sorted=True, **out):
-        frontend, arguments = self.frontend, (x, k, -1, largest, sorted)
-        plan, run = (frontend.plan_out, frontend.run_out) if out else (frontend.plan, frontend.run)
-        call = plan(*arguments, **out)
+        planner = self.planners[bool(out)]
+        call = planner.plan(x, k, -1, largest, sorted, **out)
         assert getattr(call, "kernel", call) == kernel
         before = self.emulator and len(self.emulator.launches)
-        result = run(call, *arguments, **out)
+        result = planner.run(call)
         if self.emulator:
             [launch] = self.emulator.launches[before:]
             assert launch.kernel.name == f"topk_{kernel}"
@@ -62,10 +62,10 @@ def amd(arch, monkeypatch):
     pytest.importorskip("flydsl", reason="needs FlyDSL")
     torch.manual_seed(0)
     with ExitStack() as stack:
-        usable = native_flydsl.backend.BACKEND.obstacle() is None
+        usable = BACKEND.obstacle() is None
         if usable and native_flydsl.is_supported_arch(0, (arch,)):
-            few = target.describe(0)._replace(compute_units=COMPUTE_UNITS)
-            monkeypatch.setattr(target, "describe", lambda index: few)
+            few = BACKEND.describe(0)._replace(compute_units=COMPUTE_UNITS)
+            monkeypatch.setattr(BACKEND, "describe", lambda index: few)
             yield Amd(None)
         else:
             testing = pytest.importorskip(

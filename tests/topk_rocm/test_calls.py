@@ -5,11 +5,13 @@ import torch
 
 import native_core
 from native_core import activation, warn
+from native_core.kit import table
 from native_core.plugin import NativeOpsWarning, settings
-from native_core.registry import Registry
+from native_core.routing.registry import Registry
+from native_flydsl.backend import BACKEND
 from native_ops_topk import clear_topk_cache, topk_cache_info
+from native_ops_topk.ops import OPS
 from native_ops_topk.reference import stable_topk
-from native_ops_topk.rocm import target
 
 pytestmark = pytest.mark.emulated
 
@@ -26,7 +28,7 @@ OUTPUTS = {
 
 @both
 @pytest.mark.parametrize("kind", OUTPUTS)
-def test_out(amd, kind, kernel, n, k):
+def test_out(amd, force, kind, kernel, n, k):
     x = torch.randn(2, n, device=amd.device)
     values, indices = (OUTPUTS[kind](x, k, dtype) for dtype in (x.dtype, torch.int64))
     result = amd.check(kernel, x, k, values=values, indices=indices)
@@ -62,14 +64,14 @@ def test_two_dtypes_are_two_kernels(amd, force):
 
 
 @both
-def test_second_device_has_its_own_entry(amd, kernel, n, k):
+def test_second_device_has_its_own_entry(amd, monkeypatch, kernel, n, k):
     if not amd.emulator and torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     clear_topk_cache()
     for index in (0, 1):
         x = torch.randn(2, n, device="cpu" if amd.emulator else f"cuda:{index}")
-        call = amd.frontend.plan(x, k)._replace(device_index=index)
-        amd.assert_same(amd.frontend.run(call, x), stable_topk(x, k))
+        monkeypatch.setattr(torch.Tensor, "get_device", lambda _, index=index: index)
+        amd.assert_same(amd.topk(kernel, x, k), stable_topk(x, k))
         assert (amd.emulator.current_device if amd.emulator else torch.cuda.current_device()) == 0
     assert topk_cache_info(kernel) == (0, 2, 2)
     assert not amd.emulator or [launch.device for launch in amd.emulator.launches] == [0, 1]
@@ -116,9 +118,12 @@ def routed(amd, monkeypatch):
     clear_topk_cache()
     if amd.emulator:
         monkeypatch.setattr(activation, "_registry", registry := Registry())
-        amd.frontend.register("emulated", "CPU")
+        monkeypatch.setattr(BACKEND, "platform", None)
+        monkeypatch.setattr(BACKEND, "obstacle", lambda: None)
+        registry.backends["flydsl"] = BACKEND
+        table.register([OPS[0]._replace(plan={"flydsl": OPS[0].plan["flydsl"]})], "CPU")
     yield amd
-    target.clear_cache()
+    clear_topk_cache()
     if amd.emulator:
         registry.uninstall()
 
@@ -145,7 +150,7 @@ def test_declined_and_invalid_calls_reach_aten_and_compile_nothing(routed):
         assert record.kernel is None and record.reason
     with pytest.raises(RuntimeError, match="out of range"):
         torch.topk(x, 1025)
-    assert target.cache_info() == (0, 0, 0)
+    assert topk_cache_info() == (0, 0, 0)
 
 
 def test_unusable_cache_folder_warns_once_and_falls_back(routed, monkeypatch, tmp_path):

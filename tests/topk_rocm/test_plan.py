@@ -6,15 +6,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from native_core.kit.plan import Context, View
 from native_core.plugin import Decline
 from native_flydsl.device import MI300X, MI355X, Device
-from native_ops_topk.problem import describe_problem
-from native_ops_topk.rocm.plan import DTYPES, GROUPS_PER_THREAD, MAX_K, MAX_N, plan
+from native_ops_topk.rocm.plan import DTYPES, MAX_K, MAX_N, topk
+from native_ops_topk.rocm.specs import GROUPS_PER_THREAD
 
 
-def decide(shape, k, dtype="float32", *, strides=None, device=MI355X, force=False, **arguments):
+def decide(
+    shape, k, dtype="float32", *, strides=None, align=16, device=MI355X, force=False, **arguments
+):
     strides = strides or torch.empty(shape, device="meta").stride()
-    return plan(describe_problem(shape, strides, dtype, k, **arguments), device, force)
+    return topk(Context("topk", device, force), View(shape, strides, dtype, align), k, **arguments)
 
 
 def kernel(*arguments, **options):
@@ -85,12 +88,12 @@ def test_largest_inputs_are_accepted():
 def test_rows_rank_and_alignment_do_not_specialise():
     for n, k in ((2048, 4), (32768, 100)):
         shapes = (256, n), (257, n), (4, 3, 99, n)
-        assert len({decide(s, k, align=a).spec for s in shapes for a in (4, 16)}) == 1
+        assert len({decide(s, k, align=a).launches[0].spec for s in shapes for a in (4, 16)}) == 1
 
 
 def test_longest_leading_dim_is_the_grids_x():
     decision = decide((2, 70000, 3, 1024), 2, strides=(1024, 2048, 2**30, 1))
-    assert [axis.size for axis in decision.grid] == [70000, 3, 2]
+    assert decision.launches[0].arguments[6:9] == [70000, 3, 2]
 
 
 @given(st.data(), st.sampled_from(DTYPES))
@@ -102,19 +105,20 @@ def test_radix_configuration_fits_the_kernel(data, dtype):
     k = data.draw(st.integers(1, min(n, MAX_K)))
     decision = decide((3, n), k, dtype, force=True)
     if decision.kernel == "radix":
-        threads = decision.spec.threads
-        group = 16 // getattr(torch, dtype).itemsize << decision.log_lanes
+        ((spec, arguments),) = decision.launches
+        threads, log_lanes = spec.threads, arguments[5]
+        group = 16 // getattr(torch, dtype).itemsize << log_lanes
         assert threads in (256, 512, 1024) and k <= threads
-        assert decision.log_lanes <= 4 and n // group <= GROUPS_PER_THREAD * threads
+        assert log_lanes <= 4 and n // group <= GROUPS_PER_THREAD * threads
 
 
 def test_planning_imports_no_dsl():
     code = """if True:
         import sys
         from native_flydsl.device import MI355X
-        from native_ops_topk.problem import describe_problem
-        from native_ops_topk.rocm import target
-        plan = target.plan(describe_problem((256, 1024), (1024, 1), "float32", 8), MI355X, False)
+        from native_core.kit.plan import Context, View
+        from native_ops_topk.rocm.plan import topk
+        plan = topk(Context("topk", MI355X), View((256, 1024), (1024, 1), "float32"), 8)
         print(plan.kernel, "flydsl" in sys.modules)
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "register False\n"

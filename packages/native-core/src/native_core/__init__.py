@@ -20,9 +20,10 @@ from native_core.controls import (
     reenable_op_overrides,
     set_dsl_order,
 )
-from native_core.export import native_decomp_table
-from native_core.ledger import CallRecord, explain, stats
+from native_core.export.table import native_decomp_table
+from native_core.observe import explain, stats
 from native_core.plugin import register_op_override
+from native_core.routing.ledger import CallRecord
 
 __all__ = [
     "BackendControl",

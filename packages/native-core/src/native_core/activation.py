@@ -11,12 +11,12 @@ from importlib.metadata import Distribution, EntryPoint, EntryPoints
 from typing import TYPE_CHECKING
 
 from native_core.backend import Backend
-from native_core.environment import settings
-from native_core.switches import EVERY_BACKEND, Name, names_of
+from native_core.routing.switches import EVERY_BACKEND, Name, names_of
+from native_core.settings import settings
 from native_core.warn import warn_once
 
 if TYPE_CHECKING:
-    from native_core.registry import Registry
+    from native_core.routing.registry import Registry
 
 BACKENDS, OPS, WORKLOADS = "native_ops.backends", "native_ops.ops", "native_ops.workloads"
 
@@ -48,12 +48,16 @@ def active_registry() -> Registry:
 
     with _lock:
         if _registry is None:
-            from native_core import opaque_ops
-            from native_core.registry import Registry
+            from native_core.routing.registry import Registry
 
             _registry = Registry()
-            opaque_ops.install_namespace()
-            _load_plugins(_registry)
+            if obstacle := _registry.obstacle:
+                _warn_without_raising(f"off, because {obstacle.why}. To fix it: {obstacle.fix}")
+            else:
+                from native_core.export import opaque_ops
+
+                opaque_ops.install_namespace()
+                _load_plugins(_registry)
         return _registry
 
 
@@ -77,7 +81,8 @@ def _until_cuda_starts(registry: Registry) -> Iterator[None]:
     """
     import torch
 
-    from native_core.dispatcher import hide_from_dynamo
+    from native_core.torch_private import cuda
+    from native_core.torch_private.dispatcher import hide_from_dynamo
 
     def install() -> None:
         try:
@@ -88,7 +93,7 @@ def _until_cuda_starts(registry: Registry) -> Iterator[None]:
     if not torch.cuda.is_initialized():
         hide_from_dynamo(install)  # CUDA may start inside a compiled function
         registry.postponing = True
-        torch.cuda._queued_calls.append((install, []))  # `_lazy_call` formats a traceback, slowly
+        cuda.when_started(install)
     try:
         yield
     finally:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from packaging.version import Version
 
+    from native_core.kit.kernels import KernelMemo
+
 #: The backends that have a name even when they are not installed, and the platform of each.
 OWN_BACKENDS = {"cutedsl": "cuda", "flydsl": "rocm"}
 
@@ -44,6 +46,14 @@ class Backend:
     def devices(self) -> list[str]:
         """One line per device, for `native-ops doctor`. May touch the GPU."""
         return []
+
+    def describe(self, index: int) -> Any:
+        """For the op kit: what plans may know of a device, as a hashable value, or a `Decline`."""
+        return None
+
+    def kernels(self) -> KernelMemo:
+        """For the op kit: this process's one memo of the backend's compiled kernels."""
+        raise NotImplementedError(f"the {self.name} backend has no kernels for the op kit")
 
     def warm(self, arch: str | None, program: Callable[[], None] | None, track: Track) -> None:
         """Fill the disk cache, for `native-ops warm`: with what `program` needs, or else with the

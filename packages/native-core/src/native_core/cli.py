@@ -43,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--call", help="time this expression in x instead, such as 'x.topk(50)'")
     bench.add_argument("--shape", type=_shape, help="of x, for --call, such as 32,128256")
     bench.add_argument("--dtype", default="float32", help="of x, for --call (default: float32)")
+    bench.add_argument("--setup", default="", help="makes other inputs, as in 'w = like(4096)'")
     bench.add_argument("--list", action="store_true", help="list the workloads and stop")
     return parser
 
@@ -62,8 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     console = Console(width=width, markup=False, emoji=False, highlight=False)
 
     activate()  # imports torch, which `--help` should not wait for
-    from native_core import doctor, report, warm
-    from native_core.bench import command as bench
+    from native_core.commands import doctor, report, warm
 
     if options.command == "doctor":
         console.print("\n".join(doctor.examine()), soft_wrap=True)
@@ -73,8 +73,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         program = partial(report.run_script, script, options.args) if script else None
         return warm.run(console, options.arch, program)
     else:
+        from native_core.commands.bench import command as bench
+
         call = options.call
-        own = bench.own_workload(call, options.shape, options.dtype) if call else None
+        own = (
+            bench.own_workload(call, options.shape, options.dtype, options.setup) if call else None
+        )
         return bench.run(
             console, options.names, options.json, options.compile, options.list, options.chart, own
         )

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from native_core.activation import active_registry
-from native_core.switches import EVERY_BACKEND, Kind, Name
+from native_core.routing.switches import EVERY_BACKEND, Kind, Name
 
 if TYPE_CHECKING:
     from packaging.version import Version

@@ -1,10 +1,16 @@
 """One candidate implementation of one operator."""
 
+from __future__ import annotations
+
 import threading
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from native_core.warn import warn_once
+
+if TYPE_CHECKING:
+    from native_core.gate.program import Code, Program
+    from native_core.gate.question import Question
 
 
 class Decline(NamedTuple):
@@ -17,6 +23,10 @@ class Decline(NamedTuple):
 
 class KernelUnavailable(Exception):
     """Raised by `run`, before it writes anything, to send the call to the previous kernel."""
+
+
+class KernelMissing(KernelUnavailable):
+    """It will stay unavailable, so the gate may decline such calls from now on."""
 
 
 class Target(NamedTuple):
@@ -36,6 +46,20 @@ class Target(NamedTuple):
         return self.op if self.lib == "aten" else self.qualified
 
 
+class Recorder(Protocol):
+    """What lets the gate repeat an override's answers."""
+
+    def covers(self, question: Question) -> bool: ...
+
+    def trace(self, question: Question, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The plan or the decline, with all that it rests on left on the question's tape."""
+
+    def record(
+        self, plan: Any, question: Question, result: Any
+    ) -> tuple[Program, Sequence[Code]] | None:
+        """A validated program that does what `run` has just done, or None if only Python can."""
+
+
 class Override(NamedTuple):
     #: None for the stand-in that only tells the user that no backend is installed.
     backend: str | None
@@ -43,7 +67,10 @@ class Override(NamedTuple):
     run: Callable[..., Any]
     check: Callable[..., None] | None = None
     traceable: Callable[..., bool] | None = None
-    replay: Callable[[Any], Any] | None = None
+    #: Gives the recorder, whose modules `import torch` should not wait for.
+    recorder: Callable[[], Recorder] | None = None
+    #: It takes the calls of torch's own override of this op too.
+    supersedes: bool = False
 
 
 class CondImpl:
@@ -67,7 +94,7 @@ class CondImpl:
         self._initializing = threading.Lock()
         self._inside: set[int] = set()  # threads now in cond, the initialiser or impl
 
-    def plan(self, /, *args: Any, **kwargs: Any) -> "CondImpl | Decline":
+    def plan(self, /, *args: Any, **kwargs: Any) -> CondImpl | Decline:
         thread = threading.get_ident()
         if thread in self._inside:
             return self._NESTED

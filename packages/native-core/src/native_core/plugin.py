@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from native_core.activation import active_registry
 from native_core.backend import Backend, Obstacle, torch_platform
-from native_core.environment import settings
 from native_core.override import CondImpl, Decline, KernelUnavailable, Override
+from native_core.settings import settings
 from native_core.warn import NativeOpsWarning, warn_once
 
 if TYPE_CHECKING:
+    from native_core.override import Recorder
     from native_core.replay import Replay
     from native_core.workloads import Workload, load_workloads
 
@@ -49,20 +50,21 @@ def register_op_override(
     impl: Callable[..., Any],
     *,
     try_initialize_runtime: Callable[[], bool] | None = None,
+    supersedes: bool = False,
 ) -> None:
     """From now on, run `impl` for the calls of an op that satisfy `cond`.
 
     Both take the op's arguments as the dispatcher passes them, with trailing defaults dropped.
     The first override that matches wins; with none, the previous kernel runs.
     `try_initialize_runtime` runs once, before the first real call that matches and never while
-    tracing; if it returns False the override declines. Raises ValueError for an unknown op and
-    for Meta or Composite keys.
+    tracing; if it returns False the override declines. With `supersedes`, it also gets the calls
+    that torch's own override of the op would take. Raises ValueError for an unknown op and for
+    Meta or Composite keys.
     """
     _require_callables(cond=cond, impl=impl)
     pair = CondImpl(cond, impl, try_initialize_runtime)
-    register_planned_override(
-        backend, lib_symbol, op_symbol, dispatch_key, pair.plan, CondImpl.run, traceable=cond
-    )
+    slot = backend, lib_symbol, op_symbol, dispatch_key
+    register_planned_override(*slot, pair.plan, CondImpl.run, traceable=cond, supersedes=supersedes)
 
 
 def register_planned_override(
@@ -76,6 +78,7 @@ def register_planned_override(
     check: Callable[..., None] | None = None,
     traceable: Callable[..., bool] | None = None,
     replay: "Callable[[Any], Replay | None] | None" = None,
+    supersedes: bool = False,
 ) -> None:
     """Like `register_op_override`, with the decision made once and handed to the kernel.
 
@@ -90,12 +93,21 @@ def register_planned_override(
     - `replay(plan)` describes the launch that `run` has just made, or gives None. Passing it lets
       the C++ gate repeat declines and launches without Python, and so promises that a plan depends
       only on `settings`, the default dtype, the other arguments, and the first argument's dtype,
-      device, shape, strides and address modulo 16.
+      device, shape, strides and address modulo 16. It serves only sizes that it has seen, and
+      no op that writes to an argument; `native_core.kit` has neither limit.
     """
     _require_callables(plan=plan, run=run)
     if not isinstance(backend, str) or not backend:
         raise TypeError(f"backend must be a name, not {backend!r}")
-    override = Override(backend, plan, run, check, traceable, replay)
+
+    def recorder() -> "Recorder":
+        from native_core.routing.replays import ReplayRecorder
+
+        assert replay
+        return ReplayRecorder(plan, replay)
+
+    hooks = check, traceable, recorder if replay else None
+    override = Override(backend, plan, run, *hooks, supersedes)
     active_registry().add(lib_symbol, op_symbol, dispatch_key, override)
 
 

@@ -6,6 +6,8 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from native_core.plugin import Backend, Decline, Obstacle, settings
+from native_cutedsl.device import Device, describe
+from native_cutedsl.versions import DISTRIBUTION, FFI, LIBRARIES, SUPPORTED, installed_version
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -13,26 +15,9 @@ if TYPE_CHECKING:
     from packaging.version import Version
 
     from native_core.backend import Track
+    from native_core.kit.kernels import KernelMemo
 
-DISTRIBUTION = "nvidia-cutlass-dsl"
-FFI = "apache-tvm-ffi"
-#: The compile tests pass at both ends of these ranges: `hatch run cutedsl-range:test`.
-SUPPORTED = {DISTRIBUTION: ">=4.8,<4.10", FFI: ">=0.1.11,<0.2"}
-#: CuTeDSL's compiler and runtime, by CUDA major. It loads the newest that the driver can run.
-LIBRARIES = {major: f"{DISTRIBUTION}-libs-cu{major}" for major in (12, 13)}
 _INSTALL = f'pip install "{DISTRIBUTION}[cu13]{SUPPORTED[DISTRIBUTION]}" "{FFI}{SUPPORTED[FFI]}"'
-
-
-@cache
-def installed_version(distribution: str) -> Version | None:
-    from importlib import metadata
-
-    from packaging.version import Version
-
-    try:
-        return Version(metadata.version(distribution))
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def find_obstacle(cuda: str | None, version_of: Callable[[str], Version | None]) -> Obstacle | None:
@@ -69,6 +54,13 @@ def _obstacle() -> Obstacle | None:
     return find_obstacle(torch.version.cuda, installed_version)
 
 
+@cache
+def _kernels() -> KernelMemo:
+    from native_cutedsl.cache import KernelCache
+
+    return KernelCache()
+
+
 class CuteDSL(Backend):
     name = "cutedsl"
     platform = "cuda"
@@ -82,14 +74,18 @@ class CuteDSL(Backend):
     def devices(self) -> list[str]:
         import torch
 
-        from native_cutedsl.device import describe
-
         lines = []
         for index in range(torch.cuda.device_count() if torch.version.cuda else 0):
             device = describe(index)
             state = device.reason if isinstance(device, Decline) else device.arch
             lines.append(f"cuda:{index} {torch.cuda.get_device_name(index)} ({state})")
         return lines
+
+    def describe(self, index: int) -> Device | Decline:
+        return describe(index)
+
+    def kernels(self) -> KernelMemo:
+        return _kernels()
 
     def warm(self, arch: str | None, program: Callable[[], None] | None, track: Track) -> None:
         from native_cutedsl.warm import warm

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import multiprocessing
 import os
-import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,65 +13,49 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from subprocess import CalledProcessError
-from typing import Any, NamedTuple, Protocol
 
 import torch
 
 from native_core import disk
 from native_core.backend import Track
-from native_core.gate.link import forget
+from native_core.kit.counts import CacheInfo
+from native_core.kit.kernels import Kernel, KernelMemo, Spec, brief
+from native_core.override import Decline, KernelMissing
 from native_core.plugin import (
     KernelUnavailable,
-    NativeOpsWarning,
     record_compile,
     settings,
     warn_once,
 )
 from native_core.replay import STREAM, Address, Replay
+from native_core.torch_private import cuda
+from native_core.torch_private.tensors import address
 from native_cutedsl import store
+from native_cutedsl.device import describe
+
+__all__ = ["CacheInfo", "KernelCache", "Launcher", "Spec", "precompile", "precompile_calls"]
 
 Launcher = Callable[..., None]
 """`launcher(device_index, *scalars)` launches on that device's current stream."""
-
-
-class Spec(Protocol):
-    """A hashable record whose `repr`, with its package's source, determines a kernel.
-
-    One for which that is not so, because it holds a user's code, sets `persistent = False`.
-    """
-
-    def build(self) -> Any:
-        """An object whose `@cute.jit __call__` takes annotated scalars and then a stream."""
-
-
-class CacheInfo(NamedTuple):
-    hits: int
-    misses: int
-    currsize: int
 
 
 _FORBIDDEN = "a kernel is not in the cache, and NATIVE_OPS_COMPILE=never"
 _refusals: list[set[tuple[Spec, str]]] = []  # one for each open `precompile_calls`
 
 
-class KernelCache:
-    """The kernels that this process has asked for. A failure is remembered, not retried."""
+class KernelCache(KernelMemo):
+    """The kernels that this process has asked for, by spec and arch.
+
+    A spec's `build()` gives an object whose `@cute.jit __call__` takes annotated scalars and then
+    a stream.
+    """
 
     def __init__(self) -> None:
-        self._launchers: dict[tuple[Spec, str], Launcher] = {}
-        self._failures: dict[tuple[Spec, str], str] = {}
-        self._addresses: dict[tuple[Spec, str], int] = {}
-        self._lock = threading.Lock()
-        self._hits = self._misses = 0
-        self._replays = ctypes.c_uint64()
+        super().__init__("CuTeDSL", _arch_of, _kernel)
 
     def get(self, spec: Spec, arch: str) -> Launcher:
         """The launcher of `spec`. Raises `KernelUnavailable` if it cannot be had."""
-        launcher = self._launchers.get((spec, arch))
-        if launcher is None:
-            return self._miss(spec, arch)
-        self._hits += 1
-        return launcher
+        return self.find(spec, arch).launch
 
     def replay(
         self,
@@ -82,39 +65,21 @@ class KernelCache:
         buffers: Sequence[tuple[Sequence[int], torch.dtype]],
     ) -> Replay | None:
         """A launch of `spec` for the C++ gate to repeat. None unless it was loaded from disk."""
-        if launch := self._addresses.get((spec, arch)):
-            return Replay(launch, [*arguments, STREAM], buffers, _current_stream(), self._replays)
+        if (kernel := self.peek(spec, arch)) and kernel.address:
+            return Replay(kernel.address, [*arguments, STREAM], buffers, kernel.stream, kernel.hits)
         return None
 
-    def info(self) -> CacheInfo:
-        return CacheInfo(self._hits + self._replays.value, self._misses, len(self._launchers))
 
-    def clear(self) -> None:
-        """Forget the kernels. Their code stays loaded, for the graphs that captured it."""
-        with self._lock:
-            self._launchers.clear()
-            self._failures.clear()
-            self._addresses.clear()
-            forget()
-            self._hits = self._misses = self._replays.value = 0
+def _arch_of(index: int) -> str:
+    device = describe(index)
+    if isinstance(device, Decline):
+        raise KernelMissing(device.reason)
+    return device.arch
 
-    def _miss(self, spec: Spec, arch: str) -> Launcher:
-        key = spec, arch
-        with self._lock:
-            if key in self._failures:
-                raise KernelUnavailable(self._failures[key])
-            if key not in self._launchers:
-                self._misses += 1
-                try:
-                    function, c_address = _obtain(spec, arch)
-                except (KernelUnavailable, NativeOpsWarning):  # the latter under `-W error`
-                    raise
-                except Exception as error:
-                    self._failures[key] = f"CuTeDSL could not compile a kernel: {_brief(error)}"
-                    raise KernelUnavailable(self._failures[key]) from error
-                self._addresses[key] = c_address
-                self._launchers[key] = _on_device(function)
-            return self._launchers[key]
+
+def _kernel(spec: Spec, arch: str) -> Kernel:
+    function, c_address = _obtain(spec, arch)
+    return Kernel(_on_device(function), address, c_address, _current_stream())
 
 
 def precompile(
@@ -156,7 +121,7 @@ def _fill(spec: Spec, arch: str, cache_dir: Path) -> None:
         raise OSError(f"compiled kernels cannot be saved in {cache_dir}")
 
 
-def _obtain(spec: Spec, arch: str) -> store.Kernel:
+def _obtain(spec: Spec, arch: str) -> store.Compiled:
     if not getattr(spec, "persistent", True):
         return _compile(spec, arch)
     path = store.entry_path(spec, arch)
@@ -182,7 +147,7 @@ def _obtain(spec: Spec, arch: str) -> store.Kernel:
         return _load(path) or compiled
 
 
-def _load(path: Path) -> store.Kernel | None:
+def _load(path: Path) -> store.Compiled | None:
     try:
         return store.load(path)
     except (OSError, RuntimeError):
@@ -198,11 +163,11 @@ def _warn_unsaved(error: Exception) -> None:
     )
 
 
-def _compile(spec: Spec, arch: str) -> store.Kernel:
+def _compile(spec: Spec, arch: str) -> store.Compiled:
     if settings.compile == "never":
         for refused in _refusals:
             refused.add((spec, arch))
-        raise KernelUnavailable(_FORBIDDEN)
+        raise KernelMissing(_FORBIDDEN)
     if settings.compile == "warn":
         warn_once(f"compiling {spec} for {arch}")
     started = time.perf_counter()
@@ -211,21 +176,21 @@ def _compile(spec: Spec, arch: str) -> store.Kernel:
     kernel = spec.build()
     compiled = compile_kernel(kernel, *scalar_arguments(kernel), arch=arch)
     record_compile(repr(spec), time.perf_counter() - started)
-    return store.Kernel(compiled)
+    return store.Compiled(compiled)
 
 
 def _on_device(function: Callable[..., None]) -> Launcher:
     """Add what torch does not give a Python kernel: a device guard and the current stream."""
 
     def launcher(index: int, *scalars: float) -> None:
-        previous = torch._C._cuda_exchangeDevice(index)
+        previous = cuda.enter_device(index)
         try:
-            function(*scalars, torch._C._cuda_getCurrentRawStream(index))
+            function(*scalars, cuda.current_stream(index))
         except Exception as error:
-            raise KernelUnavailable(f"a CuTeDSL kernel did not launch: {_brief(error)}") from error
+            raise KernelUnavailable(f"a CuTeDSL kernel did not launch: {brief(error)}") from error
         finally:
             if previous != index:
-                torch._C._cuda_maybeExchangeDevice(previous)
+                cuda.leave_device(previous)
 
     return launcher
 
@@ -233,9 +198,7 @@ def _on_device(function: Callable[..., None]) -> Launcher:
 @cache
 def _current_stream() -> int:
     """The address of the function in torch's stable C interface that gives the current stream."""
+    if not torch.version.cuda:  # kernels can be compiled all the same
+        return 0
     library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cuda.so"))
     return ctypes.cast(library.aoti_torch_get_current_cuda_stream, ctypes.c_void_p).value or 0
-
-
-def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

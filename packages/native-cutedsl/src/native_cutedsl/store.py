@@ -17,18 +17,18 @@ from typing import Any, NamedTuple
 
 from native_core import disk
 from native_core.plugin import settings
-from native_cutedsl.backend import DISTRIBUTION, FFI, LIBRARIES, installed_version
+from native_cutedsl.versions import DISTRIBUTION, FFI, LIBRARIES, installed_version
 
 _SYMBOL = "launch"
 
 
-class Kernel(NamedTuple):
+class Compiled(NamedTuple):
     function: Callable[..., None]
     c_address: int = 0
     """Only one that was loaded from disk has it."""
 
 
-_loaded: list[Kernel] = []  # never unloaded, since a captured graph may use the code
+_loaded: list[Compiled] = []  # never unloaded, since a captured graph may use the code
 
 
 @cache
@@ -65,7 +65,7 @@ def entry_path(spec: object, arch: str) -> Path:
     return settings.cache_dir / "cutedsl" / f"{name}.so"
 
 
-def load(path: Path) -> Kernel | None:
+def load(path: Path) -> Compiled | None:
     """The kernel at `path`, or None if there is none. A damaged entry raises."""
     if not path.exists():
         return None
@@ -75,7 +75,7 @@ def load(path: Path) -> Kernel | None:
 
     function = tvm_ffi.load_module(str(path))[_SYMBOL]
     symbol = ctypes.CDLL(str(path))[f"__tvm_ffi_{_SYMBOL}"]
-    kernel = Kernel(function, ctypes.cast(symbol, ctypes.c_void_p).value or 0)
+    kernel = Compiled(function, ctypes.cast(symbol, ctypes.c_void_p).value or 0)
     _loaded.append(kernel)
     return kernel
 

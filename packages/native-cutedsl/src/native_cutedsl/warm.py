@@ -1,18 +1,21 @@
 """This backend's part of `native-ops warm`.
 
-An op package names, in the entry point group `native_cutedsl.common`, a function that takes a
-`Device` and gives the specs that most programs need on it.
+The op kit knows what its ops need. Any other package names, in the entry point group
+`native_cutedsl.common`, a function that takes a `Device` and gives the specs that most programs
+need on it.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import entry_points
 
 import torch
 
 from native_core.backend import Track
+from native_core.kit.common import common_specs
 from native_core.plugin import Decline
 from native_cutedsl.cache import precompile, precompile_calls
 from native_cutedsl.device import A100, B200, H100, Device, describe, resolve
@@ -24,6 +27,7 @@ def warm(arch: str | None, program: Callable[[], None] | None, track: Track) -> 
             program()
         return
     sources = [entry.load() for entry in entry_points(group="native_cutedsl.common")]
+    sources.append(partial(common_specs, "cutedsl"))
     for device in [typical_device(arch)] if arch else _devices_at_hand():
         precompile(
             [spec for source in sources for spec in source(device)], device.arch, track=track

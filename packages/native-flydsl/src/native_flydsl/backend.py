@@ -5,26 +5,17 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING
 
-from native_core.plugin import Backend, Obstacle, settings
-from native_flydsl.device import resolve_rocm_arch
+from native_core.plugin import Backend, Decline, Obstacle, settings
+from native_flydsl.device import Device, describe, resolve_rocm_arch
+from native_flydsl.versions import installed_version
 
 if TYPE_CHECKING:
     from packaging.version import Version
 
+    from native_core.kit.kernels import KernelMemo
+
 SUPPORTED = ">=0.3,!=0.4.*,<0.6"
 _INSTALL = f'pip install "flydsl{SUPPORTED}"'
-
-
-def installed_version() -> Version | None:
-    """FlyDSL's version, or None if it is absent or has none, as in a source checkout."""
-    from importlib import metadata
-
-    from packaging.version import InvalidVersion, Version
-
-    try:
-        return Version(metadata.version("flydsl"))
-    except (metadata.PackageNotFoundError, InvalidVersion):
-        return None
 
 
 @cache
@@ -64,6 +55,13 @@ def find_obstacle() -> Obstacle | None:
     return None
 
 
+@cache
+def _kernels() -> KernelMemo:
+    from native_flydsl.cache import new_memo
+
+    return new_memo()
+
+
 class FlyDSL(Backend):
     name = "flydsl"
     platform = "rocm"
@@ -73,6 +71,12 @@ class FlyDSL(Backend):
 
     def obstacle(self) -> Obstacle | None:
         return find_obstacle()
+
+    def describe(self, index: int) -> Device | Decline:
+        return describe(index)
+
+    def kernels(self) -> KernelMemo:
+        return _kernels()
 
     def devices(self) -> list[str]:
         import torch

@@ -12,7 +12,8 @@ from flydsl._mlir.extras import types
 from flydsl.compiler import jit_executor
 
 from native_core.plugin import KernelUnavailable
-from native_core.tensors import address
+from native_core.torch_private import cuda
+from native_core.torch_private.tensors import address
 
 _Slots = list[tuple[type, Callable[[Any, ctypes.c_int64], None]]]
 
@@ -47,24 +48,24 @@ def compile_kernel(function: Any, device_index: int) -> Callable[..., None]:
     """
     last_error = hip_last_error()
     zeros = [p.annotation(0) for p in inspect.signature(function.func).parameters.values()]
-    previous = torch.cuda._exchange_device(device_index)
+    previous = cuda.enter_device(device_index)
     try:
         last_error()  # an earlier error is not this kernel's
         compiled = flyc.compile(function, *zeros)
         if error := last_error():
             raise RuntimeError(f"loading its code gave HIP error {error}")
     finally:
-        torch.cuda._maybe_exchange_device(previous)
+        cuda.leave_device(previous)
 
     def launcher(*arguments: object) -> None:
-        previous = torch.cuda._exchange_device(device_index)
+        previous = cuda.enter_device(device_index)
         try:
-            compiled(*arguments, torch._C._cuda_getCurrentRawStream(device_index))
+            compiled(*arguments, cuda.current_stream(device_index))
             if error := last_error():
                 raise KernelUnavailable(f"a FlyDSL kernel did not launch: HIP error {error}")
         finally:
             if previous != device_index:
-                torch.cuda._maybe_exchange_device(previous)
+                cuda.leave_device(previous)
 
     return launcher
 

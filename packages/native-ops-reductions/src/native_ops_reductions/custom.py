@@ -11,12 +11,14 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from native_core.kit.dtypes import ITEMSIZE, widened
+from native_core.kit.dtypes import ITEMSIZE, type_name, widened
+from native_core.kit.execute import Execution
+from native_core.kit.plan import View
 from native_core.plugin import Decline, KernelUnavailable
-from native_core.tensors import address, type_name
+from native_cutedsl.backend import BACKEND
 from native_cutedsl.device import Device, describe
 from native_ops_reductions.layout import coalesce, normalise_dims, output_shape
-from native_ops_reductions.plan import Plan, assemble
+from native_ops_reductions.plan import assemble
 from native_ops_reductions.recipes import Recipe, integer_for
 from native_ops_reductions.tiling import choose_tiling
 from native_ops_reductions.traits import Trait
@@ -52,31 +54,32 @@ def reduce(
     if x.requires_grad and torch.is_grad_enabled():
         raise ValueError("reduce has no gradient; pass x.detach()")
     x = x.resolve_neg()
-    plan = plan_trait(trait, x, dim, keepdim, dtype, describe(x.get_device()))
-    if isinstance(plan, Decline):
-        raise ValueError(f"cannot reduce: {plan.reason}")
-    if 0 in plan.shape:
-        empties = tuple(x.new_empty(plan.shape, dtype=result) for result in plan.dtypes)
-        return empties[0] if len(empties) == 1 else empties
+    view, device = View.of(x), describe(x.get_device())
+    planned = (
+        device
+        if isinstance(device, Decline)
+        else plan_trait(trait, view, dim, keepdim, dtype, device)
+    )
+    if isinstance(planned, Decline):
+        raise ValueError(f"cannot reduce: {planned.reason}")
     try:
-        return plan.run(x, {})
+        result: Tensor | tuple[Tensor, ...] = planned.run(BACKEND.kernels(), [x])
     except KernelUnavailable as error:
         raise RuntimeError(f"cannot run {type(trait).__name__}: {error}") from error
+    return result
 
 
 def plan_trait(
     trait: Trait,
-    x: Tensor,
+    x: View,
     dim: int | Sequence[int] | None,
     keepdim: bool,
     dtype: torch.dtype | tuple[torch.dtype, torch.dtype],
-    device: Device | Decline,
-) -> Plan | Decline:
-    if isinstance(device, Decline):
-        return device
-    dims = normalise_dims(dim, x.dim())
+    device: Device,
+) -> Execution | Decline:
+    dims = normalise_dims(dim, len(x.shape))
     if dims is None:
-        return Decline(f"{dim} is out of range for {x.dim()} dims, or repeats one")
+        return Decline(f"{dim} is out of range for {len(x.shape)} dims, or repeats one")
     source, *results = map(type_name, (x.dtype, *(dtype if isinstance(dtype, tuple) else (dtype,))))
     if not {source, *results} <= ITEMSIZE.keys() or len(results) not in (1, 2):
         return Decline(f"the input and the one or two results must be among {', '.join(ITEMSIZE)}")
@@ -88,19 +91,16 @@ def plan_trait(
     recipe = Recipe(
         snapshot, source, widened(source), tuple(results), idx=index, fields=len(trait.fdtypes)
     )
-    return _plan(recipe, x.shape, x.stride(), address(x) % 16, dims, keepdim, device)
+    return _execution(recipe, x, dims, keepdim, device)
 
 
 @lru_cache(maxsize=1024)
-def _plan(
-    recipe: Recipe,
-    shape: Sequence[int],
-    strides: Sequence[int],
-    misalignment: int,
-    dims: frozenset[int],
-    keepdim: bool,
-    device: Device,
-) -> Plan | Decline:
-    layout = coalesce(shape, strides, dims, indexed=True)
-    tiling = choose_tiling(recipe, layout, misalignment, device)
-    return assemble(recipe, layout, tiling, output_shape(shape, dims, keepdim), 0.0, device)
+def _execution(
+    recipe: Recipe, x: View, dims: frozenset[int], keepdim: bool, device: Device
+) -> Execution | Decline:
+    layout = coalesce(x.shape, x.strides, dims, indexed=True)
+    tiling = choose_tiling(recipe, layout, x.align, device)
+    plan = assemble(x, recipe, layout, tiling, output_shape(x.shape, dims, keepdim), 0.0, device)
+    if isinstance(plan, Decline):
+        return plan
+    return Execution(plan if layout.outputs else plan._replace(launches=[]), tensors=1)

@@ -1,6 +1,6 @@
 """The sizes of one call. Kernels take them at run time, so a new shape compiles nothing.
 
-A plan packs them into a table of 64-bit integers once; the compiled host code reads the table and
+A plan packs them into a table of 64-bit integers; the compiled host code reads the table and
 passes its entries to the GPU by value.
 """
 
@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from native_ops_reductions.layout import Axis
+from native_core.kit.axes import Axis
+from native_core.kit.integers import greatest
 
 MAX_LEVELS = 4
 """Nested loops, kept and reduced each: enough for any 4-d view and any contiguous 8-d tensor."""
@@ -52,15 +53,15 @@ WIDE = ("stride", "count", "plane")
 
 
 def level(axis: Axis, itemsize: int) -> Level:
-    size = max(axis.size, 1)
+    size = greatest(axis.size, 1)
     shift = (size - 1).bit_length()
     magic = (((1 << shift) - size) << 32) // size + 1
-    return Level(size, axis.stride * itemsize, axis.place, magic, shift)
+    return Level(size, axis.stride * itemsize, axis.out_stride, magic, shift)
 
 
 def table(
     grid: Grid, kept: tuple[Axis, ...], reduced: tuple[Axis, ...], itemsize: int
-) -> tuple[int, ...]:
+) -> list[int]:
     """The grid, `MAX_LEVELS` kept levels, and the reduced ones."""
-    axes = kept + (Axis(1, 0, 0),) * (MAX_LEVELS - len(kept)) + reduced
-    return (*grid, *(entry for axis in axes for entry in level(axis, itemsize)))
+    axes = kept + (Axis(1, (0, 0)),) * (MAX_LEVELS - len(kept)) + reduced
+    return [*grid, *(entry for axis in axes for entry in level(axis, itemsize))]

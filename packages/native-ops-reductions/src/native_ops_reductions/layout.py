@@ -6,17 +6,14 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-
-class Axis(NamedTuple):
-    size: int
-    stride: int
-    """In the input, in elements."""
-    place: int
-    """The stride in the output of a kept axis, or in the element index of a reduced one."""
+from native_core.kit.axes import Axis, merged
 
 
 class Layout(NamedTuple):
-    """Axes come innermost first. Neither tuple is empty."""
+    """Axes come innermost first. Neither tuple is empty.
+
+    An axis's `out_stride` is in the output if it is kept, and else in the index of an element.
+    """
 
     kept: tuple[Axis, ...]
     reduced: tuple[Axis, ...]
@@ -52,7 +49,7 @@ def coalesce(
     """
     kept = _row_major((shape[d], strides[d]) for d in range(len(shape)) if d not in dims)
     reduced = _row_major((shape[d], strides[d]) for d in sorted(dims))
-    if not indexed:
+    if not indexed and len(reduced) > 1:
         reduced = _row_major((a.size, a.stride) for a in sorted(reduced, key=_distance)[::-1])
     return Layout(_joined(sorted(kept, key=_distance)), _joined(reduced))
 
@@ -65,17 +62,10 @@ def _row_major(outermost_first: Iterable[tuple[int, int]]) -> list[Axis]:
     axes, place = [], 1
     for size, stride in reversed(list(outermost_first)):
         if size != 1:
-            axes.append(Axis(size, stride, place))
+            axes.append(Axis(size, (stride, place)))
             place *= size
     return axes
 
 
 def _joined(axes: list[Axis]) -> tuple[Axis, ...]:
-    joined = axes[:1] or [Axis(1, 0, 1)]
-    for axis in axes[1:]:
-        size, stride, place = joined[-1]
-        if (axis.stride, axis.place) == (size * stride, size * place):
-            joined[-1] = Axis(size * axis.size, stride, place)
-        else:
-            joined.append(axis)
-    return tuple(joined)
+    return merged(axes) or (Axis(1, (0, 1)),)

@@ -116,7 +116,8 @@ def _integer_sum(op: str, source: str, result: str, count: int) -> Recipe | Decl
         return Recipe("ProdOps", source, widened(result), (result,))
     if source == "bool":
         return Recipe("CountNonzeroOps", source, integer_for(count), (result,))
-    acc = integer_for(count << 8 * ITEMSIZE[source]) if result == "int64" else "int32"
+    may_wrap = count >= 2**31 >> 8 * ITEMSIZE[source]
+    acc = "int64" if result == "int64" and may_wrap else "int32"
     return Recipe("SumOps", source, acc, (result,))
 
 

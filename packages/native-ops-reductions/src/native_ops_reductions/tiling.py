@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from native_core.kit.axes import Axis
 from native_core.kit.dtypes import ITEMSIZE
-from native_core.kit.integers import ceil_div, power_above, power_below
+from native_core.kit.integers import ceil_div, gcd, greatest, least, power_above, power_below
 from native_cutedsl.device import Device
-from native_ops_reductions.layout import Axis, Layout
+from native_ops_reductions.layout import Layout
 from native_ops_reductions.recipes import Recipe
 from native_ops_reductions.spec import (
     COLUMN_THREADS,
@@ -44,18 +45,18 @@ class Tiling(NamedTuple):
     merge_lanes: int = 1
 
 
-def choose_tiling(recipe: Recipe, layout: Layout, misalignment: int, device: Device) -> Tiling:
-    """`misalignment` is the input's address modulo 16."""
+def choose_tiling(recipe: Recipe, layout: Layout, align: int, device: Device) -> Tiling:
+    """`align` is the input's, as in its `View`."""
     itemsize = ITEMSIZE[recipe.source]
     if layout.count * layout.outputs == 0:
         return Tiling("rows", 1, 8, 128, 1, 128)
     across, along = layout.kept[0], layout.reduced[0]
     if 0 < across.stride < (along.stride or math.inf):
-        vector = _vector(across, layout.kept[1:] + layout.reduced, itemsize, misalignment)
+        vector = _vector(across, layout.kept[1:] + layout.reduced, itemsize, align)
         # Each column needs an accumulator, and more than four of them crowd the registers.
-        return _columns(layout, min(vector, max(4, 8 // itemsize)), itemsize, device)
+        return _columns(layout, least(vector, greatest(4, 8 // itemsize)), itemsize, device)
 
-    vector = _vector(along, layout.reduced[1:] + layout.kept, itemsize, misalignment)
+    vector = _vector(along, layout.reduced[1:] + layout.kept, itemsize, align)
     if len(layout.reduced) > 1 or along.stride != 1:
         return _rows(recipe, layout, vector, device)
 
@@ -76,12 +77,12 @@ def _accumulator_bytes(recipe: Recipe) -> int:
     return recipe.fields * ITEMSIZE[recipe.acc]
 
 
-def _vector(inner: Axis, others: tuple[Axis, ...], itemsize: int, misalignment: int) -> int:
+def _vector(inner: Axis, others: tuple[Axis, ...], itemsize: int, align: int) -> int:
     """The most elements of `inner` that one aligned load can take everywhere."""
     if inner.stride != 1:
         return 1
     strides = (axis.stride for axis in others)
-    return math.gcd(16 // itemsize, misalignment // itemsize, inner.size, *strides)
+    return gcd(align // itemsize, inner.size, *strides)
 
 
 def _short(layout: Layout, vector: int) -> Tiling:
@@ -90,8 +91,8 @@ def _short(layout: Layout, vector: int) -> Tiling:
 
 
 def _staged(row_bytes: int) -> Tiling:
-    fitting = max(_STAGE_BYTES // row_bytes, WARP)
-    threads = min(power_below(fitting), 128)
+    fitting = greatest(_STAGE_BYTES // row_bytes, WARP)
+    threads = least(power_below(fitting), 128)
     return Tiling("staged", 1, 8, threads, 1, fitting // threads * threads)
 
 
@@ -105,20 +106,20 @@ def _rows(recipe: Recipe, layout: Layout, vector: int, device: Device) -> Tiling
         return _split_rows(vector, unroll, rows, steps, full, device)
 
     # A row gets enough lanes to read whole lines, and past a warp four steps to pay for a barrier.
-    lanes = max(
-        min(power_above(steps), 8),
-        min(power_above(ceil_div(steps, 2)), WARP),
-        min(power_above(ceil_div(steps, 4)), 128),
-        min(power_below(full // rows), power_above(steps), MAX_ROW_THREADS),  # fill an idle GPU
+    lanes = greatest(
+        least(power_above(steps), 8),
+        least(power_above(ceil_div(steps, 2)), WARP),
+        least(power_above(ceil_div(steps, 4)), 128),
+        least(power_below(full // rows), power_above(steps), MAX_ROW_THREADS),  # fill an idle GPU
     )
     if lanes == 2 * WARP:  # not worth a barrier
         lanes = WARP
     # Over many waves, more lanes shorten the last. Only a light accumulator affords their joins.
-    many = min(max(power_below(steps // 6), 128), 512)
+    many = least(greatest(power_below(steps // 6), 128), 512)
     light = recipe.fields == 1 or _accumulator_bytes(recipe) <= 2 * ITEMSIZE[recipe.source]
     if light and steps > 6 * WARP and rows * many >= 3 * full:
-        lanes = max(lanes, many)
-    threads = max(lanes, 128)
+        lanes = greatest(lanes, many)
+    threads = greatest(lanes, 128)
     return Tiling("rows", vector, unroll, threads, lanes, threads // lanes)
 
 
@@ -133,22 +134,22 @@ def _split_rows(
             threads = rows * lanes * blocks
             if 2 * threads <= full and (3 * threads >= full or steps <= 4 * lanes * blocks):
                 return Tiling("rows", vector, unroll, lanes, lanes, 1, blocks, "cluster")
-    splits = min(full // (256 * rows), ceil_div(steps, 256))
+    splits = least(full // (256 * rows), ceil_div(steps, 256))
     return _merged(Tiling("rows", vector, unroll, 256, 256, 1), splits)
 
 
 def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tiling:
     load, columns = vector * itemsize, layout.outputs // vector
     # A last, partial step is absorbed row by row, so short columns take short steps.
-    unroll = (16 if load <= 2 else 8) if layout.count >= 64 else max(min(32 // load, 8), 2)
+    unroll = (16 if load <= 2 else 8) if layout.count >= 64 else greatest(least(32 // load, 8), 2)
     steps = ceil_div(layout.count, unroll)
-    full = device.sms * _BYTES_PER_SM // max(unroll * load, 64)  # threads
+    full = device.sms * _BYTES_PER_SM // greatest(unroll * load, 64)  # threads
 
     def lanes_down_to(row_bytes: int) -> int:
         """Slices enough to fill the GPU, if a block still reads `row_bytes` of each row."""
-        wanted = min(power_below(full // columns), power_below(steps))
-        return max(
-            min(wanted, COLUMN_THREADS * load // row_bytes),
+        wanted = least(power_below(full // columns), power_below(steps))
+        return greatest(
+            least(wanted, COLUMN_THREADS * load // row_bytes),
             COLUMN_THREADS // power_above(columns),
             1,
         )
@@ -159,7 +160,7 @@ def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tili
         return _column_blocks(vector, unroll, lanes)
     tiling = _column_blocks(vector, unroll, lanes_down_to(256 if large and load >= 8 else 128))
     blocks = ceil_div(layout.outputs, tiling.block_outputs)
-    splits = min(full // (blocks * COLUMN_THREADS), steps // tiling.lanes)
+    splits = least(full // (blocks * COLUMN_THREADS), steps // tiling.lanes)
     return _merged(tiling, splits) if splits > 1 else tiling
 
 
@@ -170,5 +171,5 @@ def _column_blocks(vector: int, unroll: int, lanes: int) -> Tiling:
 
 
 def _merged(tiling: Tiling, splits: int) -> Tiling:
-    lanes = min(power_above(ceil_div(splits, MERGE_UNROLL)), MERGE_THREADS)
+    lanes = least(power_above(ceil_div(splits, MERGE_UNROLL)), MERGE_THREADS)
     return tiling._replace(splits=splits, finish="merge", merge_lanes=lanes)

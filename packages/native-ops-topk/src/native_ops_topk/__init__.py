@@ -1,30 +1,34 @@
 """A faster, exact `torch.topk`. Importing torch activates it; this module only has diagnostics."""
 
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
+
+from native_core.kit.counts import CacheInfo
+from native_core.plugin import installed_backends
+from native_ops_topk.ops import OPS
 
 __all__ = ["CacheInfo", "clear_topk_cache", "topk_cache_info"]
 
 
-class CacheInfo(NamedTuple):
-    hits: int
-    misses: int
-    currsize: int
-
-
 def topk_cache_info(kernel: str | None = None) -> CacheInfo:
     """Look-ups of this process's compiled kernels: all, or one family as `explain` names it."""
-    counts = [(0, 0, 0), *(target.cache_info(kernel) for target in _targets())]
+
+    def chosen(spec: Any) -> bool:
+        return _is_ours(spec) and kernel in (None, spec.family)
+
+    counts = [CacheInfo(0, 0, 0), *(memo.info(chosen) for memo in _memos())]
     return CacheInfo(*map(sum, zip(*counts, strict=True)))
 
 
 def clear_topk_cache() -> None:
     """Forget this process's compiled kernels and their counts. The disk cache stays."""
-    for target in _targets():
-        target.clear_cache()
+    for memo in _memos():
+        memo.clear(_is_ours)
 
 
-def _targets() -> list[Any]:
-    from native_ops_topk.registration import installed_targets
+def _is_ours(spec: object) -> bool:
+    return type(spec).__module__.partition(".")[0] == __name__
 
-    return [import_module(module) for module in installed_targets().values()]
+
+def _memos() -> list[Any]:
+    installed = installed_backends()
+    return [installed[backend].kernels() for backend in OPS[0].plan if backend in installed]

@@ -35,6 +35,11 @@ def assert_exact(
     _assert_equal("values", _bits(values), _bits(x).gather(dim, indices))
 
 
+def check_override(result: Any, reference: Any, /, *args: Any, **out: Tensor) -> None:
+    """For NATIVE_OPS_CHECK=1. aten is no reference here, because it leaves ties open."""
+    assert_exact(result, *args)
+
+
 def _bits(tensor: Tensor) -> Tensor:
     return tensor.detach().view(_SAME_WIDTH_INTEGER[tensor.itemsize])
 

@@ -1,5 +1,11 @@
-"""The C++ gate, which answers a repeated call without entering Python.
+"""The C++ gate, which answers a call without entering Python, at sizes seen before or not.
 
-It is optional: `build` compiles `gate.cpp` into the cache, and `link` loads it with the routers if
-it is there. Without it the Python router does all the same things, a few microseconds slower.
+    tape      numbers that record what a plan does to them       tape.h
+    question  a call's sizes, strides and addresses, on a tape   call.h
+    program   what answers a call, checked against the schema    program.h
+    encode    a tape and a program, as the words that C++ reads
+    slot      the gate of one slot                               gate.cpp, typed.h
+    files     where the library lies; `build` makes it, and `link` loads it
+
+It is optional. Without it the Python router does all the same things, more slowly.
 """

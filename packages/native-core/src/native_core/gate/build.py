@@ -12,7 +12,7 @@ import threading
 from pathlib import Path
 
 from native_core import disk
-from native_core.gate.link import SOURCE, failure_log, library_path
+from native_core.gate.files import SOURCE, failure_log, library_path
 
 
 class BuildError(Exception):
@@ -59,6 +59,7 @@ def _build(path: Path, torch_root: str, abi: str, wait: bool = True) -> None:
             command = [
                 *shlex.split(os.environ.get("CXX") or "c++"),
                 *("-std=c++20", "-O2", "-shared", "-fPIC", "-s", "-fvisibility=hidden"),
+                "-fno-access-control",  # see typed.h
                 *(f"-D_GLIBCXX_USE_CXX11_ABI={abi}", f"-I{torch_root}/include", str(SOURCE)),
                 *("-o", str(draft), f"-L{torch_root}/lib", "-lc10", "-ltorch_cpu"),
             ]

@@ -1,276 +1,207 @@
 // A memo of the Python router's answers, which lies just above it in a dispatcher slot.
 //
-// The gate decides nothing. A call that it has not seen goes to the router, which may then tell it
-// the answer: a decline, or a launch to replay. Later calls with the same signature stay out of
-// Python. Any change of switches or settings starts a new epoch, which forgets every answer.
+// The gate decides nothing. A call that no recording covers goes to the router, which may then tell
+// it the answer, with the steps and guards that led there. Later calls that pass those guards stay
+// out of Python. Any change of switches or settings starts a new epoch, which forgets every answer.
 //
-// The `extern "C"` functions are called through ctypes by `link.py`.
+// The `extern "C"` functions are called through ctypes by `slot.py` and `link.py`.
 
-#include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/ops/empty.h>
-#include <c10/core/DeviceGuard.h>
-#include <torch/library.h>
 
 #include <atomic>
-#include <bit>
 #include <mutex>
-#include <string>
 #include <unordered_map>
 
-namespace {
+#include "program.h"
+#include "typed.h"
 
-// One argument in the calling convention of tvm-ffi.
-struct Argument {
-  int32_t type;
-  int32_t padding;
-  int64_t value;
-};
-constexpr int32_t kInt = 1, kFloat = 3;
-using Launch = int (*)(void*, const Argument*, int32_t, Argument*);
-using CurrentStream = int32_t (*)(int32_t device, void** stream);
-
-// Where an argument's value comes from. `link.py` has the same list.
-enum Source : int64_t { kInteger, kReal, kTable, kStream, kInput, kBuffer };
-
-struct Buffer {
-  std::vector<int64_t> shape;
-  at::ScalarType dtype;
-};
+namespace gate {
 
 struct Answer {
+  enum Kind : int64_t { kDecline, kReplay, kAskRouter } kind;  // `slot.py` has the same list
   std::vector<uint64_t*> counters;
-  Launch launch = nullptr;  // none for a decline
-  CurrentStream stream = nullptr;
-  std::vector<Buffer> buffers;  // the outputs, then any scratch
-  std::vector<std::pair<Source, int64_t>> arguments;
-  std::vector<int64_t> table;
+  std::optional<Program> program;
+
+  explicit Answer(Reader& in) : kind(static_cast<Kind>(in.next())), counters(in.list<uint64_t*>()) {
+    if (kind == kReplay) program.emplace(in);
+  }
 };
 
 void count(uint64_t* counter) {
   std::atomic_ref(*counter).fetch_add(1, std::memory_order_relaxed);
 }
 
-// A growing sequence has a new signature for every length, so the memo is bounded.
-constexpr size_t kMostAnswers = 4096;
+// A plan that pins a size has a recording for every length, so the memo is bounded.
+constexpr size_t kMostRecordings = 4096;
 
 std::atomic<uint64_t> epoch{1};
 
 struct Gate {
   c10::OperatorHandle op;
   c10::DispatchKey key;
+  uint64_t sizes;
   c10::SafeKernelFunction previous;
   std::optional<c10::SafeKernelFunction> router;
+  c10::KernelFunction boxed;
   std::optional<c10::RegistrationHandleRAII> registration;
 
-  std::mutex mutex;  // guards the rest, and is never held across a call
-  uint64_t answers_epoch = 0;
-  int64_t declined_below = 0;  // elements of the first argument
-  uint64_t* declined_counter = nullptr;
-  std::unordered_map<std::string, std::shared_ptr<const Answer>> answers;
+  std::atomic<int64_t> declined_below{0};  // elements of the first argument
+  std::atomic<uint64_t*> declined_counter{nullptr};
 
-  void catch_up(uint64_t now) {
-    if (answers_epoch < now) {
-      answers.clear();
-      declined_below = 0;
-      answers_epoch = now;
-    }
+  std::mutex mutex;  // guards the rest and the stores above, and is never held across a call
+  std::unordered_map<std::string, std::unique_ptr<Recording<Answer>>> recordings;
+  size_t recorded = 0;
+
+  bool declines_as_small(const at::Tensor& x) {
+    if (x.numel() >= declined_below.load(std::memory_order_acquire)) return false;
+    count(declined_counter.load(std::memory_order_relaxed));
+    return true;
+  }
+
+  std::shared_ptr<const Answer> find(const std::string& signature, Registers& registers) {
+    const std::lock_guard lock(mutex);
+    const auto found = recordings.find(signature);
+    return found == recordings.end() ? nullptr : found->second->find(registers);
+  }
+
+  void drop_recordings() {
+    recordings.clear();
+    recorded = 0;
   }
 };
+
+std::mutex gates_mutex;
+std::vector<Gate*> gates;
 
 // The call that this thread has passed to the router. Routed calls nest, so these form a stack.
 struct Question {
   static inline thread_local Question* current = nullptr;
   Gate* gate;
   uint64_t epoch;
-  std::string signature;  // empty if the call has none
+  std::string signature;  // empty if no recording is wanted
+  c10::ArrayRef<int64_t> inputs;
   Question* outer = std::exchange(current, this);
   ~Question() { current = outer; }
+
+  static const Question* to(const Gate* gate) { return current && current->gate == gate ? current : nullptr; }
 };
 
-// All that a memoisable plan may depend on. Empty unless the first argument is the only tensor.
-std::string signature_of(c10::ArrayRef<c10::IValue> arguments) {
-  const at::Tensor& x = arguments[0].toTensor();
-  if (!x.has_storage()) return {};
-  c10::SmallVector<int64_t, 32> words{
-      static_cast<int64_t>(x.key_set().raw_repr()),
-      static_cast<int64_t>(x.scalar_type()),
-      static_cast<int64_t>(c10::get_default_dtype_as_scalartype()),
-      x.device().index(),
-      reinterpret_cast<int64_t>(x.const_data_ptr()) & 15,
-      x.dim()};
-  words.append(x.sizes().begin(), x.sizes().end());
-  words.append(x.strides().begin(), x.strides().end());
-  for (const c10::IValue& argument : arguments.slice(1)) {
-    if (argument.isNone()) {
-      words.push_back(-1);
-    } else if (argument.isInt()) {
-      words.append({-2, argument.toInt()});
-    } else if (argument.isBool()) {
-      words.append({-3, argument.toBool()});
-    } else if (argument.isDouble()) {
-      words.append({-4, std::bit_cast<int64_t>(argument.toDouble())});
-    } else if (argument.isIntList()) {
-      words.push_back(static_cast<int64_t>(argument.toListRef().size()));
-      for (const c10::IValue& item : argument.toListRef()) words.push_back(item.toInt());
-    } else {
-      return {};
-    }
-  }
-  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
-}
-
-// Replace the call's arguments with its results. False, with the stack untouched, if the launch
-// fails: the router then meets the same failure and knows what to say about it.
-bool replay(const Answer& answer, const c10::FunctionSchema& schema, torch::jit::Stack& stack) {
-  const size_t arity = schema.arguments().size();
-  const at::Tensor& x = torch::jit::peek(stack, 0, arity).toTensor();
-  const c10::DeviceGuard guard(x.device());
-  void* stream = nullptr;
-  if (answer.stream && answer.stream(x.device().index(), &stream) != 0) return false;
-
-  c10::SmallVector<at::Tensor, 3> buffers;
-  for (const Buffer& buffer : answer.buffers) {
-    buffers.push_back(at::empty(buffer.shape, at::device(x.device()).dtype(buffer.dtype)));
-  }
-  c10::SmallVector<Argument, 32> arguments;
-  for (auto [source, value] : answer.arguments) {
-    const void* address = source == kTable ? answer.table.data() + value
-        : source == kStream                ? stream
-        : source == kInput                 ? x.const_data_ptr()  // keeps copy-on-write shared
-        : source == kBuffer                ? buffers[value].mutable_data_ptr()
-                                           : reinterpret_cast<const void*>(value);
-    arguments.push_back({source == kReal ? kFloat : kInt, 0, reinterpret_cast<int64_t>(address)});
-  }
-  Argument result{};
-  if (answer.launch(nullptr, arguments.data(), arguments.size(), &result) != 0) return false;
-
-  torch::jit::drop(stack, arity);
-  for (size_t i = 0; i < schema.returns().size(); ++i) stack.emplace_back(std::move(buffers[i]));
-  return true;
-}
-
-// Torch 2.11 has named tensors, which no Python kernel can pass on. Later versions have none.
-template <class Tensor>
-bool is_named(const Tensor& tensor) {
-  if constexpr (requires { tensor.has_names(); }) return tensor.has_names();
-  return false;
-}
-
-struct Kernel : c10::OperatorKernel {
+struct Boxed : c10::OperatorKernel {
   Gate* gate;
-  explicit Kernel(Gate* gate) : gate(gate) {}
+  explicit Boxed(Gate* gate) : gate(gate) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
     const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
-    for (const c10::IValue& argument : arguments) {
-      if (argument.isTensor() && is_named(argument.toTensor())) {
-        return gate->previous.callBoxed(op, keys, stack);
-      }
-    }
-    if (arguments.empty() || !arguments[0].isTensor()) {
-      const Question unanswerable{nullptr, 0, {}};
-      return gate->router->callBoxed(op, keys, stack);
-    }
-
-    const uint64_t now = epoch.load();
-    std::unique_lock lock(gate->mutex);
-    gate->catch_up(now);
-    if (arguments[0].toTensor().numel() < gate->declined_below) {
-      count(gate->declined_counter);
-      lock.unlock();
+    if (!arguments.empty() && arguments[0].isTensor() && gate->declines_as_small(arguments[0].toTensor())) {
       return gate->previous.callBoxed(op, keys, stack);
     }
-    std::string signature = signature_of(arguments);
-    const auto found = gate->answers.find(signature);
-    const auto answer = found == gate->answers.end() ? nullptr : found->second;
-    lock.unlock();
+    const uint64_t now = epoch.load();
+    Call call(arguments, gate->sizes);
+    if (call.has_names) return gate->previous.callBoxed(op, keys, stack);
 
-    if (!answer || (answer->launch && !replay(*answer, op.schema(), *stack))) {
-      const Question question{gate, now, std::move(signature)};
-      return gate->router->callBoxed(op, keys, stack);
+    const size_t inputs = call.registers.size();
+    std::string signature = call.signature();
+    const auto answer = gate->find(signature, call.registers);
+    if (answer && answer->kind == Answer::kAskRouter) {
+      signature.clear();
+    } else if (answer && (!answer->program || answer->program->replay(call, *stack, arguments.size()))) {
+      for (uint64_t* counter : answer->counters) count(counter);
+      if (!answer->program) gate->previous.callBoxed(op, keys, stack);
+      return;
     }
-    for (uint64_t* counter : answer->counters) count(counter);
-    if (!answer->launch) gate->previous.callBoxed(op, keys, stack);
+    const Question question{gate, now, std::move(signature), {call.registers.data(), inputs}};
+    gate->router->callBoxed(op, keys, stack);
   }
 };
 
-// An answer given under switches that have moved since is dropped.
-void remember(Gate* gate, Answer answer, int64_t declined_below) {
-  const Question* question = Question::current;
-  if (!question || question->gate != gate) return;
-  const std::lock_guard lock(gate->mutex);
-  if (gate->answers_epoch != question->epoch) return;
-  if (declined_below > 0) {
-    gate->declined_below = declined_below;
-    gate->declined_counter = answer.counters[0];
-  } else if (!question->signature.empty()) {
-    if (gate->answers.size() >= kMostAnswers) gate->answers.clear();
-    gate->answers[question->signature] = std::make_shared<const Answer>(std::move(answer));
-  }
+c10::KernelFunction kernel_of(Gate* gate) {
+  const c10::KernelFunction* previous = function_of(gate->previous);
+  // Only aten's ops are sure to have a C++ signature to compare with, and none listed has a SymInt.
+  if (!previous || gate->sizes || gate->op.operator_name().getNamespace() != "aten") return gate->boxed;
+  const auto choose = [=](const at::Tensor& x) -> const c10::KernelFunction& {
+    return gate->declines_as_small(x) ? *previous : gate->boxed;
+  };
+  return TypedKernel(gate->op, choose).found.value_or(gate->boxed);
 }
 
-}  // namespace
+}  // namespace gate
+
+using namespace gate;
 
 #pragma GCC visibility push(default)
 extern "C" {
 
 // Note the kernel now in a slot, as the one that declined calls go to. A gate is never freed,
 // because a call may be inside it.
-Gate* gate_create(const char* name, const char* overload, const char* key_name) {
+Gate* gate_create(const char* name, const char* overload, const char* key_name, uint64_t sizes) {
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
   const auto key = c10::parseDispatchKey(key_name);
-  return new Gate{op, key, op.getComputedKernelForDispatchKey(key)};
+  const std::lock_guard lock(gates_mutex);
+  return gates.emplace_back(new Gate{op, key, sizes, op.getComputedKernelForDispatchKey(key)});
 }
 
 // Take the kernel now in the slot to be the router, and lie on top of it.
 void gate_install(Gate* gate) {
   gate->router = gate->op.getComputedKernelForDispatchKey(gate->key);
-  auto kernel = c10::KernelFunction::makeFromBoxedKernel(
-      c10::BoxedKernel::makeFromFunctor(std::make_unique<Kernel>(gate)));
+  gate->boxed = c10::KernelFunction::makeFromBoxedKernel(
+      c10::BoxedKernel::makeFromFunctor(std::make_unique<Boxed>(gate)));
   gate->registration = c10::Dispatcher::singleton().registerImpl(
-      gate->op.operator_name(), gate->key, std::move(kernel), std::nullopt, nullptr, "native-ops gate");
+      gate->op.operator_name(), gate->key, kernel_of(gate), std::nullopt, nullptr, "native-ops gate");
 }
 
-void gate_remove(Gate* gate) { gate->registration.reset(); }
+void gate_remove(Gate* gate) {
+  gate->registration.reset();
+  const std::lock_guard lock(gates_mutex);
+  std::erase(gates, gate);
+}
 
-void gate_forget() { ++epoch; }
+void gate_forget() {
+  ++epoch;  // first, so that an answer on its way is either refused or dropped below
+  const std::lock_guard lock(gates_mutex);
+  for (Gate* gate : gates) {
+    const std::lock_guard own(gate->mutex);
+    gate->declined_below = 0;
+    gate->drop_recordings();
+  }
+}
 
 // The number of a dtype, such as "float32", or -1.
 int gate_dtype(const char* name) {
-  for (int type = 0; type <= static_cast<int>(at::kBFloat16); ++type) {
-    if (c10::getDtypeNames(static_cast<at::ScalarType>(type)).first == name) return type;
+  for (int type = 0; type < static_cast<int>(at::ScalarType::Undefined); ++type) {
+    try {
+      if (c10::getDtypeNames(static_cast<at::ScalarType>(type)).first == name) return type;
+    } catch (const std::exception&) {  // one with no name in Python
+    }
   }
   return -1;
 }
 
-void gate_remember_decline(Gate* gate, uint64_t* counter, int64_t below) {
-  remember(gate, Answer{{counter}}, below);
+int gate_is_asking(Gate* gate) {
+  const Question* question = Question::to(gate);
+  return question && !question->signature.empty();
 }
 
-// `words` is the launch and stream functions, then four lists that each start with their length:
-// counters; buffers, as dtype and shape; arguments, as source and value; the table.
-void gate_remember_launch(Gate* gate, const int64_t* words) {
-  const auto next = [&] { return *words++; };
-  const auto list = [&] {
-    const int64_t length = next();
-    words += length;
-    return std::vector<int64_t>(words - length, words);
-  };
-  Answer answer;
-  answer.launch = reinterpret_cast<Launch>(next());
-  answer.stream = reinterpret_cast<CurrentStream>(next());
-  for (int64_t counter : list()) answer.counters.push_back(reinterpret_cast<uint64_t*>(counter));
-  for (int64_t left = next(); left > 0; --left) {
-    const auto dtype = static_cast<at::ScalarType>(next());
-    answer.buffers.push_back({list(), dtype});
-  }
-  for (int64_t left = next(); left > 0; --left) {
-    const auto source = static_cast<Source>(next());
-    answer.arguments.emplace_back(source, next());
-  }
-  answer.table = list();
-  remember(gate, std::move(answer), 0);
+void gate_decline_below(Gate* gate, uint64_t* counter, int64_t elements) {
+  const Question* question = Question::to(gate);
+  const std::lock_guard lock(gate->mutex);
+  if (!question || question->epoch != epoch) return;
+  gate->declined_counter = counter;
+  gate->declined_below = elements;
+}
+
+// `words` is the inputs as Python read them, the steps, and the answer.
+void gate_remember(Gate* gate, const int64_t* words) {
+  const Question* question = Question::to(gate);
+  Reader in(words);
+  if (!question || question->signature.empty() || !question->inputs.equals(in.list<int64_t>())) return;
+  auto recording = std::make_unique<Recording<Answer>>();
+  recording->steps = in.list<Step>();
+  recording->answer = std::make_shared<const Answer>(in);
+
+  const std::lock_guard lock(gate->mutex);
+  if (question->epoch != epoch) return;
+  if (gate->recorded++ == kMostRecordings) gate->drop_recordings();
+  Recording<Answer>::insert(gate->recordings[question->signature], std::move(recording));
 }
 
 }  // extern "C"

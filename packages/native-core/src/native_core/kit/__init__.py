@@ -1,1 +1,14 @@
-"""The op kit."""
+"""The op kit: an op is its table, its plan and its kernels, and the kit does the rest.
+
+For an op's author:
+
+    table        `Op` and `register`, the only part that `import torch` loads
+    plan         what a plan is given, and what it returns
+    integers     arithmetic that keeps a plan valid for other sizes
+    axes         the fewest loops that walk several tensors together
+    dtypes       element types
+    conformance  the tests that every op must pass, and `replaying` for an op's own tests
+
+For a backend's: `kernels`, and `common`, the list that `native-ops warm` compiles.
+A call passes through `planner`, `outputs` and `execute`.
+"""

@@ -19,6 +19,7 @@ import torch
 from flydsl._mlir.execution_engine import ExecutionEngine
 from flydsl.compiler import jit_executor
 
+from native_core.torch_private import cuda
 from native_flydsl import device, launch
 from native_flydsl.testing.code_object import ARCHES, Kernel
 from native_flydsl.testing.dispatch import Dispatch, Shape
@@ -72,12 +73,12 @@ class Emulator:
                 (jit_executor.CallState, "__call__", lambda *a: self._call(call, *a)),
                 (launch, "hip_last_error", lambda: int),  # errors are raised instead
                 (torch.cuda, "get_device_properties", self._properties),
-                (torch.cuda, "_exchange_device", _exchange_device),
-                (torch.cuda, "_maybe_exchange_device", _exchange_device),
             ):
                 stack.enter_context(mock.patch.object(owner, name, replacement))
-            stream = "torch._C._cuda_getCurrentRawStream"  # a CPU build of torch has none
-            stack.enter_context(mock.patch(stream, lambda _: self.current_stream, create=True))
+            for path in cuda.ENTER, cuda.LEAVE:
+                stack.enter_context(mock.patch(path, _exchange_device))
+            # A CPU build of torch has no streams.
+            stack.enter_context(mock.patch(cuda.STREAM, lambda _: self.current_stream, create=True))
             _forget_devices()
             stack.callback(_forget_devices)
             _active.append(self)

@@ -1,1 +1,1 @@
-"""Top-k on NVIDIA: `plan` and `tiling` pick a spec, `kernels` build it, `target` launches it."""
+"""Top-k on NVIDIA: `plan` and `tiling` pick a spec, and `kernels` build it."""

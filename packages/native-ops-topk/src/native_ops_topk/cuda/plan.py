@@ -2,48 +2,65 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from native_core.plugin import Decline
-from native_cutedsl.device import Device
+from native_core.kit.plan import (
+    Allocate,
+    Context,
+    Copy,
+    Decline,
+    Launch,
+    Output,
+    Plan,
+    Scratch,
+    View,
+    contiguous_strides,
+)
 from native_ops_topk.cuda import specs, tiling
-from native_ops_topk.cuda.specs import Partition, Spec
-from native_ops_topk.problem import Axis, Problem
+from native_ops_topk.cuda.specs import Partition
+from native_ops_topk.problem import NO_AXIS, Problem, describe_problem
 
 # Picoseconds on an H100. By item size: what we gain on an element of the input, and what aten's
 # sort takes for one of the output. Then the same for our first sort, and for each merge pass.
 _ATEN_PICOSECONDS = {1: (3, 50), 2: (8, 60), 4: (15, 80)}
 _SORT_PS, _MERGE_PS = 25, 7
 
-
-class Plan(NamedTuple):
-    kernel: str
-    spec: Spec
-    arch: str
-    scalars: tuple[int, ...]
-    """The kernel's arguments after the four addresses."""
-    scratch: int
-    """Bytes."""
-    packs: bool = False
-    """The kernel runs on a contiguous copy of the rows."""
+# A smaller input stays in the caches, where strided sweeps cost less than a launch to pack it.
+_LEAST_PACKED_BYTES = 1 << 20
 
 
-def plan(problem: Problem, device: Device, force: bool = False) -> Plan | Decline:
+def topk(
+    at: Context, x: View, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Plan | Decline:
+    problem = describe_problem(x, k, dim, largest, sorted)
+    if isinstance(problem, Decline):
+        return problem
     if len(problem.batch) > specs.BATCH_AXES:
         return Decline(f"the rows lie along more than {specs.BATCH_AXES} separate axes")
-    if max(problem.n, problem.rows) > tiling.LIMIT:
+    if problem.n > tiling.LIMIT or problem.rows > tiling.LIMIT:
         return Decline("a row or the batch is too long for 32-bit indices")
-    if not force and _aten_sorts_faster(problem):
+    if not at.force and _aten_sorts_faster(problem):
         return Decline("aten is faster at sorting most of a very long row")
-    if choice := tiling.register(problem, device):
-        return _assemble(problem, device, *choice)
-    packs = _is_worth_packing(problem)
-    problem = _packed(problem) if packs else problem
-    choice = tiling.grouped(problem, device) or tiling.radix(problem, device)
-    wasteful = problem.rows > 1 and problem.stride != 1 and tiling.sectors(problem) >= 0.5
-    if wasteful and isinstance(choice[0], specs.Radix) and not force:
+
+    source: View | Scratch = x
+    scratch, launches = list[Allocate](), list[Launch | Copy]()
+    choice = tiling.register(problem, at.device)
+    if choice is None and _is_worth_packing(problem):
+        packed = View(x.shape, _rows_contiguous(x.shape, dim), x.dtype)
+        problem = describe_problem(packed, k, dim, largest, sorted)
+        assert isinstance(problem, Problem)
+        source = Scratch(0)
+        scratch.append(Allocate(packed.shape, packed.dtype, packed.strides))
+        launches.append(Copy(source, x))
+    choice = choice or tiling.grouped(problem, at.device) or tiling.radix(problem, at.device)
+    spec, partition = choice
+    if isinstance(spec, specs.Radix) and not at.force and _wastes_sectors(problem):
         return Decline("aten is as fast for so large a k along so strided a dim")
-    return _assemble(problem, device, *choice)._replace(packs=packs)
+
+    workspace = Scratch(len(scratch)) if partition.pitch else None
+    if workspace:
+        scratch.append(Allocate([problem.rows * partition.pitch], "uint8"))
+    addresses = source, Output(0), Output(1), workspace
+    launches.append(Launch(spec, [*addresses, *_scalars(problem, partition)]))
+    return Plan(spec.family, problem.outputs, launches, scratch)
 
 
 def _aten_sorts_faster(problem: Problem) -> bool:
@@ -56,33 +73,40 @@ def _aten_sorts_faster(problem: Problem) -> bool:
     )
 
 
+def _wastes_sectors(problem: Problem) -> bool:
+    return problem.stride != 1 and problem.rows > 1 and tiling.sectors(problem) >= 0.5
+
+
 def _is_worth_packing(problem: Problem) -> bool:
     """A large k sweeps a row several times, and a strided sweep wastes most of each sector.
 
     The copy is then at most four times the size of the outputs.
     """
-    size = problem.itemsize
-    return problem.stride != 1 and problem.n * size <= 4 * problem.k * (size + 8)
+    row_bytes = problem.n * problem.itemsize
+    return (
+        problem.stride != 1
+        and row_bytes <= 4 * problem.k * (problem.itemsize + 8)
+        and problem.rows * row_bytes >= _LEAST_PACKED_BYTES
+    )
 
 
-def _packed(problem: Problem) -> Problem:
-    step, batch = problem.n, []
-    for axis in reversed(problem.batch):
-        batch.append(axis._replace(stride=step))
-        step *= axis.size
-    return problem._replace(stride=1, batch=tuple(reversed(batch)))
+def _rows_contiguous(shape: tuple[int, ...], dim: int) -> tuple[int, ...]:
+    """The strides of a dense tensor in which `dim` is innermost."""
+    dim %= len(shape)
+    *outer, inner = contiguous_strides([*shape[:dim], *shape[dim + 1 :], shape[dim]])
+    return (*outer[:dim], inner, *outer[dim:])
 
 
-def _assemble(problem: Problem, device: Device, spec: Spec, sizes: Partition) -> Plan:
+def _scalars(problem: Problem, partition: Partition) -> tuple[int, ...]:
+    """The kernel's arguments after the four addresses."""
     size = problem.itemsize
     # Neighbouring rows should be neighbours in memory too.
     axes = sorted(problem.batch, key=lambda axis: axis.stride)
-    axes += [Axis(1, 0, 0)] * (specs.BATCH_AXES - len(axes))
-    scalars = (
+    axes += [NO_AXIS] * (specs.BATCH_AXES - len(axes))
+    return (
         *(problem.rows, problem.n, problem.k, problem.stride * size, problem.out_stride),
         *(axis.size for axis in axes[:-1]),
         *(axis.stride * size for axis in axes),
         *(axis.out_stride for axis in axes),
-        *sizes,
+        *partition,
     )
-    return Plan(spec.family, spec, device.arch, scalars, problem.rows * sizes.pitch)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from math import isqrt
-
-from native_core.kit.integers import ceil_div, power_above, round_up
+from native_core.kit.integers import ceil_div, greatest, isqrt, least, power_above, round_up
 from native_cutedsl.device import Device
 from native_ops_topk.cuda import specs
 from native_ops_topk.cuda.specs import Groups, Partition, Radix, Register, Spec
@@ -35,13 +33,13 @@ def register(problem: Problem, device: Device) -> Choice | None:
     n, k = problem.n, problem.k
     if n > 32 * _REGISTER_HELD or k > _REGISTER_MAX_K:
         return None
-    lanes = max(4, ceil_div(n, _REGISTER_HELD), ceil_div(k, 2))
+    lanes = greatest(4, ceil_div(n, _REGISTER_HELD), ceil_div(k, 2))
     waves = problem.rows * 32 / (device.sms * _RESIDENT_THREADS)
     if waves <= 0.5:  # with lanes to spare, a whole warp is quickest on all but tiny rows
         lanes = 4 if n <= 32 and k <= 4 else 32
     elif waves <= 8 and problem.stride == 1:  # latency still counts: sort one candidate a lane
-        lanes = max(lanes, k, min(k + k // 2 + 1, n // 8))
-    lanes = min(power_above(lanes), 32)
+        lanes = greatest(lanes, k, least(k + k // 2 + 1, n // 8))
+    lanes = least(power_above(lanes), 32)
     quads = 2 if n <= 8 * lanes else _REGISTER_HELD // 4  # two sizes, to compile less
     maxima = 2 if k <= lanes else 4
     slots = power_above(ceil_div(k + k // 2 + 1, lanes))
@@ -57,7 +55,7 @@ def grouped(problem: Problem, device: Device) -> Choice | None:
     again = k << group_log if groups > 2 * k else 5 * vectors // 2
     vector_us = _VECTOR_US * _width(problem) / 4 if problem.stride == 1 else _STRIDED_VECTOR_US
     select_us = groups * _VECTOR_US + again * vector_us
-    radix_us = _RADIX_US + rows * min(8 * k, vectors) * _width(problem) * _VECTOR_US / device.sms
+    radix_us = _RADIX_US + rows * least(8 * k, vectors) * _width(problem) * _VECTOR_US / device.sms
     if problem.stride != 1 and rows > 1:  # it walks each row alone, and not side by side
         radix_us += rows * problem.n * sectors(problem) * _SECTOR_US
     if rows < device.sms and select_us > radix_us:
@@ -72,17 +70,17 @@ def grouped(problem: Problem, device: Device) -> Choice | None:
 def _group_log(problem: Problem, device: Device) -> int:
     k, rows, vectors = problem.k, problem.rows, _vectors(problem)
     # Ranking G groups costs about as much as reading k * vectors / G vectors again.
-    wanted = max(isqrt(k * vectors) * 5 // 4, 3 * k)
-    group_log = max((vectors // wanted).bit_length() - 1, 0)
+    wanted = greatest(isqrt(k * vectors) * 5 // 4, 3 * k)
+    group_log = greatest((vectors // wanted).bit_length() - 1, 0)
     if problem.stride != 1 and vectors > 4 * k + 4:
-        group_log = max(group_log, 1)  # which the separate maxima launch needs
+        group_log = greatest(group_log, 1)  # which the separate maxima launch needs
     # Past a certain size, a larger group only means a longer walk for fewer threads.
     parallel_log, enough = (5, 64 * device.sms) if problem.stride == 1 else (2, 256 * device.sms)
-    while group_log > parallel_log and vectors >> group_log < min(enough // rows, 8192):
+    while group_log > parallel_log and vectors >> group_log < least(enough // rows, 8192):
         group_log -= 1
     # The maxima must fit in shared memory, and in a quarter of the input unless k is large.
-    scratch = max(problem.n * problem.itemsize // 4 - 16, 4 * k * (problem.itemsize + 8))
-    while vectors >> group_log > min(_MOST_GROUPS, device.smem // 6, scratch // 4):
+    scratch = greatest(problem.n * problem.itemsize // 4 - 16, 4 * k * (problem.itemsize + 8))
+    while vectors >> group_log > least(_MOST_GROUPS, device.smem // 6, scratch // 4):
         group_log += 1
     return group_log
 
@@ -119,10 +117,10 @@ def _lay_out_groups(
     capacity = k + k // 2 + 64
     if groups and problem.rows <= device.sms:
         # With a block to an SM, shared memory is free, and more room spares hard data a search.
-        capacity = max(capacity, min(3 * k, (room - 4 * groups) // (2 * specs.KEY_BYTES)))
-    capacity = round_up(min(capacity, problem.n), 2)
+        capacity = greatest(capacity, least(3 * k, (room - 4 * groups) // (2 * specs.KEY_BYTES)))
+    capacity = round_up(least(capacity, problem.n), 2)
     keys = specs.KEY_BYTES * capacity
-    smem = specs.histogram_end(threads) + keys + max(keys, 4 * groups)
+    smem = specs.histogram_end(threads) + keys + greatest(keys, 4 * groups)
     if smem > device.smem:
         return None
     if strided:
@@ -130,7 +128,7 @@ def _lay_out_groups(
         blocks = ceil_div(problem.rows * groups, specs.MAXIMA_THREADS)
     else:
         warps = specs.MAXIMA_THREADS // 32
-        blocks = ceil_div(vectors, warps * specs.MAXIMA_LOADS * max(1 << group_log, 32))
+        blocks = ceil_div(vectors, warps * specs.MAXIMA_LOADS * greatest(1 << group_log, 32))
     overlap = split and _can_overlap(device)
     sorts = problem.sorted or groups > 0 or 4 * k < problem.n or k < 256
     spec = Groups(problem.dtype, problem.largest, strided, threads, split, overlap, sorts)
@@ -142,7 +140,7 @@ def radix(problem: Problem, device: Device) -> Choice:
     vectors = _vectors(problem)
     groups = round_up(ceil_div(vectors, 1 << specs.RADIX_GROUP_LOG), 4)
     stretch = _stretch(problem, device, groups)
-    blocks = max(ceil_div(groups, stretch * warps), 1)
+    blocks = greatest(ceil_div(groups, stretch * warps), 1)
     copies = problem.sorted * (1 if k <= specs.RUN_KEYS else 2)
     pitch = specs.RADIX_HISTOGRAMS_BYTES + 4 * groups + blocks * specs.RADIX_TALLY_BYTES
     pitch = round_up(pitch + copies * k * specs.KEY_BYTES, 16)
@@ -155,7 +153,7 @@ def _stretch(problem: Problem, device: Device, groups: int) -> int:
     """The groups that one warp of the radix kernels walks."""
 
     def filling(blocks_an_sm: int) -> int:
-        blocks = max(blocks_an_sm * device.sms // problem.rows, 1)
+        blocks = greatest(blocks_an_sm * device.sms // problem.rows, 1)
         return ceil_div(groups, blocks * specs.RADIX_THREADS // 32)
 
     # The shortest stretch keeps a block's tally small beside its share of the input.
@@ -164,13 +162,13 @@ def _stretch(problem: Problem, device: Device, groups: int) -> int:
     elif 32 * problem.k >= problem.n:
         shortest = 32
     else:  # with little to read again, blocks that share an SM mostly repeat their histogram work
-        shortest = max(filling(1), 64) if filling(1) <= 128 else 64
-    return round_up(max(filling(_RESIDENT_THREADS // specs.RADIX_THREADS), shortest), 16)
+        shortest = greatest(filling(1), 64) if filling(1) <= 128 else 64
+    return round_up(greatest(filling(_RESIDENT_THREADS // specs.RADIX_THREADS), shortest), 16)
 
 
 def sectors(problem: Problem) -> float:
     """The 32-byte sectors that a walk along one row fetches for each element: 1 at worst."""
-    return min(problem.stride * problem.itemsize / 32, 1)
+    return least(problem.stride * problem.itemsize, 32) / 32
 
 
 def _vectors(problem: Problem) -> int:

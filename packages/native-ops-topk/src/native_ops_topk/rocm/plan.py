@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from math import isqrt
-from typing import Any, NamedTuple
-
-from native_core.kit.integers import ceil_div, power_above
-from native_core.plugin import Decline
+from native_core.kit.axes import Axis
+from native_core.kit.integers import ceil_div, greatest, isqrt, least, power_above
+from native_core.kit.plan import Context, Decline, Launch, Output, Plan, View
 from native_flydsl.device import Device, fits_int32_buffer_span
-from native_ops_topk.problem import Axis, Problem
+from native_ops_topk.problem import NO_AXIS, Problem, describe_problem
+from native_ops_topk.rocm.specs import GROUPS_PER_THREAD, Radix, Register
 
 ARCHES = ("gfx950", "gfx942")
 DTYPES = ("float32", "float16", "bfloat16", "int32")
@@ -26,62 +24,44 @@ RADIX_RANGES = (  # k from, k to, n from, n to
 
 MAX_K = 1024  # the radix kernel sorts one key per thread
 MAX_N = 2**18  # a key has 18 bits of index
-GROUPS_PER_THREAD = 8  # keeps a full block's LDS under the 64 KB of gfx942
 _MAX_LANES = 16  # a group's best value is found within one DPP row
 _MIN_THREADS = 256  # a wave for each SIMD of a compute unit
 _GRID_AXES = 3
 
 
-@dataclass(frozen=True)
-class Register:
-    dtype: str
-    largest: bool
-    n: int
-    k: int
-
-    def build(self) -> Any:
-        from native_ops_topk.rocm import register
-
-        return register.build(self)
-
-
-@dataclass(frozen=True)
-class Radix:
-    """n and k are run-time values, so three block sizes cover them all."""
-
-    dtype: str
-    largest: bool
-    threads: int
-
-    def build(self) -> Any:
-        from native_ops_topk.rocm import radix
-
-        return radix.build(self)
-
-
-class Plan(NamedTuple):
-    kernel: str
-    spec: Register | Radix
-    log_lanes: int
-    """The radix kernel's groups are 2**log_lanes vectors of 16 bytes."""
-    grid: tuple[Axis, ...]
-    """The leading dims that the grid's x, y and z walk."""
-
-
-def plan(problem: Problem, device: Device, force: bool) -> Plan | Decline:
-    reason = _unsupported(problem, device) or (None if force else _unproven(problem, device))
-    if reason:
+def topk(
+    at: Context, x: View, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Plan | Decline:
+    problem = describe_problem(x, k, dim, largest, sorted)
+    if isinstance(problem, Decline):
+        return problem
+    reason = _unsupported(problem, at.device)
+    if reason := reason or (None if at.force else _unproven(problem, at.device)):
         return Decline(reason)
+
+    grid = _grid(problem)
+    spec: Register | Radix
+    if _suits_registers(problem):
+        spec, log_lanes = Register(problem.dtype, largest, problem.n, k), 0
+    else:
+        threads, log_lanes = _radix_shape(problem)
+        if grid[0].size * threads >= 2**32:
+            return Decline("more rows than HIP launches at once")
+        spec = Radix(problem.dtype, largest, threads)
+    scalars = (
+        *(problem.n, k, log_lanes),
+        *(axis.size for axis in grid),
+        *(axis.stride for axis in grid),
+        *(axis.out_stride for axis in grid),
+    )
+    return Plan(spec.family, problem.outputs, [Launch(spec, [x, Output(0), Output(1), *scalars])])
+
+
+def _grid(problem: Problem) -> list[Axis]:
+    """The leading dims that the grid's x, y and z walk."""
     # HIP allows only 65535 blocks along y and z, which the second largest of these cannot exceed.
     axes = sorted(problem.batch, key=lambda axis: -axis.size)
-    grid = (*axes, *[Axis(1, 0, 0)] * (_GRID_AXES - len(axes)))
-    if _suits_registers(problem):
-        spec = Register(problem.dtype, problem.largest, problem.n, problem.k)
-        return Plan("register", spec, 0, grid)
-    threads, log_lanes = _radix_shape(problem)
-    if grid[0].size * threads >= 2**32:
-        return Decline("more rows than HIP launches at once")
-    return Plan("radix", Radix(problem.dtype, problem.largest, threads), log_lanes, grid)
+    return axes + [NO_AXIS] * (_GRID_AXES - len(axes))
 
 
 def _unsupported(problem: Problem, device: Device) -> str | None:
@@ -128,10 +108,11 @@ def _radix_shape(problem: Problem) -> tuple[int, int]:
     """The block size, and the logarithm of the vectors in a group."""
     width = 16 // problem.itemsize
     vectors = problem.n // width
-    least = max(_MIN_THREADS, problem.k, ceil_div(vectors // _MAX_LANES, GROUPS_PER_THREAD))
-    threads = power_above(least)
+    needed = greatest(_MIN_THREADS, problem.k, ceil_div(vectors // _MAX_LANES, GROUPS_PER_THREAD))
+    threads = power_above(needed)
     # Selection visits n / size groups and then k * size elements, which balance at sqrt(n / k).
-    log_lanes = min(max(isqrt(problem.n // problem.k) // width, 1), _MAX_LANES).bit_length() - 1
+    lanes = least(greatest(isqrt(problem.n // problem.k) // width, 1), _MAX_LANES)
+    log_lanes = lanes.bit_length() - 1
     while vectors >> log_lanes > GROUPS_PER_THREAD * threads:
         log_lanes += 1
     return threads, log_lanes

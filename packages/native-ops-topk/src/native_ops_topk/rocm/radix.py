@@ -18,9 +18,9 @@ import flydsl.expr as fx
 from native_flydsl import block, order, wave
 from native_flydsl.control import Cell, Value, loop, umax, umin, when
 from native_flydsl.memory import VECTOR_BYTES, Array
-from native_ops_topk.rocm.plan import GROUPS_PER_THREAD, Radix
 from native_ops_topk.rocm.rows import Row, over_rows
 from native_ops_topk.rocm.selection import ANY_KEY, Selector
+from native_ops_topk.rocm.specs import GROUPS_PER_THREAD, Radix
 
 # Loads that a thread issues before it uses one. Eight keep 32 KB in flight from even the smallest
 # block, and leave the kernel under the 64 registers that allow full occupancy.

@@ -13,8 +13,8 @@ import flydsl.expr as fx
 from native_flydsl import order, wave
 from native_flydsl.control import Cell, Value, loop, umax, umin, when
 from native_flydsl.memory import VECTOR_BYTES, Array
-from native_ops_topk.rocm.plan import Register
 from native_ops_topk.rocm.rows import Row, over_rows
+from native_ops_topk.rocm.specs import Register
 
 
 def build(spec: Register) -> Any:

@@ -1,0 +1,1 @@
+"""What `native-ops` can do: one module or folder for each command."""

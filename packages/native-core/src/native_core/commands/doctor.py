@@ -1,0 +1,142 @@
+"""`native-ops doctor`: what is installed and on, and for whatever is off, why and the fix."""
+
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+
+import torch
+
+from native_core.activation import BACKENDS, OPS, active_registry
+from native_core.backend import OWN_BACKENDS, Obstacle, torch_platform
+from native_core.gate import link
+from native_core.origin import install_command
+from native_core.routing import neighbours
+from native_core.routing.registry import Registry
+from native_core.routing.route import Route
+from native_core.settings import settings
+from native_core.torch_private import modes, native
+
+_SWITCH_ON = "unset NATIVE_OPS_DISABLE"
+
+
+def examine() -> Iterator[str]:
+    registry = active_registry()
+    sections = {"Versions": _versions(), "Devices": _devices()}
+    if registry.obstacle:
+        sections["Ops"] = _off("every op", registry.obstacle)
+    else:
+        sections["Backends"] = _backends(registry)
+        sections["Ops"] = _ops(registry)
+        sections["Router"] = _router()
+        sections["Settings"] = _settings(registry)
+    for title, lines in sections.items():
+        yield title
+        yield from (f"  {line}" for line in lines)
+
+
+def _off(subject: str, obstacle: Obstacle) -> Iterator[str]:
+    yield f"{subject}: off, because {obstacle.why}"
+    yield f"  fix: {obstacle.fix}"
+
+
+def _versions() -> Iterator[str]:
+    runtime = torch.version.hip or torch.version.cuda or "only"
+    yield f"python {platform.python_version()}"
+    yield f"torch {torch.__version__} ({torch_platform()} {runtime})"
+    yield f"native-core {metadata.version('native-core')}"
+    owners = (
+        entry.dist for group in (BACKENDS, OPS) for entry in metadata.entry_points(group=group)
+    )
+    yield from sorted({f"{dist.name} {dist.version}" for dist in owners if dist})
+
+
+def _devices() -> Iterator[str]:
+    if torch_platform() == "cpu":
+        yield from _off(
+            "GPU", Obstacle("this torch is a CPU build", "install a GPU build of torch")
+        )
+    elif not torch.cuda.is_available():
+        tool = "rocm-smi" if torch_platform() == "rocm" else "nvidia-smi"
+        fix = f"check the driver with `{tool}`, and that CUDA_VISIBLE_DEVICES hides nothing"
+        yield from _off("GPU", Obstacle("torch sees no GPU", fix))
+    else:
+        for index in range(torch.cuda.device_count()):
+            gpu = torch.cuda.get_device_properties(index)
+            yield f"cuda:{index} {gpu.name}, {gpu.total_memory / 2**30:.0f} GiB"
+
+
+def _backends(registry: Registry) -> Iterator[str]:
+    for name in registry.backend_names():
+        try:
+            yield from _backend(registry, name)
+        except Exception as error:
+            yield from _off(name, Obstacle(f"it raised {error!r}", "reinstall its package"))
+
+
+def _backend(registry: Registry, name: str) -> Iterator[str]:
+    backend = registry.backends.get(name)
+    needs = backend.platform if backend else OWN_BACKENDS.get(name)
+    version = backend and backend.version()
+    subject = f"{name} {version}" if version else name
+    if needs not in (None, torch_platform()):
+        yield f"{subject}: not used, because it is for {needs} builds of torch"
+    elif not registry.fits(name):
+        fix = install_command(f"native-{name}")
+        yield from _off(subject, Obstacle(f"native-{name} is not installed", fix))
+    elif backend and (obstacle := backend.obstacle()):
+        yield from _off(subject, obstacle)
+    elif not registry.switches.backend_is_on(name):
+        yield from _off(subject, Obstacle("it is disabled", _SWITCH_ON))
+    else:
+        yield f"{subject}: on"
+        yield from (f"  {line}" for line in (backend.devices() if backend else ()))
+
+
+def _ops(registry: Registry) -> Iterator[str]:
+    if not registry.routes:
+        fix = install_command("native-ops-topk")
+        yield from _off("every op", Obstacle("no op package is installed", fix))
+    states: dict[tuple[str, str | Obstacle], set[str]] = {}
+    for target, route in registry.routes.items():
+        states.setdefault((target.key, _op_state(registry, route)), set()).add(target.label)
+    for (key, state), ops in states.items():
+        subject = f"{', '.join(sorted(ops))} ({key})"
+        yield from _off(subject, state) if isinstance(state, Obstacle) else [f"{subject}: {state}"]
+
+
+def _op_state(registry: Registry, route: Route) -> str | Obstacle:
+    names = [o.backend for o in route.overrides if o.backend and registry.can_run(o.backend)]
+    if not names:
+        return Obstacle("no backend with kernels for it can run", "see Backends above")
+    on = [o.backend for o in registry.enabled_overrides(route) if o.backend in names]
+    if not on:
+        return Obstacle(registry.switches.why_off(names[0], route.target) or "", _SWITCH_ON)
+    if neighbours.has_stranger(route):
+        return Obstacle("another library overrides it", "switch that library's override off")
+    state = f"on, with {', '.join(dict.fromkeys(map(str, on)))}"
+    if native.has_router(route.target):
+        state += ", for the calls that torch's own override leaves"
+        if route.supersedes:
+            state += " (NATIVE_OPS_FORCE=1 takes them all)"
+    return state
+
+
+def _router() -> Iterator[str]:
+    why = link.library()
+    if not isinstance(why, str):
+        yield "C++ gate: on, so repeated calls stay out of Python"
+        return
+    fix = "native-ops warm, with a C++20 compiler" if settings.gate else "unset NATIVE_OPS_GATE"
+    yield from _off("C++ gate", Obstacle(why, fix))
+    yield "the Python router takes every call, at a few microseconds each"
+
+
+def _settings(registry: Registry) -> Iterator[str]:
+    yield f"kernel cache: {settings.cache_dir}"
+    yield from (f"{name}={value}" for name, value in sorted(settings.variables.items()))
+    yield from settings.complaints
+    if not modes.autoload_is_enabled():
+        fix = "unset TORCH_DEVICE_BACKEND_AUTOLOAD, or call native_core.activate()"
+        yield from _off("start at `import torch`", Obstacle("torch's autoload is disabled", fix))
+    for plugin, error in registry.broken_plugins.items():
+        yield from _off(plugin, Obstacle(f"it raised {error}", "reinstall or remove its package"))

@@ -1,0 +1,1 @@
+"""Keeping our kernels reachable from an exported program."""

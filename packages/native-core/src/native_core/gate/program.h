@@ -1,0 +1,181 @@
+// Replays a `Program` of `program.py`, as `encode.py` wrote it. `kit/execute.py` is its twin.
+
+#pragma once
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/core/stack.h>
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <variant>
+
+#include "call.h"
+
+namespace gate {
+
+class Reader {
+ public:
+  explicit Reader(const int64_t* words) : words(words) {}
+
+  int64_t next() { return *words++; }
+
+  // A list whose items are as many words as they are wide.
+  template <class Item>
+  std::vector<Item> list() {
+    const int64_t length = next();
+    const auto* first = reinterpret_cast<const Item*>(words);
+    words = reinterpret_cast<const int64_t*>(first + length);
+    return {first, first + length};
+  }
+
+ private:
+  const int64_t* words;
+};
+
+// Where a number comes from. `encode.py` has the same list.
+struct Source {
+  enum : int64_t { kInteger, kReal, kIntegerRegister, kRealRegister, kPointer, kStream, kTable } kind;
+  int64_t value;
+
+  int64_t number(const Registers& registers) const {
+    return kind == kIntegerRegister || kind == kRealRegister ? registers[value] : value;
+  }
+};
+
+template <unsigned kInline = 8>
+c10::SmallVector<int64_t, kInline> numbers(const std::vector<Source>& sources, const Call& call) {
+  c10::SmallVector<int64_t, kInline> values;
+  for (const Source& source : sources) values.push_back(source.number(call.registers));
+  return values;
+}
+
+struct Buffer {
+  at::ScalarType dtype;
+  std::vector<Source> shape, strides;  // no strides means contiguous
+
+  explicit Buffer(Reader& in)
+      : dtype(static_cast<at::ScalarType>(in.next())), shape(in.list<Source>()), strides(in.list<Source>()) {}
+};
+
+// One argument in the calling convention of tvm-ffi.
+struct Argument {
+  enum : int32_t { kInt = 1, kFloat = 3 } type;
+  int32_t padding;
+  int64_t value;
+};
+
+struct Invoke {
+  int (*launch)(void*, const Argument*, int32_t, Argument*);
+  int32_t (*current_stream)(int32_t device, void** stream);
+  bool overwrites;
+  std::vector<Source> arguments, table;
+
+  explicit Invoke(Reader& in)
+      : launch(reinterpret_cast<decltype(launch)>(in.next())),
+        current_stream(reinterpret_cast<decltype(current_stream)>(in.next())),
+        overwrites(in.next()),
+        arguments(in.list<Source>()),
+        table(in.list<Source>()) {}
+
+  bool run(const Call& call) const {
+    void* stream = nullptr;
+    if (current_stream && current_stream(call.tensors[0]->device().index(), &stream) != 0) return false;
+    const auto entries = numbers<64>(table, call);
+    c10::SmallVector<Argument, 32> given;
+    for (const Source& source : arguments) {
+      const void* address = source.kind == Source::kTable ? entries.data() + source.value
+          : source.kind == Source::kStream                ? stream
+          : source.kind == Source::kPointer               ? call.tensors[source.value]->const_data_ptr()
+                                            : reinterpret_cast<const void*>(source.number(call.registers));
+      const bool is_real = source.kind == Source::kReal || source.kind == Source::kRealRegister;
+      given.push_back({is_real ? Argument::kFloat : Argument::kInt, 0, reinterpret_cast<int64_t>(address)});
+    }
+    Argument result{};
+    return launch(nullptr, given.data(), given.size(), &result) == 0;
+  }
+};
+
+struct Resize {
+  int64_t slot;
+  Buffer to;
+};
+
+struct Assign {
+  int64_t target, source;
+};
+
+class Program {
+ public:
+  explicit Program(Reader& in) : written(in.list<int64_t>()) {
+    for (int64_t left = in.next(); left > 0; --left) buffers.emplace_back(in);
+    for (int64_t left = in.next(); left > 0; --left) {
+      const int64_t kind = in.next();  // `encode.py` numbers them as the variant does
+      if (kind == 0) steps.emplace_back(Invoke(in));
+      if (kind == 1) steps.emplace_back(Resize{in.next(), Buffer(in)});
+      if (kind == 2) steps.emplace_back(Assign{in.next(), in.next()});
+    }
+    results = in.list<int64_t>();
+  }
+
+  // Replace the call's arguments with its results. False, with the stack untouched, if memory or a
+  // launch fails: the router then meets the same failure, and knows what to say about it.
+  bool replay(Call& call, torch::jit::Stack& stack, size_t arity) const {
+    const c10::DeviceGuard guard(call.tensors[0]->device());
+    c10::SmallVector<at::Tensor, 4> allocated;
+    try {
+      for (const Buffer& buffer : buffers) allocated.push_back(allocate(buffer, call));
+    } catch (const c10::OutOfMemoryError&) {
+      return false;
+    }
+    for (const at::Tensor& tensor : allocated) call.tensors.push_back(&tensor);
+    // A copy-on-write tensor gets memory of its own, which moves every view of its storage.
+    for (int64_t slot : written) call.tensors[slot]->storage().mutable_data();
+    if (!take_steps(call)) return false;
+
+    c10::SmallVector<at::Tensor, 4> returned;
+    for (int64_t slot : results) returned.push_back(slot < 0 ? at::Tensor() : *call.tensors[slot]);
+    torch::jit::drop(stack, arity);
+    for (at::Tensor& tensor : returned) stack.emplace_back(std::move(tensor));
+    return true;
+  }
+
+ private:
+  std::vector<int64_t> written;
+  std::vector<Buffer> buffers;
+  std::vector<std::variant<Invoke, Resize, Assign>> steps;
+  std::vector<int64_t> results;  // negative for an absent one
+
+  // As aten's own kernels do, and not through the dispatcher, which would take twice as long.
+  static at::Tensor allocate(const Buffer& buffer, const Call& call) {
+    const c10::Device device = call.tensors[0]->device();
+    c10::Allocator* allocator = device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
+                                                 : c10::GetAllocator(device.type());
+    const c10::DispatchKeySet keys(c10::computeDispatchKey(buffer.dtype, c10::kStrided, device));
+    const auto shape = numbers(buffer.shape, call);
+    if (buffer.strides.empty()) return at::detail::empty_generic(shape, allocator, keys, buffer.dtype, {});
+    return at::detail::empty_strided_generic(shape, numbers(buffer.strides, call), allocator, keys, buffer.dtype);
+  }
+
+  bool take_steps(const Call& call) const {
+    bool input_is_lost = false;
+    for (const auto& step : steps) {
+      if (const auto* invoke = std::get_if<Invoke>(&step)) {
+        if (!invoke->run(call)) {
+          TORCH_CHECK(!input_is_lost, "native-ops: a launch failed after an earlier one had overwritten the input");
+          return false;
+        }
+        input_is_lost |= invoke->overwrites;
+      } else if (const auto* resize = std::get_if<Resize>(&step)) {
+        const auto shape = numbers(resize->to.shape, call);
+        const at::Tensor& tensor = call.tensors[resize->slot]->resize_(shape);
+        if (!resize->to.strides.empty()) tensor.as_strided_(shape, numbers(resize->to.strides, call));
+      } else {
+        const auto& assign = std::get<Assign>(step);
+        call.tensors[assign.target]->copy_(*call.tensors[assign.source]);
+      }
+    }
+    return true;
+  }
+};
+
+}  // namespace gate

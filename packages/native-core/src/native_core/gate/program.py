@@ -1,0 +1,104 @@
+"""What answers a call: tensors to allocate, steps to take, and results to return.
+
+Tensors are named by *slot*: first the call's own, in order, and then the buffers. Sizes may be
+traced. `kit/execute.py` runs a program in Python, and `program.h` in the gate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from ctypes import c_uint64
+from typing import Any, NamedTuple
+
+from native_core.gate.question import Operand, Question
+from native_core.gate.tape import Number
+
+
+class Buffer(NamedTuple):
+    shape: Sequence[Number]
+    dtype: str
+    strides: Sequence[Number] | None = None
+    """None means contiguous."""
+
+
+class Pointer(NamedTuple):
+    """The address of a tensor's first element, or with no slot, the current stream."""
+
+    slot: int | None
+
+
+class Invoke(NamedTuple):
+    kernel: int
+    """Its place in the program's list of kernels."""
+    arguments: Sequence[Any]
+    """Numbers, `Pointer`s, and lists, which are passed as the address of their 64-bit items."""
+    overwrites: bool = False
+    """It may write over an input, after which no other kernel can take the call."""
+
+
+class Resize(NamedTuple):
+    slot: int
+    to: Buffer
+
+
+class Assign(NamedTuple):
+    """`target.copy_(source)`"""
+
+    target: int
+    source: int
+
+
+Step = Invoke | Resize | Assign
+
+
+class Program(NamedTuple):
+    buffers: Sequence[Buffer]
+    steps: Sequence[Step]
+    results: Sequence[int | None]
+    """A slot for each of the op's results, or None for an absent one."""
+
+
+class Code(NamedTuple):
+    """A kernel as the gate calls it. The fields are those of `native_core.replay.Replay`."""
+
+    launch: int
+    stream: int
+    counter: c_uint64 | None
+
+
+class InvalidProgram(ValueError):
+    pass
+
+
+def written_slots(question: Question) -> list[int]:
+    pairs = zip(question.schema.parameters, question.values, strict=True)
+    written = (v if type(v) is tuple else (v,) for parameter, v in pairs if parameter.is_written)
+    return [item.slot for items in written for item in items if type(item) is Operand]
+
+
+def validate(program: Program, question: Question) -> None:
+    """Raise `InvalidProgram` unless it does only what the op's schema allows."""
+    schema, first = question.schema, len(question.operands)
+    buffers, returns = range(first, first + len(program.buffers)), schema.returns
+    if not schema.returns_tensors:
+        raise InvalidProgram("the op returns a view, a list or a number")
+    if len(program.results) != len(returns):
+        raise InvalidProgram(f"it has {len(program.results)} results, and the op {len(returns)}")
+    for number, (slot, parameter) in enumerate(zip(program.results, returns, strict=True)):
+        if parameter is not None:
+            if slot != question.values[parameter].slot:
+                name = schema.parameters[parameter].name
+                raise InvalidProgram(f"result {number} must be the argument `{name}`")
+        elif slot is not None and (slot not in buffers or program.results.count(slot) > 1):
+            raise InvalidProgram(f"result {number} must be a new tensor")
+
+    writable, known = {*written_slots(question), *buffers}, {*range(buffers.stop), None}
+    for step in program.steps:
+        if isinstance(step, Invoke):
+            used = {item.slot for item in step.arguments if type(item) is Pointer}
+        else:
+            used = {step.source} if isinstance(step, Assign) else set()
+            if step[0] not in writable:
+                raise InvalidProgram("it writes to an argument that the op only reads")
+        if not used <= known:
+            raise InvalidProgram("it names a buffer that it does not have")

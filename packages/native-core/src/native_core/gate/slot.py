@@ -1,0 +1,77 @@
+"""The gate of one dispatcher slot: the Python end of `gate.cpp`."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Sequence
+from ctypes import CDLL, addressof, c_uint64
+from functools import cache
+from typing import Any
+
+from native_core.gate.encode import ProgramEncoder, encode_tape
+from native_core.gate.program import Code, InvalidProgram, Program, written_slots
+from native_core.gate.question import Question
+from native_core.gate.tape import Tape
+from native_core.override import Target
+from native_core.torch_private.schema import schema_of
+
+_DECLINE, _REPLAY, _ASK_ROUTER = range(3)  # `gate.cpp` has the same list
+
+
+class Gate:
+    """Create it before the router enters the slot, and install it after."""
+
+    def __init__(self, code: CDLL, target: Target) -> None:
+        self._code, self._schema = code, schema_of(target.qualified)
+        name, _, overload = target.qualified.partition(".")
+        sizes = sum(p.is_size << position for position, p in enumerate(self._schema.parameters))
+        self._handle = code.gate_create(*map(str.encode, (name, overload, target.key)), sizes)
+
+    def install(self) -> None:
+        self._code.gate_install(self._handle)
+
+    def remove(self) -> None:
+        self._code.gate_remove(self._handle)
+
+    def question(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Question | None:
+        """The call being routed, on a new tape. None if the gate would not keep its answer."""
+        if not self._code.gate_is_asking(self._handle):
+            return None
+        return Question(self._schema, self._schema.bind(args, kwargs), Tape())
+
+    def decline_below(self, elements: int, counter: c_uint64) -> None:
+        """Decline every call whose first argument has fewer elements."""
+        self._code.gate_decline_below(self._handle, addressof(counter), elements)
+
+    def remember_decline(self, question: Question, counter: c_uint64) -> None:
+        self._remember(question, _DECLINE, [counter])
+
+    def remember_to_ask(self, question: Question) -> None:
+        """Such calls need Python, which then need not record them."""
+        self._remember(question, _ASK_ROUTER, [])
+
+    def remember_program(
+        self, question: Question, program: Program, code: Sequence[Code], counter: c_uint64
+    ) -> None:
+        """Of a program that has been validated. Raises `InvalidProgram` if it is not all words."""
+        assert question.tape
+        encoder = ProgramEncoder(question.tape, lambda name: _number_of_dtype(self._code, name))
+        counters = [counter, *(kernel.counter for kernel in code if kernel.counter is not None)]
+        try:
+            words = encoder.program(program, written_slots(question), code)
+            self._remember(question, _REPLAY, counters, words)
+        except (OverflowError, TypeError) as error:
+            raise InvalidProgram(f"a number does not fit 64 bits: {error}") from None
+
+    def _remember(
+        self, question: Question, kind: int, counters: list[c_uint64], program: Sequence[int] = ()
+    ) -> None:
+        assert question.tape
+        words = [*encode_tape(question.tape), kind, len(counters), *map(addressof, counters)]
+        self._code.gate_remember(self._handle, array("q", [*words, *program]).tobytes())
+
+
+@cache
+def _number_of_dtype(code: CDLL, name: str) -> int:
+    number: int = code.gate_dtype(name.encode())
+    return number

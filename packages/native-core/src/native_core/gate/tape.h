@@ -1,0 +1,126 @@
+// Runs what `tape.py` recorded on a new call's sizes, to find the answer that holds for them.
+//
+// A plan is deterministic, so two recordings of one signature have the same steps up to the first
+// guard whose outcome differs. They form a tree, and a call walks it once, with no backtracking.
+
+#pragma once
+
+#include <c10/util/SmallVector.h>
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <vector>
+
+namespace gate {
+
+// `tape.py` has the same list. From kLess on, the steps are guards.
+enum Code : int64_t {
+  kAdd, kSubtract, kMultiply, kDivide, kRemainder, kShiftLeft, kShiftRight, kAnd, kOr, kXor,
+  kSmaller, kLarger, kGcd, kSquareRoot, kBitLength,
+  kToReal, kRealAdd, kRealSubtract, kRealMultiply, kRealDivide,
+  kLess, kEqual, kRealLess, kRealAtMost, kRealEqual, kPin,
+};
+constexpr int64_t kCodeBits = 31, kFirstIsValue = 32, kSecondIsValue = 64;
+
+struct Step {
+  int64_t code, a, b, outcome;
+};
+
+// A real number is held as its bits.
+using Registers = c10::SmallVector<int64_t, 512>;
+
+// Python's result. False where that is an exception, or does not fit 64 bits.
+inline bool compute(int64_t code, int64_t a, int64_t b, int64_t& result) {
+  const auto give = [&](int64_t value) { return result = value, true; };
+  const auto give_real = [&](double value) { return give(std::bit_cast<int64_t>(value)); };
+  const double x = std::bit_cast<double>(a), y = std::bit_cast<double>(b);
+  constexpr int64_t kExact = int64_t{1} << 53;
+  switch (code) {
+    case kAdd: return !__builtin_add_overflow(a, b, &result);
+    case kSubtract: return !__builtin_sub_overflow(a, b, &result);
+    case kMultiply: return !__builtin_mul_overflow(a, b, &result);
+    case kDivide:
+    case kRemainder: {
+      if (b == 0 || (a == INT64_MIN && b == -1)) return false;
+      const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
+      return give(code == kDivide ? a / b - rounded_up : a % b + rounded_up * b);
+    }
+    case kShiftLeft: return b >= 0 && (b < 64 ? give(a << b) && result >> b == a : !a && give(0));
+    case kShiftRight: return b >= 0 && give(a >> std::min<int64_t>(b, 63));
+    case kAnd: return give(a & b);
+    case kOr: return give(a | b);
+    case kXor: return give(a ^ b);
+    case kSmaller: return give(std::min(a, b));
+    case kLarger: return give(std::max(a, b));
+    case kGcd: return a != INT64_MIN && b != INT64_MIN && give(std::gcd(a, b));
+    case kSquareRoot: {
+      if (a < 0) return false;
+      const auto root = static_cast<uint64_t>(std::sqrt(static_cast<double>(a)));  // or one more
+      return give(root - (root * root > static_cast<uint64_t>(a)));
+    }
+    case kBitLength: return give(std::bit_width(a < 0 ? -static_cast<uint64_t>(a) : a));
+    case kToReal: return -kExact <= a && a <= kExact && give_real(static_cast<double>(a));
+    case kRealAdd: return give_real(x + y);
+    case kRealSubtract: return give_real(x - y);
+    case kRealMultiply: return give_real(x * y);
+    case kRealDivide: return y != 0 && give_real(x / y);
+    case kLess: return give(a < b);
+    case kEqual: return give(a == b);
+    case kRealLess: return give(x < y);
+    case kRealAtMost: return give(x <= y);
+    case kRealEqual: return give(x == y);
+    case kPin: return give(a);
+  }
+  return false;
+}
+
+template <class Answer>
+struct Recording {
+  std::vector<Step> steps;
+  std::shared_ptr<const Answer> answer;
+  // The recordings that leave this one at a guard, by its position and their outcome.
+  std::map<std::pair<size_t, int64_t>, std::unique_ptr<Recording>> branches;
+
+  // `registers` holds the inputs, and gains the result of each step. Null if nothing holds.
+  std::shared_ptr<const Answer> find(Registers& registers) const {
+    const Recording* at = this;
+    for (size_t position = 0; position < at->steps.size(); ++position) {
+      const Step& step = at->steps[position];
+      const int64_t code = step.code & kCodeBits;
+      const int64_t a = step.code & kFirstIsValue ? step.a : registers[step.a];
+      const int64_t b = step.code & kSecondIsValue ? step.b : registers[step.b];
+      int64_t result;
+      if (!compute(code, a, b, result)) return nullptr;
+      registers.push_back(result);
+      if (code >= kLess && result != step.outcome) {
+        const auto branch = at->branches.find({position, result});
+        if (branch == at->branches.end()) return nullptr;
+        at = branch->second.get();
+      }
+    }
+    return at->answer;
+  }
+
+  // Where the steps themselves differ, as after an overflow, the fresh recording takes over.
+  static void insert(std::unique_ptr<Recording>& root, std::unique_ptr<Recording> fresh) {
+    std::unique_ptr<Recording>* place = &root;
+    for (size_t position = 0; *place; ++position) {
+      Recording& old = **place;
+      if (position == old.steps.size() && position == fresh->steps.size()) {
+        old.answer = std::move(fresh->answer);
+        return;
+      }
+      if (position == old.steps.size() || position == fresh->steps.size()) break;
+      const Step &was = old.steps[position], &is = fresh->steps[position];
+      if (was.code != is.code || was.a != is.a || was.b != is.b) break;
+      if (was.outcome != is.outcome) place = &old.branches[{position, is.outcome}];
+    }
+    *place = std::move(fresh);
+  }
+};
+
+}  // namespace gate

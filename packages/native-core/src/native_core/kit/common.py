@@ -1,0 +1,64 @@
+"""Planning calls without running them, and so the kernels that most programs need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from native_core.activation import active_registry
+from native_core.kit.kernels import Spec
+from native_core.kit.plan import Launch, Plan
+from native_core.kit.planner import Planner
+from native_core.override import Decline
+from native_core.torch_private.calls import aten_calls
+from native_core.warn import warn_once
+from native_core.workloads import Workload, installed_workloads
+
+_DTYPES = "float32", "bfloat16", "float16"
+_BATCH_SCALES = 1 / 64, 1 / 8, 1, 8
+
+
+def plans_of(
+    call: Callable[[Tensor], Any], x: Tensor, backend: str, device: Any, force: bool = False
+) -> list[Plan | Decline]:
+    """What the kit's ops would do on `device` in `call(x)`, where `x` may be a meta tensor."""
+    registry, plans = active_registry(), []
+    for overload, args, kwargs in aten_calls(call, x):
+        library, _, symbol = overload.name().partition("::")
+        for op in registry.ops:
+            # By name, since an overload such as `sum()` only reaches ours inside aten.
+            if (op.library, op.name) == (library, symbol.partition(".")[0]) and backend in op.plan:
+                planner = Planner(op, symbol, registry.backends[backend])
+                plans.append(planner.preview(device, args, kwargs, force))
+    return plans
+
+
+def specs_of(plan: Plan | Decline) -> list[Spec]:
+    launches = () if isinstance(plan, Decline) else plan.launches
+    return [launch.spec for launch in launches if isinstance(launch, Launch)]
+
+
+def common_specs(backend: str, device: Any) -> set[Spec]:
+    """Those of the ops' own lists in each float type, and of the workloads at more batch sizes."""
+    own = [Workload("", tuple(s), "float32", c) for op in active_registry().ops for s, c in op.warm]
+    specs: set[Spec] = set()
+    for workload in *own, *(workload for _, workload in installed_workloads()):
+        for variant in _variants(workload, scaled=workload not in own and not workload.setup):
+            try:
+                plans = plans_of(*variant.prepare("meta"), backend, device)
+            except Exception as error:
+                plans = []
+                if variant == workload:  # another may well be invalid, as with k above a size
+                    warn_once(f"cannot plan {workload.call}: {error!r}")
+            specs.update(*map(specs_of, plans))
+    return specs
+
+
+def _variants(workload: Workload, scaled: bool) -> Iterator[Workload]:
+    for dtype in _DTYPES if workload.dtype in _DTYPES else [workload.dtype]:
+        for scale in _BATCH_SCALES if scaled else [1]:
+            batch = [max(round(size * scale), 1) for size in workload.shape[:1]]
+            yield replace(workload, shape=(*batch, *workload.shape[1:]), dtype=dtype)

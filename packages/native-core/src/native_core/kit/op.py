@@ -1,0 +1,35 @@
+"""All that the kit is told about an op."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+
+class Op(NamedTuple):
+    """Functions are named as "module:function", and imported when a call first needs them."""
+
+    name: str
+    plan: Mapping[str, str]
+    """For each backend."""
+    overloads: Sequence[str] = ("default",)
+    """Those that the plan serves. The kit knows the `out=` forms among them by their schemas."""
+    dtypes: Collection[str] | None = None
+    """Of the first tensor. Others are declined."""
+    smallest: int = 0
+    """A call whose first argument has fewer elements would not gain. It is declined at once."""
+    copies_from: int | None = None
+    """From this many elements, a call gains even if its result must be copied to an `out=` tensor
+    that the kernels cannot write: a strided one, or one that overlaps an input. None means never,
+    which leaves such a call, and any error about it, to aten."""
+    supersedes: bool = False
+    """Torch's own override of this op only aims at speed, and we take its calls too."""
+    check: str | None = None
+    """For NATIVE_OPS_CHECK, as in `register_planned_override`."""
+    warm: Sequence[tuple[Sequence[int], str]] = ()
+    """Shapes of `x`, each with a call on it, that `native-ops warm` covers beside the workloads."""
+    library: str = "aten"
+
+    @property
+    def symbols(self) -> list[str]:
+        return [f"{self.name}.{overload}".removesuffix(".default") for overload in self.overloads]

@@ -1,0 +1,203 @@
+"""One overload of an op on one backend, as the router sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, partial
+from math import prod
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+import torch
+
+from native_core.backend import Backend
+from native_core.gate.program import Code, Invoke, Pointer, Program, validate
+from native_core.gate.question import Operand, Question
+from native_core.gate.tape import plain
+from native_core.kit.dtypes import type_name
+from native_core.kit.execute import Execution
+from native_core.kit.integers import gcd
+from native_core.kit.op import Op
+from native_core.kit.outputs import Placement, place
+from native_core.kit.plan import ALIGNMENT, Context, Plan, View
+from native_core.override import Decline
+from native_core.settings import settings
+from native_core.torch_private.schema import schema_of, tensors_among
+
+# Without the gate, a growing sequence makes a new plan for every length.
+_REMEMBERED_PLANS = 4096
+
+
+class Accepted(NamedTuple):
+    kernel: str
+    execution: Execution
+    tensors: Sequence[torch.Tensor]
+
+
+class Planner:
+    def __init__(self, op: Op, symbol: str, backend: Backend) -> None:
+        self.op, self.backend = op, backend
+        self.schema = schema_of(f"{op.library}::{symbol}")
+        self._inputs = [p for p in self.schema.parameters if not p.is_out]
+        self._too_small = Decline("too small to gain", below=op.smallest)
+        self._remembered = lru_cache(_REMEMBERED_PLANS)(self._plan_for_memo)
+
+    # The override.
+
+    def plan(self, /, *args: Any, **kwargs: Any) -> Accepted | Decline:
+        if self._is_small(args):
+            return self._too_small
+        question = Question(self.schema, self.schema.bind(args, kwargs))
+        at = self._context(question)
+        if isinstance(at, Decline):
+            return at
+        values = self._values(question)
+        # 1, 1.0 and True are equal keys, and so are 0.0 and -0.0.
+        spelling = tuple([repr(value) for value in values if isinstance(value, float | bool)])
+        return self._accept(question, *self._remembered(at, values, spelling))
+
+    def run(self, accepted: Accepted, /, *args: Any, **kwargs: Any) -> Any:
+        return accepted.execution.run(self.backend.kernels(), accepted.tensors)
+
+    def check(self, /, *args: Any, **kwargs: Any) -> None:
+        resolve_name(str(self.op.check))(*args, **kwargs)
+
+    def traceable(self, /, *args: Any, **kwargs: Any) -> bool:
+        x = tensors_among(args)[0]
+        if self.op.dtypes is not None and type_name(x.dtype) not in self.op.dtypes:
+            return False
+        return isinstance(x.numel(), torch.SymInt) or not self._is_small(args)  # it may grow
+
+    # Its recorder.
+
+    def covers(self, question: Question) -> bool:
+        return True
+
+    def trace(
+        self, question: Question, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Accepted | Decline:
+        if self.op.smallest and type(first := question.values[0]) is Operand:
+            if not settings.force and prod(first.shape) < self.op.smallest:
+                return self._too_small
+        at = self._context(question)
+        if isinstance(at, Decline):
+            return at
+        values = self._values(question)
+        try:
+            plan = self.call_plan(at, values)
+        except Exception:  # which may be the doing of traced numbers, as in a call to NumPy
+            question.pin()
+            plan = self.call_plan(at, _untraced(values))
+        return self._accept(question, plan, {})
+
+    def record(
+        self, accepted: Accepted, question: Question, result: Any
+    ) -> tuple[Program, list[Code]] | None:
+        memo, program = self.backend.kernels(), accepted.execution.program
+        where = memo.place_of(question.tensors[0].get_device())
+        kernels = [memo.peek(spec, where) for spec in accepted.execution.specs]
+        code = [Code(k.address, k.stream, k.hits) for k in kernels if k and k.address]
+        if len(code) < len(kernels):
+            return None
+        steps = [
+            step._replace(arguments=[*step.arguments, Pointer(None)])
+            if isinstance(step, Invoke)
+            else step
+            for step in program.steps
+        ]
+        return program._replace(steps=steps), code
+
+    # Planning.
+
+    def preview(
+        self, device: Any, args: tuple[Any, ...], kwargs: dict[str, Any], force: bool = False
+    ) -> Plan | Decline:
+        """The plan for a device that need not be here. The tensors may be on the meta device."""
+        if self._is_small(args, force):
+            return self._too_small
+        question = Question(self.schema, self.schema.bind(args, kwargs))
+        at = Context(self.op.name, device, force, type_name(torch.get_default_dtype()))
+        return self._unfit(question) or self.call_plan(at, self._values(question))
+
+    def call_plan(self, at: Context, values: tuple[Any, ...]) -> Plan | Decline:
+        pairs = list(zip(self._inputs, values, strict=True))
+        args = [value for parameter, value in pairs if not parameter.is_keyword]
+        kwargs = {parameter.name: value for parameter, value in pairs if parameter.is_keyword}
+        return self._function(at, *args, **kwargs)
+
+    @cached_property
+    def _function(self) -> Callable[..., Plan | Decline]:
+        function: Callable[..., Plan | Decline] = resolve_name(self.op.plan[self.backend.name])
+        return function
+
+    def _plan_for_memo(
+        self, at: Context, values: tuple[Any, ...], spelling: tuple[str, ...]
+    ) -> tuple[Plan | Decline, dict[Placement, Execution]]:
+        return self.call_plan(at, values), {}
+
+    def _is_small(self, args: tuple[Any, ...], force: bool = False) -> bool:
+        x = args[0]
+        small = isinstance(x, torch.Tensor) and x.numel() < self.op.smallest
+        return small and not (force or settings.force)
+
+    def _context(self, question: Question) -> Context | Decline:
+        first, *others = question.tensors
+        if any(other.device != first.device for other in others):
+            return Decline("the tensors are on different devices")
+        if unfit := self._unfit(question):
+            return unfit
+        device = self.backend.describe(first.get_device())
+        if isinstance(device, Decline):
+            return device
+        return Context(self.op.name, device, settings.force, type_name(torch.get_default_dtype()))
+
+    def _unfit(self, question: Question) -> Decline | None:
+        dtype = question.operands[0].dtype
+        if self.op.dtypes is not None and dtype not in self.op.dtypes:
+            return Decline(f"{dtype} is not supported")
+        if any(operand.address % operand.itemsize for operand in question.operands):
+            return Decline("the elements are misaligned")
+        return None
+
+    def _values(self, question: Question) -> tuple[Any, ...]:
+        pairs = zip(self.schema.parameters, question.values, strict=True)
+        return tuple([_for_plan(value) for parameter, value in pairs if not parameter.is_out])
+
+    def _may_copy(self, question: Question) -> bool:
+        least = self.op.copies_from
+        return least is not None and (settings.force or prod(question.operands[0].shape) >= least)
+
+    def _accept(
+        self, question: Question, plan: Plan | Decline, executions: dict[Placement, Execution]
+    ) -> Accepted | Decline:
+        if isinstance(plan, Decline):
+            return plan._replace(below=0)  # only the table may speak for other calls
+        placement: Placement | Decline = ()
+        if not self.schema.is_functional:
+            placement = place(plan, question, partial(self._may_copy, question))
+        if isinstance(placement, Decline):
+            return placement
+        execution = executions.get(placement)
+        if execution is None:
+            targets = [None if p is None else question.values[p].slot for p in self.schema.returns]
+            execution = Execution(plan, len(question.tensors), targets, placement)
+            validate(execution.program, question)
+            executions[placement] = execution
+        return Accepted(plan.kernel, execution, question.tensors)
+
+
+def _for_plan(value: Any) -> Any:
+    kind = type(value)
+    if kind is Operand:
+        align = gcd(value.address, ALIGNMENT)
+        return View(value.shape, value.strides, value.dtype, align, value.slot)
+    if kind is tuple:
+        return tuple(map(_for_plan, value))
+    return type_name(value) if kind is torch.dtype else value
+
+
+def _untraced(value: Any) -> Any:
+    if isinstance(value, tuple):
+        items = map(_untraced, value)
+        return View(*items) if type(value) is View else tuple(items)
+    return plain(value)

@@ -1,0 +1,58 @@
+"""An op's entry in its package's table. `import torch` loads this, so the rest loads later."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from native_core.activation import active_registry
+from native_core.backend import OWN_BACKENDS, torch_platform
+from native_core.kit.op import Op
+from native_core.override import Override
+from native_core.plugin import warn_if_no_backend
+
+if TYPE_CHECKING:
+    from native_core.backend import Backend
+    from native_core.kit.planner import Planner
+
+__all__ = ["Op", "register"]
+
+
+def register(ops: Iterable[Op], dispatch_key: str = "CUDA") -> None:
+    """Offer each op to its installed backends. ROCm builds of torch use the CUDA key too."""
+    registry = active_registry()
+    native = next((name for name, its in OWN_BACKENDS.items() if its == torch_platform()), "")
+    for op in ops:
+        registry.ops.append(op)
+        for symbol in op.symbols:
+            for name in filter(registry.backends.__contains__, op.plan):
+                override = _override(op, symbol, registry.backends[name])
+                registry.add(op.library, symbol, dispatch_key, override)
+            if native in op.plan and native not in registry.backends:
+                hint = partial(_install_hint, op.name, native)
+                warn_if_no_backend(op.library, symbol, dispatch_key, hint)
+
+
+def _override(op: Op, symbol: str, backend: Backend) -> Override:
+    @cache
+    def planner() -> Planner:
+        from native_core.kit.planner import Planner
+
+        return Planner(op, symbol, backend)
+
+    def method(name: str) -> Any:
+        return lambda *args, **kwargs: getattr(planner(), name)(*args, **kwargs)
+
+    check = method("check") if op.check else None
+    hooks = check, method("traceable"), planner
+    return Override(backend.name, method("plan"), method("run"), *hooks, op.supersedes)
+
+
+def _install_hint(op: str, backend: str) -> str:
+    from native_core.origin import install_command
+
+    return (
+        f"torch.{op} is not accelerated, because native-ops has no backend for this GPU. "
+        f"To fix it: {install_command(f'native-{backend}')}"
+    )

@@ -1,0 +1,83 @@
+"""What ran: counters that are always on, and per-call records for whoever listens."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import c_uint64
+from typing import Any, NamedTuple
+
+from native_core.gate import link
+
+
+class CallRecord(NamedTuple):
+    """One routed call. `backend` and `kernel` are None, and `reason` is set, if it was declined."""
+
+    op: str
+    backend: str | None
+    kernel: str | None
+    reason: str | None
+    #: The call's arguments, such as "float32[64, 50257], 50".
+    arguments: str
+
+
+Listener = Callable[[CallRecord], None]
+
+
+class Tally(dict[str, int]):
+    """Counts by text. Reasons may quote sizes, so the number of distinct texts is bounded."""
+
+    LIMIT = 256
+
+    def __init__(self) -> None:
+        self._gated: dict[str, c_uint64] = {}
+
+    def add_new(self, text: str) -> None:
+        text = text if len(self) < self.LIMIT else "(others)"
+        self[text] = self.get(text, 0) + 1
+
+    def counter(self, text: str) -> c_uint64:
+        """Where the gate counts the calls that it answers, for a text already counted here."""
+        return self._gated.setdefault(text if text in self else "(others)", c_uint64())
+
+    def by_gate(self) -> int:
+        """How many of the calls never entered Python."""
+        return sum(counter.value for counter in list(self._gated.values()))
+
+    def totals(self) -> dict[str, int]:
+        gated = {text: counter.value for text, counter in list(self._gated.items())}
+        return {text: count + gated.get(text, 0) for text, count in list(self.items())}
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.accepted: dict[str, Tally] = {}
+        self.declined: dict[str, Tally] = {}
+        self.compile_seconds: dict[str, float] = {}
+        self.listeners: list[Listener] = []
+
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        """Hear of every routed call, from any thread."""
+        self.listeners.append(listener)
+        link.forget()  # and the router tells the gate nothing while anyone listens
+        try:
+            yield
+        finally:
+            self.listeners.remove(listener)
+
+    def announce(self, record: CallRecord) -> None:
+        for listener in tuple(self.listeners):
+            listener(record)
+
+
+def describe_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    import torch
+
+    def describe(value: Any) -> str:
+        if isinstance(value, torch.Tensor):
+            shape = "[nested]" if value.is_nested else list(value.shape)
+            return f"{str(value.dtype).removeprefix('torch.')}{shape}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(describe, value))}]"
+        return str(value)
+
+    return ", ".join([*map(describe, args), *(f"{k}={describe(v)}" for k, v in kwargs.items())])

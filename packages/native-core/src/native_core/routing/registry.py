@@ -1,0 +1,154 @@
+"""All the state of native-ops in one object: backends, overrides, switches and counters."""
+
+from __future__ import annotations
+
+import threading
+from ctypes import CDLL
+from importlib.metadata import EntryPoint
+from typing import TYPE_CHECKING
+
+from native_core.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
+from native_core.gate import link
+from native_core.override import Override, Target
+from native_core.routing import neighbours
+from native_core.routing.ledger import Ledger
+from native_core.routing.route import Candidate, Route
+from native_core.routing.switches import EVERY_BACKEND, Switches
+from native_core.settings import settings
+from native_core.torch_private import dispatcher, probe
+from native_core.warn import warn_once
+
+if TYPE_CHECKING:
+    from native_core.kit.op import Op
+
+
+def _torch_obstacle() -> Obstacle | None:
+    if name := probe.missing_name():
+        return Obstacle(f"this torch has no {name}", "upgrade native-ops, or use an earlier torch")
+    return None
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        #: Why nothing at all can be overridden.
+        self.obstacle = _torch_obstacle()
+        self.backends: dict[str, Backend] = {}
+        self.routes: dict[Target, Route] = {}
+        #: The tables of the op packages that use the kit.
+        self.ops: list[Op] = []
+        self.switches = Switches(self.lock, self.refresh)
+        self.ledger = Ledger()
+        #: Why each entry point that failed to load did so.
+        self.broken_plugins: dict[str, str] = {}
+        #: Entry points that could not load yet, for `activate` to try again.
+        self.postponed_plugins: list[EntryPoint] = []
+        #: While true, routers at the CUDA key wait for a later refresh.
+        self.postponing = False
+        self._order: tuple[str, ...] = ()
+        self._blocked: set[str] = set()
+        self._loans = neighbours.Loans()
+
+    def add(self, lib: str, op: str, key: str, override: Override) -> None:
+        if self.obstacle:
+            return
+        target = dispatcher.checked_target(lib, op, key)
+        with self.lock:
+            route = self.routes.setdefault(target, Route(target))
+            route.overrides.append(override)
+            self._refresh(route)
+
+    def set_order(self, backends: tuple[str, ...]) -> None:
+        with self.lock:
+            self._order = backends
+            self.refresh()
+
+    def refresh(self) -> None:
+        with self.lock:
+            for route in self.routes.values():
+                self._refresh(route)
+
+    def uninstall(self) -> None:
+        """Leave the dispatcher until the next refresh, for a benchmark's baseline or a test's end.
+
+        Unlike the switches, this is not safe while other threads make calls.
+        """
+        with self.lock:
+            for route in self.routes.values():
+                if route.library is not None and not neighbours.has_stranger(route):
+                    self._loans.settle(route, wanted=False)
+                    with neighbours.beneath(route):
+                        route.uninstall()
+
+    def backend_names(self) -> list[str]:
+        with self.lock:
+            named = {o.backend for route in self.routes.values() for o in route.overrides}
+            return sorted({*OWN_BACKENDS, *self.backends, *filter(None, named)})
+
+    def fits(self, name: str | None) -> bool:
+        """Whether a backend is installed and meant for this build of torch.
+
+        A name that no `Backend` stands behind has no requirements, unless it is one of ours.
+        """
+        if name in self.backends:
+            return self.backends[name].platform in (None, torch_platform())
+        return name not in OWN_BACKENDS
+
+    def can_run(self, name: str) -> bool:
+        """Whether a backend fits and has no obstacle, whatever its switch says."""
+        backend = self.backends.get(name)
+        try:
+            return self.fits(name) and (backend is None or backend.obstacle() is None)
+        except Exception:  # the router warns about it, and doctor shows it
+            return False
+
+    def enabled_overrides(self, route: Route) -> list[Override]:
+        """In the order in which they are tried."""
+        rank = {name: position for position, name in enumerate(self._order)}
+        enabled = [
+            override
+            for override in route.overrides
+            if self.fits(override.backend)
+            and not self.switches.why_off(override.backend, route.target)
+        ]
+        return sorted(enabled, key=lambda override: rank.get(override.backend or "", len(rank)))
+
+    def _refresh(self, route: Route) -> None:
+        target = route.target
+        if self.postponing and target.key == "CUDA":
+            return
+        fitting = [override for override in route.overrides if self.fits(override.backend)]
+        if not fitting:
+            return
+        enabled = self.enabled_overrides(route)
+        why_off = self.switches.why_off(fitting[0].backend, target)
+        route.state = tuple(map(self._candidate, enabled)), why_off or ""
+        link.forget()
+
+        # With everything off from the start, the dispatcher stays as torch made it.
+        if route.library is None and (enabled or self.switches.is_on(EVERY_BACKEND)):
+            if dispatcher.is_callable(target) and not neighbours.has_stranger(route):
+                with neighbours.beneath(route):
+                    self._install(route)
+        if route.library is not None:
+            usable = any(o.backend and o.backend not in self._blocked for o in enabled)
+            # Our ROCm kernels are not known to beat torch's, so there they have to be forced.
+            self._loans.settle(route, usable and (settings.force or torch_platform() != "rocm"))
+
+    def _install(self, route: Route) -> None:
+        from native_core.gate.slot import Gate  # `import torch` seldom needs these
+        from native_core.routing.router import make_router
+
+        code = link.library() if any(override.recorder for override in route.overrides) else None
+        gate = Gate(code, route.target) if isinstance(code, CDLL) else None
+        route.install(make_router(route, self.ledger, self._report_obstacle), gate)
+
+    def _candidate(self, override: Override) -> Candidate:
+        backend = self.backends.get(override.backend or "")
+        return override, None if backend is None else backend.obstacle
+
+    def _report_obstacle(self, backend: str, obstacle: Obstacle) -> None:
+        if backend not in self._blocked:
+            self._blocked.add(backend)
+            self.refresh()
+            warn_once(f"{backend} is off: {obstacle.why}. To fix it: {obstacle.fix}")

@@ -1,0 +1,58 @@
+"""A dispatcher slot that has overrides, and what we have put in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from native_core.backend import Obstacle
+from native_core.override import Override, Target
+from native_core.torch_private import dispatcher
+
+if TYPE_CHECKING:
+    from native_core.gate.slot import Gate
+
+#: An enabled override, with its backend's `obstacle` method if it has one.
+Candidate = tuple[Override, Callable[[], Obstacle | None] | None]
+ObstacleHandler = Callable[[str, Obstacle], None]
+
+
+class Route:
+    """The overrides of one slot.
+
+    Once installed it stays, because removing a kernel breaks whoever has chained to it. Switches
+    replace `state` instead, in one assignment, so that calls need no lock.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.overrides: list[Override] = []
+        #: The candidates in order, and the reason to give if there is none.
+        self.state: tuple[tuple[Candidate, ...], str] = ((), "")
+        self.library: dispatcher.Registration | None = None
+        self.gate: Gate | None = None
+
+    @property
+    def layers(self) -> int:
+        """How many kernels we have in the slot."""
+        return (self.library is not None) + (self.gate is not None)
+
+    @property
+    def supersedes(self) -> bool:
+        """Whether we replace torch's own override of this slot, rather than leave it its calls."""
+        return any(override.supersedes for override in self.overrides)
+
+    def install(self, kernel: Callable[..., Any], gate: Gate | None) -> None:
+        self.kernel = kernel
+        dispatcher.hide_from_dynamo(kernel)
+        self.library = dispatcher.install(self.target, kernel)
+        if gate:
+            gate.install()
+        self.gate = gate
+
+    def uninstall(self) -> None:
+        if self.gate:
+            self.gate.remove()
+        if self.library:
+            self.library.reset()
+        self.library = self.gate = None

@@ -1,0 +1,174 @@
+"""The kernel that sits in a dispatcher slot and sends each call to an override or onwards."""
+
+from collections.abc import Callable
+from ctypes import c_uint64
+from functools import partial
+from typing import Any
+
+import torch
+
+from native_core.gate import link
+from native_core.gate.question import Question
+from native_core.gate.slot import Gate
+from native_core.override import (
+    Decline,
+    KernelMissing,
+    KernelUnavailable,
+    Override,
+    Recorder,
+    Target,
+)
+from native_core.routing import arguments, checking
+from native_core.routing.ledger import CallRecord, Ledger, Tally, describe_arguments
+from native_core.routing.route import ObstacleHandler, Route
+from native_core.settings import settings
+from native_core.torch_private import dispatcher, modes
+from native_core.warn import warn_once
+
+_EVERY_SIZE = 2**63 - 1
+
+
+def make_router(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Callable[..., Any]:
+    """A kernel for the slot of `route`, which falls back to the one that is there now."""
+    return _guarded(route.target, _chooser(route, ledger, on_obstacle))
+
+
+# Every call of the op pays for the two closures below, so they look nothing up twice.
+
+
+def _guarded(target: Target, choose: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep `__torch_function__` out of plans and kernels, and odd arguments away from them."""
+    screen: arguments.Screen
+    is_ordinary: Callable[[tuple[Any, ...]], bool]
+
+    def first_call(args: tuple[Any, ...]) -> bool:
+        nonlocal is_ordinary, screen  # reading schemas would slow `import torch` down
+        if target.key == "CUDA":
+            link.build_for_later_processes()
+        screen = arguments.make_screen(target)
+        is_ordinary = arguments.make_shortcut(target)
+        return False
+
+    is_ordinary = first_call
+
+    def route(keyset: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
+        if is_ordinary(args):
+            return choose(keyset, args, kwargs, None)
+        with modes.no_torch_function():
+            unfit = screen(args, kwargs)
+            if unfit is arguments.WRAPPED_NUMBER:
+                return arguments.call_wrapping_numbers(partial(choose, keyset, args, kwargs, unfit))
+            return choose(keyset, args, kwargs, unfit)
+
+    return route
+
+
+def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Callable[..., Any]:
+    op = route.target.label
+    previous = dispatcher.current_kernel(route.target).call_boxed
+    accepted = ledger.accepted.setdefault(op, Tally())
+    declined = ledger.declined.setdefault(op, Tally())
+    listeners = ledger.listeners
+
+    def choose(
+        keyset: torch.DispatchKeySet, args: tuple[Any, ...], kwargs: dict[str, Any], unfit: str
+    ) -> Any:
+        checked = settings.check
+        if checked and checking.in_progress():
+            return previous(keyset, *args, **kwargs)
+
+        candidates, reason = ((), unfit) if unfit else route.state
+        # The gate is told an answer unless it may not last. `question` then records its grounds,
+        # and `below` is the size under which the answer is sure to be a decline.
+        gate = None if unfit or checked or listeners else route.gate
+        question, below = gate and gate.question(args, kwargs), _EVERY_SIZE
+        for override, find_obstacle in candidates:
+            plan: Any
+            obstacle = recorder = None
+            try:
+                if obstacle := find_obstacle and find_obstacle():
+                    plan = Decline(obstacle.why, _EVERY_SIZE)
+                elif question and (recorder := _recorder_of(override, question)):
+                    plan = recorder.trace(question, args, kwargs)
+                else:
+                    plan = override.plan(*args, **kwargs)
+            except Exception as error:
+                plan = _decline_faulty(op, override, error)
+            if gate and question and not (recorder or obstacle):
+                gate.remember_to_ask(question)
+                question = None
+            if type(plan) is Decline:
+                promised = override.recorder or obstacle
+                reason, below = plan.reason, min(below, plan.below) if promised else 0
+                if obstacle:
+                    on_obstacle(str(override.backend), obstacle)
+                continue
+
+            try:
+                if checked:
+                    reference = partial(previous, keyset)
+                    result = checking.run(op, override, plan, reference, args, kwargs)
+                else:
+                    result = override.run(plan, *args, **kwargs)
+            except KernelUnavailable as error:
+                reason, below = str(error), 0
+                question = question if isinstance(error, KernelMissing) else None
+                warn_once(f"{reason} (PyTorch's kernel runs instead)")
+                continue
+
+            try:
+                accepted[plan.kernel] += 1
+            except KeyError:
+                accepted.add_new(plan.kernel)
+            if listeners:
+                call = describe_arguments(args, kwargs)
+                ledger.announce(CallRecord(op, override.backend, plan.kernel, None, call))
+            if gate and question and recorder:
+                record = partial(recorder.record, plan, question, result)
+                _tell_gate(op, gate, question, record, accepted.counter(plan.kernel))
+            return result
+
+        try:
+            declined[reason] += 1
+        except KeyError:
+            declined.add_new(reason)
+        if listeners:
+            ledger.announce(CallRecord(op, None, None, reason, describe_arguments(args, kwargs)))
+        if gate and below:
+            gate.decline_below(below, declined.counter(reason))
+        if gate and question and not _is_below(args, below):
+            gate.remember_decline(question, declined.counter(reason))
+        return previous(keyset, *args, **kwargs)
+
+    return choose
+
+
+def _is_below(args: tuple[Any, ...], elements: int) -> bool:
+    return bool(args) and isinstance(args[0], torch.Tensor) and args[0].numel() < elements
+
+
+def _recorder_of(override: Override, question: Question) -> Recorder | None:
+    recorder = override.recorder() if override.recorder else None
+    return recorder if recorder and recorder.covers(question) else None
+
+
+def _tell_gate(
+    op: str, gate: Gate, question: Question, record: Callable[[], Any], counter: c_uint64
+) -> None:
+    """The call has its result already, which no fault in its record may cost it."""
+    try:
+        if recorded := record():
+            program, code = recorded
+            return gate.remember_program(question, program, code, counter)
+    except Exception as error:
+        warn_once(f"the gate cannot replay {op}, which stays in Python: {error}", key=(op, "gate"))
+    gate.remember_to_ask(question)
+
+
+def _decline_faulty(op: str, override: Override, error: Exception) -> Decline:
+    if isinstance(error, Warning):  # the user has asked for warnings to be errors
+        raise error
+    reason = f"{override.backend} raised {type(error).__name__}"
+    # The text may quote sizes, so it is no part of what makes this warning a repeat.
+    warn_once(f"{op} stays on PyTorch's kernel: {reason}: {error}", key=(op, reason))
+    return Decline(reason)

@@ -1,0 +1,106 @@
+"""Looking into torch's dispatcher, and putting a Python kernel in one of its slots."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import cache
+from types import CodeType
+from typing import TYPE_CHECKING, Any, Protocol
+
+import torch
+
+from native_core.override import Target
+
+if TYPE_CHECKING:
+    from native_core.torch_private.aliases import OpOverload
+
+# A router there would be entered again by the fake kernels and decompositions that it relies on.
+_FORBIDDEN_KEYS = ("Meta", "Composite")
+
+
+class Registration(Protocol):
+    def reset(self) -> None:
+        """Take the kernel out of its slot."""
+
+
+def require_op(lib: str, op: str) -> None:
+    try:
+        known = torch._C._dispatch_has_kernel(f"{lib}::{op.removesuffix('.default')}")
+    except RuntimeError:  # not even a well-formed name
+        known = False
+    if not known:
+        raise ValueError(f"unknown operator {lib}::{op}; name one overload, such as add.Tensor")
+
+
+def find_op(lib: str, op: str) -> OpOverload:
+    require_op(lib, op)
+    packet, _, overload = op.partition(".")
+    return getattr(getattr(getattr(torch.ops, lib), packet), overload or "default")
+
+
+def checked_target(lib: str, op: str, key: str) -> Target:
+    """The slot that these names mean. Raises ValueError if it cannot be overridden."""
+    if key.startswith(_FORBIDDEN_KEYS) or not key or torch._C._parse_dispatch_key(key) is None:
+        raise ValueError(f"cannot override at dispatch key {key!r}; use one such as CPU or CUDA")
+    require_op(lib, op)
+    target = Target(lib, op.removesuffix(".default"), key)
+    if has_own_kernel(target, "CompositeImplicitAutograd") and not has_own_kernel(target, key):
+        raise ValueError(
+            f"{target.qualified} gets its gradient from the operators it calls, and would lose it "
+            "under an override; override those operators instead"
+        )
+    return target
+
+
+def key_of_device(kind: str) -> str:
+    return torch._C._dispatch_key_for_device(kind)
+
+
+def has_own_kernel(target: Target, key: str) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(target.qualified, key)
+
+
+def is_callable(target: Target) -> bool:
+    """False where this build of torch has nothing to fall back to, as for CUDA in a CPU build."""
+    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(target.qualified, target.key)
+
+
+def count_overrides(target: Target) -> int:
+    """How many kernels, ours included, have been laid over the one that the op came with."""
+    heads = (f"{target.key}: ", f"{target.key} (inactive): ")
+    dump = torch._C._dispatch_dump(target.qualified).splitlines()
+    kernels = [line for line in dump if line.startswith(heads)]  # newest first
+    # An aten op with only a composite kernel has none of its own in the slot.
+    native = kernels and (target.lib != "aten" or "/ATen/" in kernels[-1].replace("\\", "/"))
+    return len(kernels) - bool(native)
+
+
+def install(target: Target, kernel: Callable[..., Any]) -> Registration:
+    """Put `kernel(keyset, *args, **kwargs)` on top of the slot, until the result is `reset`.
+
+    `torch.library.Library` would also claim the slot, so that a later override (torch's own, or a
+    batch-invariant mode) would raise instead of lying on top of ours.
+    """
+    library = torch._C._dispatch_library("IMPL", target.lib, "", __file__, 0)
+    with warnings.catch_warnings(action="ignore"):  # torch warns about any override
+        library.impl(target.op, target.key, kernel, True)  # type: ignore
+    return library
+
+
+def current_kernel(target: Target) -> Any:
+    """`torch.library.get_kernel`, less its slow look-up of the key, which start-up would repeat."""
+    find = torch._C._dispatch_get_computed_kernel_for_dispatch_key
+    return find(target.qualified, getattr(torch.DispatchKey, target.key))
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """Keep torch.compile from tracing `function`, and what it calls, when an eager op enters it."""
+    _skip_frames_of(function.__code__)
+
+
+@cache
+def _skip_frames_of(code: CodeType) -> None:
+    skip = torch._C._dynamo.eval_frame._FrameAction.SKIP
+    strategy = torch._C._dynamo.eval_frame._FrameExecStrategy(skip, skip)
+    torch._C._dynamo.eval_frame.set_code_exec_strategy(code, strategy)

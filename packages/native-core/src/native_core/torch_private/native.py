@@ -1,0 +1,40 @@
+"""`torch._native`, the registry of Python overrides that torch has from 2.14. It may be absent."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from native_core.override import Target
+
+_PRESENT = find_spec("torch._native") is not None
+_REGISTRY = "torch._native.registry"
+
+
+def load() -> bool:
+    """Have torch register its overrides now: at start-up, a moment before it would."""
+    return _PRESENT and bool(import_module("torch._native"))
+
+
+def overrides_of(target: Target) -> list[Any]:
+    """Torch's own list of its overrides of this slot. Empty until it has loaded its registry."""
+    graphs = getattr(sys.modules.get(_REGISTRY), "_graphs", {})
+    # The keys end in (op, dispatch key); only some versions put the library first.
+    return next((nodes for key, nodes in graphs.items() if key == target[-len(key) :]), [])
+
+
+def has_router(target: Target) -> bool:
+    return any(node.active for node in overrides_of(target))
+
+
+@contextmanager
+def switched_off() -> Iterator[None]:
+    """Switch off all of torch's own overrides, and its ahead-of-time kernels with them."""
+    with ExitStack() as stack:
+        if _REGISTRY in sys.modules:
+            switches = import_module("torch.backends.python_native")
+            for name in switches.all_dsls:
+                stack.enter_context(getattr(switches, name).disabled())
+        yield

@@ -1,0 +1,81 @@
+"""An operator's schema: its parameters, which of them it writes, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Parameter(NamedTuple):
+    name: str
+    default: Any
+    is_keyword: bool
+    is_tensor: bool
+    """Or an optional one, or a list."""
+    is_size: bool
+    """A `SymInt`, or an optional one, or a list: torch's mark of what changes with the shape."""
+    is_written: bool
+    is_out: bool
+
+
+class Schema(NamedTuple):
+    text: str
+    parameters: tuple[Parameter, ...]
+    returns: tuple[int | None, ...]
+    """For each result, the parameter that it is, or None for a new one."""
+    is_functional: bool
+    """It neither writes to an argument nor returns a view of one."""
+    returns_tensors: bool
+    """Each result is one tensor, and not a view: a new one, or an argument that was written."""
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """A value for each parameter. The dispatcher drops trailing defaults."""
+        rest = self.parameters[len(args) :]
+        return [*args, *[kwargs.get(parameter.name, parameter.default) for parameter in rest]]
+
+
+@cache
+def schema_of(qualified: str) -> Schema:
+    """Of an overload such as "aten::topk.values"."""
+    name, _, overload = qualified.partition(".")
+    schema: Any = torch._C._get_schema(name, overload)
+    aliases = [a.alias_info and a.alias_info.before_set for a in schema.arguments]
+    return Schema(
+        str(schema),
+        tuple(map(_parameter, schema.arguments)),
+        tuple(_position(result, aliases) for result in schema.returns),
+        all(alias is None for alias in aliases),
+        all(
+            str(result.type) == "Tensor" and (not result.alias_info or result.alias_info.is_write)
+            for result in schema.returns
+        ),
+    )
+
+
+def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
+    """A call's tensors in order, with those in lists. A tensor's place in this is its *slot*."""
+    items = (item for value in values for item in (value if type(value) is list else (value,)))
+    return [item for item in items if isinstance(item, torch.Tensor)]
+
+
+def _parameter(argument: Any) -> Parameter:
+    element = argument.real_type
+    while element.kind() in ("OptionalType", "ListType"):
+        element = element.getElementType()
+    return Parameter(
+        argument.name,
+        argument.default_value,
+        argument.kwarg_only,
+        element.kind() == "TensorType",
+        element.kind() == "SymIntType",
+        argument.is_write,
+        argument.is_out,
+    )
+
+
+def _position(result: Any, aliases: list[set[str] | None]) -> int | None:
+    names = result.alias_info and result.alias_info.before_set
+    return aliases.index(names) if names and names in aliases else None

@@ -1,0 +1,66 @@
+"""The table of ops. `import torch` loads this module."""
+
+from native_core.kit import table
+from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.table import Op
+
+# Below these sizes in elements, aten finishes in about the time that a launch takes. It slows down
+# sooner when it tracks indices or moments, and it launches several kernels for the composites.
+_PLAIN, _INDEXED, _MOMENTS, _COMPOSITE = 1 << 20, 1 << 17, 1 << 16, 1 << 15
+
+# The other overloads, such as `sum()` and `var_mean.correction_out`, call one of these.
+_OVERLOADS = {
+    "sum": (_PLAIN, ["dim_IntList", "IntList_out"]),
+    "nansum": (_PLAIN, ["default", "out"]),
+    "mean": (_PLAIN, ["dim", "out"]),
+    "prod": (_PLAIN, ["default", "dim_int", "int_out"]),
+    "amax": (_PLAIN, ["default", "out"]),
+    "amin": (_PLAIN, ["default", "out"]),
+    "aminmax": (_PLAIN, ["default", "out"]),
+    "max": (_INDEXED, ["default", "unary_out", "dim", "dim_max"]),
+    "min": (_INDEXED, ["default", "unary_out", "dim", "dim_min"]),
+    "argmax": (_INDEXED, ["default", "out"]),
+    "argmin": (_INDEXED, ["default", "out"]),
+    "var": (_MOMENTS, ["correction", "correction_out"]),
+    "std": (_MOMENTS, ["correction", "correction_out"]),
+    "var_mean": (_MOMENTS, ["correction"]),
+    "std_mean": (_MOMENTS, ["correction"]),
+    "linalg_vector_norm": (_PLAIN, ["default", "out"]),
+    "any": (_PLAIN, ["default", "dim", "dims", "all_out", "out", "dims_out"]),
+    "all": (_PLAIN, ["default", "dim", "dims", "all_out", "out", "dims_out"]),
+    "count_nonzero": (_COMPOSITE, ["dim_IntList"]),
+    "logsumexp": (_COMPOSITE, ["default", "out"]),
+}
+
+# `native-ops warm` covers these ops on heads, hidden states, a bias gradient, logits at two batch
+# sizes, and a whole tensor.
+_COMMON_OPS = "sum", "mean", "amax", "argmax", "linalg_vector_norm"
+_COMMON_CALLS = [
+    ((1 << 17, 128), 1),
+    ((4096, 4096), 1),
+    ((4096, 4096), 0),
+    ((1, 1 << 17), 1),
+    ((32, 1 << 17), 1),
+    ((1, 1 << 25), 1),
+]
+
+OPS = [
+    Op(
+        name,
+        plan={"cutedsl": f"native_ops_reductions.plan:{'norm' if 'norm' in name else 'reduction'}"},
+        overloads=overloads,
+        dtypes=ITEMSIZE,
+        smallest=smallest,
+        check="native_ops_reductions.check:check_override",
+        warm=[
+            (shape, f"torch.{name.replace('linalg_', 'linalg.')}(x, dim={dim})")
+            for shape, dim in _COMMON_CALLS
+            if name in _COMMON_OPS
+        ],
+    )
+    for name, (smallest, overloads) in _OVERLOADS.items()
+]
+
+
+def register() -> None:
+    table.register(OPS)

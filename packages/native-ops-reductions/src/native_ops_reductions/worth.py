@@ -1,0 +1,53 @@
+"""The calls that we could take but would not speed up. NATIVE_OPS_FORCE=1 takes them anyway."""
+
+from __future__ import annotations
+
+from native_core.kit.dtypes import FLOATS, ITEMSIZE
+from native_cutedsl.device import Device
+from native_ops_reductions.layout import Layout
+from native_ops_reductions.recipes import Recipe
+from native_ops_reductions.tiling import Tiling
+
+# The data-centre chips. The others run float64 at a 32nd or a 64th of float32's rate.
+_FAST_FLOAT64 = (80, 90, 100)
+
+# On rows this long and inputs under this size, a plain reduction gains a few microseconds on the
+# GPU, which is no more than taking the call costs the host.
+_LONG_ROW, _WORTHWHILE_BYTES = 200, 16 * 1024 * 1024
+
+
+def why_not_faster(recipe: Recipe, layout: Layout, device: Device) -> str | None:
+    """Asked before a tiling is chosen, so that the gate's recording of a decline is short."""
+    widened = recipe.acc == "float64" and recipe.source != "float64"
+    if widened and device.capability not in _FAST_FLOAT64:
+        return "float64 accumulation is slow on this GPU"
+    if recipe.parameter == "p":
+        return "a norm of this order is bound by `pow`, as aten's is"
+
+    along = layout.reduced[0]
+    if _is_plain(recipe) and recipe.source in FLOATS and along.stride == 1:
+        small = layout.count * layout.outputs * ITEMSIZE[recipe.source] < _WORTHWHILE_BYTES
+        if small and along.size >= _LONG_ROW:
+            return "too small to gain, on rows this long"
+    return None
+
+
+def why_tiling_is_not_faster(recipe: Recipe, layout: Layout, tiling: Tiling) -> str | None:
+    if tiling.family != "columns":
+        return None
+    across = layout.kept[0]
+    if across.out_stride != 1 and layout.count < 16:
+        return "short columns with transposed results are bound by scattered writes, as in aten"
+    # Each thread of a warp then reads its own cache line. aten does that too at other widths.
+    if _is_plain(recipe) and len(layout.kept) > 1 and ITEMSIZE[recipe.source] <= 4:
+        if across.size == 4 and tiling.lanes <= 8:
+            return "aten is faster on many narrow groups of four columns"
+    return None
+
+
+def _is_plain(recipe: Recipe) -> bool:
+    # aten casts and counts in passes of their own, and calls `pow` for orders above two.
+    costly = (
+        recipe.cast or recipe.trait == "CountNonzeroOps" or dict(recipe.options).get("p", 0) > 2
+    )
+    return recipe.fields == 1 and not costly

@@ -1,0 +1,97 @@
+"""The installed plans, for an H100: the gate must launch exactly what Python would, at any size.
+
+The kernels only note their arguments, so the tensors are never touched and can be large.
+"""
+
+import ctypes
+import random
+from functools import partial
+
+import pytest
+import torch
+
+from native_core.kit.replaying import replays
+from native_core.observe import explain
+
+H100 = pytest.importorskip("native_cutedsl.device").H100
+OPS = [
+    *pytest.importorskip("native_ops_topk.ops").OPS,
+    *pytest.importorskip("native_ops_reductions.ops").OPS,
+]
+MEMORY = torch.empty(1 << 26)
+
+
+@pytest.fixture
+def launched(simulate):
+    """`launched(call)` gives the specs and numbers that it launched with, and its layouts."""
+    log = []
+
+    def execute(spec, arguments):
+        if hasattr(spec, "recipe"):  # a reduction's sizes are in a table
+            arguments[-1:] = (ctypes.c_int64 * (30 + 5 * spec.levels)).from_address(arguments[-1])
+        offset = arguments[0] - MEMORY.data_ptr()  # unless it reads a packed copy
+        log.append((spec, 0 <= offset < MEMORY.nbytes and offset, arguments[4:]))
+
+    simulate(OPS, execute, "cutedsl", H100)
+
+    def run(call):
+        log.clear()
+        results = call()
+        results = [results] if torch.is_tensor(results) else results
+        return list(log), [(r.dtype, r.shape, r.stride()) for r in results]
+
+    return run
+
+
+def log_uniform(rng, high):
+    return min(int((high + 1) ** rng.random()), high)
+
+
+def random_view(rng, dtype):
+    a = log_uniform(rng, 1 << 20)
+    b = log_uniform(rng, (1 << 23) // a)
+    c = rng.choice([1, 1, log_uniform(rng, (1 << 23) // (a * b))])
+    offset, pad = rng.choice([0, 0, 1, 4]), rng.choice([0, 0, 1])
+    x = MEMORY.view(dtype)[offset:][: c * b * (a + pad)].view(c, b, a + pad)[..., :a]
+    return x.transpose(1, 2) if rng.random() < 0.2 else x
+
+
+CALLS = {
+    "topk": lambda rng, x: partial(x.topk, log_uniform(rng, x.shape[2])),
+    "topk of columns": lambda rng, x: partial(x.topk, log_uniform(rng, min(x.shape[1], 16)), 1),
+    "sum": lambda rng, x: partial(x.sum, rng.choice([2, 1, (0, 2), (0, 1, 2)])),
+    "argmax": lambda rng, x: partial(x.argmax, rng.choice([1, 2]), keepdim=True),
+    "aminmax": lambda rng, x: partial(torch.aminmax, x, dim=rng.choice([1, 2])),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8], ids=str)
+@pytest.mark.parametrize("name", CALLS)
+def test_random_views(launched, force, name, dtype):
+    rng = random.Random(name)
+    calls = [CALLS[name](rng, random_view(rng, dtype)) for _ in range(600)]
+    expected = []
+    explain(lambda: expected.extend(map(launched, calls)))
+    for call, wanted in zip(calls, expected, strict=True):
+        assert launched(call) == wanted, call
+    assert replays() > 100
+
+
+ROWS, ROW = MEMORY.view(-1, 4096), MEMORY[: 1 << 22].view(256, -1)
+
+
+@pytest.mark.parametrize(
+    "call, most",
+    [
+        (lambda n: ROWS[:n].var(-1), 6),
+        (lambda n: ROWS[:n].sum(0), 6),
+        (lambda n: ROWS[:n].topk(8), 10),
+        (lambda n: ROW[:, :n].max(-1), 10),
+        (lambda n: ROW[:, :n].topk(50), 20),
+        (lambda n: ROW[:4, :8192].topk(n), 20),
+    ],
+)
+def test_a_growing_call_needs_few_recordings(launched, call, most):
+    for n in range(600, 3600):
+        launched(partial(call, n))
+    assert 3000 - replays() <= most
