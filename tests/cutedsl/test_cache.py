@@ -33,7 +33,7 @@ class Fill:
 KERNEL = """
 from cutlass import Int64, cute
 from native_cutedsl.launch import CUstream
-from native_cutedsl.memory import store_global
+from native_cutedsl.primitives.memory import store_global
 
 class Kernel:
     def __init__(self, value):

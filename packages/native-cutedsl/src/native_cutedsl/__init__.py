@@ -1,5 +1,5 @@
 """The NVIDIA backend of native-ops.
 
-Host side, free of the DSL: `backend`, `device`, `cache`, `store`, `warm`.
-Importing the DSL: `launch`, and the kernel primitives `ptx`, `memory`, `warp`, `block`, `order`.
+Host side, free of the DSL: `backend`, `device`, `cache`, `store`, `warm`, `primitives.sizes`.
+Importing the DSL: `launch`, `ptx`, and the rest of `primitives`.
 """

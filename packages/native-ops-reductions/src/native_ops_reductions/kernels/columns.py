@@ -12,9 +12,9 @@ import cutlass
 from cutlass import cute
 
 from native_core.kit.dtypes import ITEMSIZE
-from native_cutedsl import block
 from native_cutedsl.launch import CUstream
-from native_cutedsl.memory import store_global
+from native_cutedsl.primitives import block
+from native_cutedsl.primitives.memory import store_global
 from native_cutedsl.ptx import select
 from native_ops_reductions.kernels.elements import put
 from native_ops_reductions.kernels.job import Job, locate_output, wide

@@ -8,7 +8,7 @@ from typing import Any
 from cutlass import Float32, Float64, Int32, Int64, Uint32
 
 from native_core.kit.dtypes import FLOATS, ITEMSIZE, widened
-from native_cutedsl.order import Order
+from native_cutedsl.primitives.order import Order
 from native_cutedsl.ptx import compute, join, reinterpret, select, smaller, split
 
 NUMBERS = {"float32": Float32, "float64": Float64, "int32": Int32, "int64": Int64}

@@ -14,9 +14,9 @@ import cutlass
 from cutlass import Float64, Int32, Int64, cute
 
 from native_core.kit.dtypes import ITEMSIZE
-from native_cutedsl import block, warp
 from native_cutedsl.launch import CUstream
-from native_cutedsl.memory import (
+from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.memory import (
     load_global,
     load_input,
     load_shared,

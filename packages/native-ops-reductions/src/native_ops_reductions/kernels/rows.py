@@ -12,9 +12,9 @@ from typing import Any
 import cutlass
 from cutlass import Int32, Int64, cute
 
-from native_cutedsl import block, cluster, warp
 from native_cutedsl.launch import CUstream
-from native_cutedsl.memory import load_input, shared_base, store_shared
+from native_cutedsl.primitives import block, cluster, warp
+from native_cutedsl.primitives.memory import load_input, shared_base, store_shared
 from native_cutedsl.ptx import select, smaller
 from native_ops_reductions.kernels.job import Job, locate_output, wide
 from native_ops_reductions.kernels.reduction import Reduction, Words

@@ -11,9 +11,9 @@ from typing import Any
 import cutlass
 from cutlass import Int32, cute
 
-from native_cutedsl import block
 from native_cutedsl.launch import CUstream
-from native_cutedsl.memory import load_input
+from native_cutedsl.primitives import block
+from native_cutedsl.primitives.memory import load_input
 from native_cutedsl.ptx import select
 from native_ops_reductions.kernels.job import Job, locate, wide
 from native_ops_reductions.kernels.reduction import Reduction, Words

@@ -11,9 +11,16 @@ from typing import Any
 import cutlass
 from cutlass import Int32, cute
 
-from native_cutedsl import block, staging
 from native_cutedsl.launch import CUstream
-from native_cutedsl.memory import load_input, load_shared, shared_base, store_shared
+from native_cutedsl.primitives import block
+from native_cutedsl.primitives.memory import (
+    await_copies,
+    load_input,
+    load_shared,
+    shared_base,
+    start_copy,
+    store_shared,
+)
 from native_cutedsl.ptx import larger, select, smaller
 from native_ops_reductions.kernels.job import Job, wide
 from native_ops_reductions.kernels.reduction import Reduction
@@ -74,7 +81,7 @@ class Staged(Reduction):
         body_end = larger(end & -16, body_start)
         at = body_start + 16 * block.thread()
         while at < body_end:
-            staging.start_copy(shared_base() + at, aligned + wide(at))
+            start_copy(shared_base() + at, aligned + wide(at))
             at += 16 * threads
 
         # Each half of the first warp takes one unaligned end, so nothing is read beyond the tensor.
@@ -82,6 +89,6 @@ class Staged(Reduction):
         at = select(in_head, skew, body_end - 16) + block.thread()
         if at < select(in_head, body_start, end):
             store_shared(shared_base() + at, load_input(aligned + wide(at), 1), nbytes=1)
-        staging.await_copies()
+        await_copies()
         block.sync()
         return shared_base() + skew

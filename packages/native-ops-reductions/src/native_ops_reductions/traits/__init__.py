@@ -1,6 +1,6 @@
 """What to compute, apart from how memory is walked. Importing this package imports the DSL."""
 
-from native_cutedsl.warp import butterfly_offsets
+from native_cutedsl.primitives.warp import butterfly_offsets
 from native_ops_reductions.traits.counts import AllOps, AnyOps, CountNonzeroOps
 from native_ops_reductions.traits.extrema import (
     AbsMaxOps,

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from cutlass import Int32, Int64, cute
 
 from native_cutedsl.launch import CUstream
-from native_cutedsl.order import Order
+from native_cutedsl.primitives.order import Order
 from native_ops_topk.cuda.specs import Spec
 
 
 @dataclass(frozen=True)
 class Call:
-    """Addresses, the `Problem` and the `Partition`. Input strides are bytes, output strides elements.
+    """Addresses, the `Problem` and the `Partition`.
 
-    Rows are numbered along three axes, of which axis 0 varies fastest.
+    Input strides are bytes, and output strides elements. Rows are numbered along three axes, of
+    which axis 0 varies fastest.
     """
 
     x: Int64

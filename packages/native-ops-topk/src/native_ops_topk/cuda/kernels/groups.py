@@ -20,9 +20,10 @@ from functools import partial
 import cutlass
 from cutlass import Boolean, Int32, Int64, Uint64, cute
 
-from native_cutedsl import block, ptx, warp
+from native_cutedsl import ptx
 from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream
-from native_cutedsl.memory import (
+from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.memory import (
     load_shared,
     shared_base,
     store_shared,

@@ -6,8 +6,14 @@ from typing import Any
 
 from cutlass import Boolean, Int32, Uint32, Uint64, cute
 
-from native_cutedsl import block, ptx
-from native_cutedsl.memory import increment_shared, load_shared, shared_base, store_shared
+from native_cutedsl import ptx
+from native_cutedsl.primitives import block
+from native_cutedsl.primitives.memory import (
+    increment_shared,
+    load_shared,
+    shared_base,
+    store_shared,
+)
 from native_ops_topk.cuda.specs import HEADER_BYTES
 
 # The header: scratch for three reductions and a scan, then the found bin, then counters.

@@ -5,10 +5,11 @@ from typing import Any
 
 from cutlass import Int32, Int64, cute
 
-from native_cutedsl import block, ptx, warp
+from native_cutedsl import ptx
 from native_cutedsl.launch import CUstream
-from native_cutedsl.memory import store_global
-from native_cutedsl.order import Order
+from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.memory import store_global
+from native_cutedsl.primitives.order import Order
 from native_ops_topk.cuda.kernels.entry import Call
 from native_ops_topk.cuda.kernels.row import Row
 from native_ops_topk.cuda.specs import MAXIMA_LOADS, MAXIMA_THREADS

@@ -11,10 +11,17 @@ from typing import Any
 import cutlass
 from cutlass import Boolean, Int32, Int64, Uint64, cute
 
-from native_cutedsl import block, ptx, warp
+from native_cutedsl import ptx
 from native_cutedsl.launch import CUstream
-from native_cutedsl.memory import load_global, load_shared, shared_base, store_global, store_shared
-from native_cutedsl.order import Order
+from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.memory import (
+    load_global,
+    load_shared,
+    shared_base,
+    store_global,
+    store_shared,
+)
+from native_cutedsl.primitives.order import Order
 from native_ops_topk.cuda.kernels.entry import Call
 from native_ops_topk.cuda.kernels.histogram import Histogram
 from native_ops_topk.cuda.kernels.row import Row

@@ -18,9 +18,10 @@ from typing import Any
 import cutlass
 from cutlass import Boolean, Int32, Int64, Uint32, cute
 
-from native_cutedsl import block, ptx, warp
+from native_cutedsl import ptx
 from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream
-from native_cutedsl.memory import (
+from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.memory import (
     add_global,
     increment_shared,
     load_global,

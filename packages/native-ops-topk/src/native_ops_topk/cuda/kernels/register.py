@@ -13,9 +13,10 @@ from typing import Any
 
 from cutlass import Int32, Int64, Uint32, Uint64, cute
 
-from native_cutedsl import block, ptx, warp
+from native_cutedsl import ptx
 from native_cutedsl.launch import CUstream
-from native_cutedsl.memory import load_input, load_shared, shared_base, store_shared
+from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.memory import load_input, load_shared, shared_base, store_shared
 from native_ops_topk.cuda.kernels.entry import Call, Entry
 from native_ops_topk.cuda.kernels.row import Row
 from native_ops_topk.cuda.specs import Register

@@ -15,8 +15,8 @@ import cutlass
 from cutlass import Int32, Int64, Uint32, Uint64, cute
 
 from native_cutedsl import ptx
-from native_cutedsl.memory import load_input, store_global
-from native_cutedsl.order import Order
+from native_cutedsl.primitives.memory import load_input, store_global
+from native_cutedsl.primitives.order import Order
 from native_ops_topk.cuda.kernels.entry import Call
 from native_ops_topk.cuda.specs import VECTOR_BYTES, vector_width
 

@@ -9,8 +9,9 @@ from typing import Any
 import cutlass
 from cutlass import Int32, Int64, Uint32, Uint64, cute
 
-from native_cutedsl import block, ptx, warp
-from native_cutedsl.memory import (
+from native_cutedsl import ptx
+from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.memory import (
     fetch_add_shared,
     load_global,
     load_shared,

@@ -13,8 +13,14 @@ from typing import Any
 import cutlass
 from cutlass import Int32, Uint32, Uint64, cute
 
-from native_cutedsl import block, ptx, warp
-from native_cutedsl.memory import fetch_add_shared, increment_shared, load_shared, store_shared
+from native_cutedsl import ptx
+from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.memory import (
+    fetch_add_shared,
+    increment_shared,
+    load_shared,
+    store_shared,
+)
 from native_ops_topk.cuda.kernels.histogram import Histogram, Window
 from native_ops_topk.cuda.specs import KEY_BYTES, MERGE_SLICE
 

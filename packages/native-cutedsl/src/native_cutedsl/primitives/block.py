@@ -10,8 +10,8 @@ from typing import Any
 
 from cutlass import Boolean, Int32, cute
 
-from native_cutedsl import warp
-from native_cutedsl.memory import load_shared, store_shared
+from native_cutedsl.primitives import warp
+from native_cutedsl.primitives.memory import load_shared, store_shared
 from native_cutedsl.ptx import emit, select
 
 SCRATCH_BYTES = 4 * warp.SIZE

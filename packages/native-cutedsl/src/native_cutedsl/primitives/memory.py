@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from cutlass import Boolean, Int32, Uint32, cute
+from cutlass import Boolean, Int32, Int64, Uint32, cute
 
 from native_cutedsl.ptx import emit
 
@@ -60,6 +60,16 @@ def increment_shared(address: Any, where: Any = None) -> None:
 def fetch_add_shared(address: Any, value: Any, where: Any = None) -> Int32:
     """Add to a 32-bit counter atomically, and return what it held (0 where skipped)."""
     return Int32(_predicated("atom.shared.add.u32 $0, [$1], $2;", [0], [address, value], where)[0])
+
+
+def start_copy(shared: Int32, source: Int64) -> None:
+    """Copy 16 aligned bytes from global to shared memory, holding no registers meanwhile."""
+    emit("cp.async.cg.shared.global [$0], [$1], 16;", [], shared, source)
+
+
+def await_copies() -> None:
+    """Wait for this thread's copies. Other threads see them after a barrier."""
+    emit("cp.async.wait_all;", [])
 
 
 def _load(space: str, address: Any, nbytes: int, where: Any, fill: Any) -> list[Uint32]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cutlass import Int32
 
-from native_cutedsl import memory
+from native_cutedsl.primitives import memory
 from native_cutedsl.ptx import compute, emit
 
 
