@@ -1,11 +1,13 @@
 """What plans and kernels agree on: each kernel's compile-time configuration and memory layout.
 
-Sizes are run-time values, so they appear in `Partition` and not in a spec.
+Sizes are run-time values, so they appear in `Partition` and not in a spec. A spec names its kernel
+in a string, because the kernels import this module, and the DSL.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple
 
 VECTOR_BYTES = 16
@@ -63,9 +65,7 @@ class Register:
     """Candidates a lane in the final sort. A team has more than k."""
 
     def build(self) -> Any:
-        from native_ops_topk.cuda.kernels.register import RegisterTopK
-
-        return RegisterTopK(self)
+        return resolve_name("native_ops_topk.cuda.kernels.register:RegisterTopK")(self)
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,7 @@ class Groups:
     """An unsorted call is sorted too, for a repeatable order, unless that would dominate."""
 
     def build(self) -> Any:
-        from native_ops_topk.cuda.kernels.groups import GroupsTopK
-
-        return GroupsTopK(self)
+        return resolve_name("native_ops_topk.cuda.kernels.groups:GroupsTopK")(self)
 
 
 @dataclass(frozen=True)
@@ -101,9 +99,7 @@ class Radix:
     overlap: bool
 
     def build(self) -> Any:
-        from native_ops_topk.cuda.kernels.radix import RadixTopK
-
-        return RadixTopK(self)
+        return resolve_name("native_ops_topk.cuda.kernels.radix:RadixTopK")(self)
 
 
 Spec = Register | Groups | Radix
