@@ -6,14 +6,31 @@ width; a narrow load fills its word with zeros. `where` predicates the access, w
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cutlass import Boolean, Int32, Int64, Uint32, cute
 
 from native_cutedsl.ptx import emit
 
+Words = list[Uint32]
+
+Pointer = Any
+"""An `Int64` in global memory, or an `Int32` in shared memory."""
+
+Where = Any
+"""A run-time `Boolean`, or None for always."""
+
+Load = Callable[..., Words]
+Store = Callable[..., None]
+"""One of the `load_` and `store_` functions, for code that serves more than one memory."""
+
 _TYPES = {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}
+
+
+def wide(value: Int32) -> Int64:
+    """A non-negative Int32 as an Int64, without the cost of extending its sign."""
+    return Int64(Uint32(value))
 
 
 def shared_base() -> Int32:
@@ -21,43 +38,47 @@ def shared_base() -> Int32:
     return Int32(cute.arch.get_dyn_smem(Uint32, alignment=16).toint())
 
 
-def load_input(address: Any, nbytes: int, where: Any = None, fill: Any = 0) -> list[Uint32]:
+def load_input(address: Pointer, nbytes: int, where: Where = None, fill: Any = 0) -> Words:
     """Load global memory that no launch of this call writes. Skipped words hold `fill`."""
     return _load("global.nc", address, nbytes, where, fill)
 
 
-def load_global(address: Any, nbytes: int, where: Any = None, fill: Any = 0) -> list[Uint32]:
+def load_global(address: Pointer, nbytes: int, where: Where = None, fill: Any = 0) -> Words:
     return _load("global", address, nbytes, where, fill)
 
 
-def load_shared(address: Any, nbytes: int, where: Any = None, fill: Any = 0) -> list[Uint32]:
+def load_shared(address: Pointer, nbytes: int, where: Where = None, fill: Any = 0) -> Words:
     return _load("shared", address, nbytes, where, fill)
 
 
-def prefetch_global(address: Any) -> None:
+def prefetch_global(address: Pointer) -> None:
     """Start bringing the line at `address` into L2."""
     emit("prefetch.global.L2 [$0];", [], address)
 
 
-def store_global(address: Any, words: Sequence[Any], where: Any = None, nbytes: int = 0) -> None:
+def store_global(
+    address: Pointer, words: Sequence[Any], where: Where = None, nbytes: int = 0
+) -> None:
     """Store `words`, or the low `nbytes` of a single one."""
     _store("global", address, words, where, nbytes)
 
 
-def store_shared(address: Any, words: Sequence[Any], where: Any = None, nbytes: int = 0) -> None:
+def store_shared(
+    address: Pointer, words: Sequence[Any], where: Where = None, nbytes: int = 0
+) -> None:
     _store("shared", address, words, where, nbytes)
 
 
-def add_global(address: Any, value: Any, where: Any = None) -> None:
+def add_global(address: Pointer, value: Any, where: Where = None) -> None:
     """Add to a 32-bit counter atomically."""
     _predicated("red.global.add.u32 [$0], $1;", [], [address, value], where)
 
 
-def increment_shared(address: Any, where: Any = None) -> None:
+def increment_shared(address: Pointer, where: Where = None) -> None:
     _predicated("red.shared.add.u32 [$0], 1;", [], [address], where)
 
 
-def fetch_add_shared(address: Any, value: Any, where: Any = None) -> Int32:
+def fetch_add_shared(address: Pointer, value: Any, where: Where = None) -> Int32:
     """Add to a 32-bit counter atomically, and return what it held (0 where skipped)."""
     return Int32(_predicated("atom.shared.add.u32 $0, [$1], $2;", [0], [address, value], where)[0])
 
@@ -72,13 +93,13 @@ def await_copies() -> None:
     emit("cp.async.wait_all;", [])
 
 
-def _load(space: str, address: Any, nbytes: int, where: Any, fill: Any) -> list[Uint32]:
+def _load(space: str, address: Pointer, nbytes: int, where: Where, fill: Any) -> Words:
     count = max(nbytes // 4, 1)
     text = f"ld.{space}.{_TYPES[nbytes]} {_registers(0, count)}, [${count}];"
     return _predicated(text, [fill] * count, [address], where)
 
 
-def _store(space: str, address: Any, words: Sequence[Any], where: Any, nbytes: int) -> None:
+def _store(space: str, address: Pointer, words: Sequence[Any], where: Where, nbytes: int) -> None:
     text = f"st.{space}.{_TYPES[nbytes or 4 * len(words)]} [$0], {_registers(1, len(words))};"
     _predicated(text, [], [address, *words], where)
 
@@ -88,7 +109,7 @@ def _registers(first: int, count: int) -> str:
     return names if count == 1 else f"{{{names}}}"
 
 
-def _predicated(text: str, fills: list[Any], operands: list[Any], where: Any) -> list[Uint32]:
+def _predicated(text: str, fills: list[Any], operands: list[Any], where: Where) -> Words:
     results = [Uint32] * len(fills)
     if where is None:
         return emit(text, results, *operands)

@@ -10,21 +10,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
-from cutlass import Boolean, Float32, Int32, Uint32
+from cutlass import Boolean, Float32, Int32, Uint32, cute
 
+from native_core.kit.dtypes import ITEMSIZE
+from native_cutedsl.primitives.elements import Number, widen
 from native_cutedsl.ptx import compute, emit, reinterpret
 
-# Bytes, and the width of a key. A float's key is the leading bits of its float32 form.
-_FORMATS = {
-    "float32": (4, 32),
-    "bfloat16": (2, 16),
-    "float16": (2, 19),
-    "int32": (4, 32),
-    "int16": (2, 16),
-    "int8": (1, 8),
-    "uint8": (1, 8),
+# A float's key is the leading bits of its float32 form.
+_KEY_BITS = {
+    "float32": 32,
+    "bfloat16": 16,
+    "float16": 19,
+    "int32": 32,
+    "int16": 16,
+    "int8": 8,
+    "uint8": 8,
 }
 _NAN_AND_MINUS_INF = {
     "float32": (0x7FFFFFFF, 0xFF800000),
@@ -35,6 +36,19 @@ _PAIRS = {"bfloat16": "bf16x2", "float16": "f16x2"}
 _SIGN = 1 << 31
 
 
+def maximum(a: Number, b: Number) -> Number:
+    """Of two numbers of one type. NaN wins, here and in `minimum`, as in aten."""
+    if type(a) is Float32:  # the DSL's own takes four instructions
+        return compute("max.NaN.f32", Float32, a, b)
+    return cute.math.max(a, b, propagate_nan=True)
+
+
+def minimum(a: Number, b: Number) -> Number:
+    if type(a) is Float32:
+        return compute("min.NaN.f32", Float32, a, b)
+    return cute.math.min(a, b, propagate_nan=True)
+
+
 @dataclass(frozen=True)
 class Order:
     dtype: str
@@ -42,11 +56,11 @@ class Order:
 
     @property
     def itemsize(self) -> int:
-        return _FORMATS[self.dtype][0]
+        return ITEMSIZE[self.dtype]
 
     @property
     def key_bits(self) -> int:
-        return _FORMATS[self.dtype][1]
+        return _KEY_BITS[self.dtype]
 
     @property
     def is_float(self) -> bool:
@@ -62,41 +76,29 @@ class Order:
             worst = (0 if self.largest else (1 << bits) - 1) ^ self._bias
         return sum(worst << shift for shift in range(0, 32, bits))
 
-    def value(self, word: Any, slot: int = 0) -> Any:
+    def value(self, word: Uint32, slot: int = 0) -> Number:
         """Element `slot` of a packed word."""
-        if self.dtype == "float16":
-            text = f"{{ .reg .b16 h<2>; mov.b32 {{h0, h1}}, $1; cvt.f32.f16 $0, h{slot}; }}"
-            return emit(text, [Float32], word, effects=False)[0]
-        if self.dtype == "bfloat16":
-            word = word & Uint32(0xFFFF0000) if slot else word << 16
-        if self.is_float:
-            return reinterpret(word, Float32)
-        if self.itemsize == 4:
-            return Int32(word)
-        bits = 8 * self.itemsize
-        return compute(
-            "bfe.u32" if self.dtype == "uint8" else "bfe.s32", Int32, word, slot * bits, bits
-        )
+        return widen(word, self.dtype, slot)
 
-    def values(self, words: Sequence[Any]) -> list[Any]:
+    def values(self, words: Sequence[Uint32]) -> list[Number]:
         return [self.value(word, slot) for word in words for slot in range(4 // self.itemsize)]
 
-    def better(self, a: Any, b: Any) -> Any:
+    def better(self, a: Number, b: Number) -> Number:
         return compute(f"{self._extreme}.{'f32' if self.is_float else 's32'}", type(a), a, b)
 
-    def best(self, words: Sequence[Any]) -> Any:
+    def best(self, words: Sequence[Uint32]) -> Number:
         """The best value in packed words."""
         if self.dtype in _PAIRS:
             opcode = f"{self._extreme}.{_PAIRS[self.dtype]}"
             words = [reduce(lambda a, b: compute(opcode, Uint32, a, b), words)]
         return reduce(self.better, self.values(words))
 
-    def may_reach(self, value: Any, bar: Any) -> Boolean:
+    def may_reach(self, value: Number, bar: Number) -> Boolean:
         """True if `value` is at least as good as the value `bar`, and also if either is NaN."""
         test = ("ge" if self.largest else "le") + ("u.f32" if self.is_float else ".s32")
         return compute(f"setp.{test}", Boolean, value, bar)
 
-    def key(self, value: Any) -> Uint32:
+    def key(self, value: Number) -> Uint32:
         if self.is_float:
             # Adding +0 turns -0 into +0, and `max.NaN` returns the one canonical NaN.
             text = "add.rn.f32 $0, $1, 0f00000000; max.NaN.f32 $0, $0, 0fFF800000;"
@@ -106,7 +108,7 @@ class Order:
             key = Uint32(value) + Uint32(self._bias)
         return key ^ Uint32(self._flip)
 
-    def value_of(self, key: Any) -> Any:
+    def value_of(self, key: Uint32) -> Number:
         """A value that has this key."""
         key = key ^ Uint32(self._flip)
         if not self.is_float:
@@ -115,14 +117,14 @@ class Order:
         bits = Int32(key << dropped)
         return reinterpret((bits ^ (~bits >> 31 | -_SIGN)) & (-1 << dropped), Float32)
 
-    def bits_of(self, key: Any) -> Uint32:
+    def bits_of(self, key: Uint32) -> Uint32:
         """The element that has this key, unless the key `is_shared`."""
         value = self.value_of(key)
         if self.dtype == "float16":
             return compute("cvt.rn.f16x2.f32", Uint32, value, value)
         return reinterpret(value, Uint32) >> (16 if self.dtype == "bfloat16" else 0)
 
-    def is_shared(self, key: Any) -> Boolean:
+    def is_shared(self, key: Uint32) -> Boolean:
         """Whether elements with different bits have this key: zeros and NaNs."""
         if not self.is_float:
             return Boolean(False)

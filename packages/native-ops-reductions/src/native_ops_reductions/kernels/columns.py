@@ -14,13 +14,13 @@ from cutlass import cute
 from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block
-from native_cutedsl.primitives.memory import store_global
+from native_cutedsl.primitives.elements import put
+from native_cutedsl.primitives.joins import Fields, Slots
+from native_cutedsl.primitives.memory import Words, shared_base, store_global, wide
 from native_cutedsl.ptx import select
-from native_ops_reductions.kernels.elements import put
-from native_ops_reductions.kernels.job import Job, locate_output, wide
-from native_ops_reductions.kernels.reduction import Reduction, Words
+from native_ops_reductions.kernels.job import Job, locate_output
+from native_ops_reductions.kernels.reduction import Reduction
 from native_ops_reductions.spec import COLUMN_THREADS
-from native_ops_reductions.traits.protocol import Fields
 
 
 class Columns(Reduction):
@@ -32,7 +32,7 @@ class Columns(Reduction):
             block=(COLUMN_THREADS, 1, 1),
             # With one field, the compiler would delay half of a long step, to save registers.
             min_blocks_per_mp=int(step_bytes >= 64 and self.spec.recipe.fields == 1),
-            smem=select(job.grid.lane_bits > 0, cutlass.Int32(slots * self.acc_bytes), 0),
+            smem=select(job.grid.lane_bits > 0, cutlass.Int32(slots * self.joiner.nbytes), 0),
             stream=stream,
         )
 
@@ -47,9 +47,10 @@ class Columns(Reduction):
         live = output < grid.outputs
         base, place = locate_output(job, output)
 
-        accs = [self.empty() for _ in range(vector)]
+        accs = [self.joiner.empty() for _ in range(vector)]
         accs = self.sweep(job, accs, base, lane, select(live, grid.length, 0))
-        accs = self.join_slices(accs, width, COLUMN_THREADS)
+        slots = Slots(shared_base(), COLUMN_THREADS * vector)
+        accs = self.joiner.over_slices(accs, width, COLUMN_THREADS, slots)
         if live & (lane == 0):
             if cutlass.const_expr(self.spec.finish == "merge"):
                 self.write_partials(job, accs, output)
@@ -61,7 +62,7 @@ class Columns(Reduction):
     ) -> list[Fields]:
         columns = zip(*(self.values(words, len(accs)) for words in loads), strict=True)
         tiles = [self.trait.tile(c, lambda k: self.index_type(at + k * lanes)) for c in columns]
-        return [self.add(acc, tile) for acc, tile in zip(accs, tiles, strict=True)]
+        return [self.joiner.add(acc, tile) for acc, tile in zip(accs, tiles, strict=True)]
 
     @cute.jit
     def write_side_by_side(self, job: Job, accs: list[Fields], place: Any) -> None:

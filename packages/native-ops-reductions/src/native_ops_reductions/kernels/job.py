@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from cutlass import AddressSpace, Int32, Int64, Uint32, cute
 
+from native_cutedsl.primitives.memory import wide
 from native_cutedsl.ptx import compute
 from native_ops_reductions.geometry import MAX_LEVELS, WIDE, Grid, Level
 
@@ -34,11 +35,6 @@ def read_table(table: Int64, levels: int) -> tuple[Grid, tuple[Level, ...], tupl
 
     grid, loops = read(Grid), [read(Level) for _ in range(MAX_LEVELS + levels)]
     return grid, tuple(loops[:MAX_LEVELS]), tuple(loops[MAX_LEVELS:])
-
-
-def wide(value: Any) -> Int64:
-    """A non-negative Int32 as an Int64, without the cost of extending its sign."""
-    return Int64(Uint32(value))
 
 
 def locate(levels: Sequence[Level], step: Any) -> tuple[Any, Any]:

@@ -15,23 +15,22 @@ from cutlass import Float64, Int32, Int64, cute
 
 from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.launch import CUstream
-from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives import block
+from native_cutedsl.primitives.elements import NAMES, NUMBERS, convert, get, put, unpack
+from native_cutedsl.primitives.joins import Fields, Joiner, Slots, tree
 from native_cutedsl.primitives.memory import (
+    Words,
     load_global,
     load_input,
-    load_shared,
     shared_base,
     store_global,
-    store_shared,
+    wide,
 )
 from native_cutedsl.ptx import select
 from native_ops_reductions import traits
-from native_ops_reductions.kernels.elements import NAMES, NUMBERS, convert, get, put, unpack
-from native_ops_reductions.kernels.job import Job, locate, locate_output, read_table, wide
+from native_ops_reductions.kernels.job import Job, locate, locate_output, read_table
 from native_ops_reductions.spec import MERGE_THREADS, MERGE_UNROLL, Spec
-from native_ops_reductions.traits.protocol import Fields, Index, tree
-
-Words = list[Any]
+from native_ops_reductions.traits.protocol import Index
 
 
 class Reduction:
@@ -39,20 +38,22 @@ class Reduction:
         self.spec = spec
         self.index_type = NUMBERS[spec.recipe.idx or "int32"]
         self.bind(0.0)
-        self.acc_bytes = sum(number.width // 8 for number in self.trait.fdtypes)
 
     def bind(self, parameter: Any) -> None:
         """Make the trait. Each kernel starts with this, since `parameter` is its own argument."""
+        self.trait = self.make_trait(parameter)
+        self.joiner = Joiner(self.trait.fdtypes, self.trait.init, self.trait.combine)
+
+    def make_trait(self, parameter: Any) -> traits.Trait:
         recipe: Any = self.spec.recipe
         if not isinstance(recipe.trait, str):
-            self.trait = recipe.trait.trait
-            return
+            return recipe.trait.trait
         arguments = dict(recipe.options, acc=NUMBERS[recipe.acc])
         if recipe.parameter:
             arguments[recipe.parameter] = parameter
         if recipe.idx:
             arguments["idx"] = self.index_type
-        self.trait = getattr(traits, recipe.trait)(**arguments)
+        return getattr(traits, recipe.trait)(**arguments)
 
     @cute.jit
     def __call__(
@@ -74,7 +75,7 @@ class Reduction:
                 grid=((grid.outputs + per_block - 1) // per_block, 1, 1),
                 block=(MERGE_THREADS, 1, 1),
                 min_blocks_per_mp=1,  # or the compiler delays loads, to save registers
-                smem=MERGE_THREADS * self.acc_bytes,
+                smem=MERGE_THREADS * self.joiner.nbytes,
                 use_pdl=self.spec.overlap,
                 stream=stream,
             )
@@ -124,7 +125,7 @@ class Reduction:
             spot = at + (position >> vector.bit_length() - 1) * lanes
             return self.index_type(spot) * vector + (position & vector - 1) + origin
 
-        return [self.add(accs[0], self.tile_of(loads, index))]
+        return [self.joiner.add(accs[0], self.tile_of(loads, index))]
 
     def values(self, words: Words, count: int) -> list[Any]:
         recipe = self.spec.recipe
@@ -138,60 +139,6 @@ class Reduction:
         return self.trait.tile(
             [v for words in loads for v in self.values(words, spec.vector)], index
         )
-
-    def add(self, a: Fields, b: Fields) -> Fields:
-        return self.typed(self.trait.combine(a, self.typed(b)))
-
-    def empty(self) -> Fields:
-        return self.typed(self.trait.init())
-
-    def typed(self, acc: Fields) -> Fields:
-        """Loops carry accumulators, which needs the same types on every path."""
-        return tuple(number(field) for number, field in zip(self.trait.fdtypes, acc, strict=True))
-
-    # Joining.
-
-    @cute.jit
-    def join_lanes(self, accs: list[Fields], lanes: Any) -> list[Fields]:
-        """A butterfly over each run of `lanes` threads, or over the warp if that is less."""
-        for offset in warp.butterfly_offsets(warp.SIZE):
-            if offset < lanes:
-                accs = [self.add(acc, self.exchanged(acc, offset)) for acc in accs]
-        return accs
-
-    def exchanged(self, acc: Fields, offset: int) -> Fields:
-        return tuple(warp.exchange(field, offset) for field in acc)
-
-    @cute.jit
-    def join_slices(self, accs: list[Fields], width: Any, threads: int) -> list[Fields]:
-        """Fold the block in halves, until its first `width` threads hold everything."""
-        thread, half = block.thread(), Int32(threads // 2)
-        slots = len(accs) * threads
-        while half >= width:
-            if (thread >= half) & (thread < 2 * half):  # once per thread, so no slot is reused
-                for k in cutlass.range_constexpr(len(accs)):
-                    self.share(store_shared, shared_base(), slots, k * threads + thread, accs[k])
-            block.sync()
-            if thread < half:
-                others = [self.shared(slots, k * threads + thread + half) for k in range(len(accs))]
-                accs = [self.add(a, b) for a, b in zip(accs, others, strict=True)]
-            half >>= 1
-        return accs
-
-    def share(self, store: Any, base: Any, slots: int, slot: Any, acc: Fields) -> None:
-        for field, address in zip(acc, self.slot_addresses(base, slots, slot), strict=True):
-            put(store, address, [field], NAMES[type(field)])
-
-    def shared(self, slots: int, slot: Any) -> Fields:
-        addresses = self.slot_addresses(shared_base(), slots, slot)
-        return tuple(
-            get(load_shared, a, n) for a, n in zip(addresses, self.trait.fdtypes, strict=True)
-        )
-
-    def slot_addresses(self, base: Any, slots: int, slot: Any) -> list[Any]:
-        """Shared memory holds an array of `slots` entries for each field."""
-        sizes = [number.width // 8 for number in self.trait.fdtypes]
-        return [base + slots * sum(sizes[:f]) + slot * size for f, size in enumerate(sizes)]
 
     # Writing.
 
@@ -215,13 +162,13 @@ class Reduction:
 
     def partial(self, job: Job, split: Any, output: Any) -> Fields:
         there = split < job.grid.splits
-        fields = zip(self.partial_addresses(job, split, output), self.empty(), strict=True)
+        fields = zip(self.partial_addresses(job, split, output), self.joiner.empty(), strict=True)
         return tuple(select(there, get(load_global, a, type(e), there), e) for a, e in fields)
 
     def partial_addresses(self, job: Job, split: Any, output: Any) -> list[Any]:
         """Scratch is laid out as [field][split][output]."""
         slot = wide(split) * wide(job.grid.outputs) + wide(output)
-        sizes = [number.width // 8 for number in self.trait.fdtypes]
+        sizes = self.joiner.sizes
         return [job.scratch + f * job.grid.plane + slot * size for f, size in enumerate(sizes)]
 
     @cute.kernel
@@ -233,12 +180,13 @@ class Reduction:
         split = block.thread() >> (MERGE_THREADS.bit_length() - 1 - job.grid.merge_bits)
         live = output < job.grid.outputs
         _, place = locate_output(job, output)
-        acc = self.empty()
+        acc = self.joiner.empty()
         block.follow_previous_launch(self.spec.overlap)
         while live & (split < job.grid.splits):
             partials = [self.partial(job, split + u * lanes, output) for u in range(MERGE_UNROLL)]
-            acc = self.add(acc, tree(self.add, partials))
+            acc = self.joiner.add(acc, tree(self.joiner.add, partials))
             split += lanes * MERGE_UNROLL
-        acc = self.join_slices([acc], width, MERGE_THREADS)[0]
+        slots = Slots(shared_base(), MERGE_THREADS)
+        acc = self.joiner.over_slices([acc], width, MERGE_THREADS, slots)[0]
         if live & (block.thread() < width):
             self.write(job, acc, place)

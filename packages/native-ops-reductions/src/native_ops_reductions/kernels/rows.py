@@ -14,12 +14,12 @@ from cutlass import Int32, Int64, cute
 
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block, cluster, warp
-from native_cutedsl.primitives.memory import load_input, shared_base, store_shared
+from native_cutedsl.primitives.joins import Fields, Slots
+from native_cutedsl.primitives.memory import Words, load_input, shared_base, wide
 from native_cutedsl.ptx import select, smaller
-from native_ops_reductions.kernels.job import Job, locate_output, wide
-from native_ops_reductions.kernels.reduction import Reduction, Words
+from native_ops_reductions.kernels.job import Job, locate_output
+from native_ops_reductions.kernels.reduction import Reduction
 from native_ops_reductions.spec import MAX_ROW_THREADS, Spec
-from native_ops_reductions.traits.protocol import Fields
 
 
 class Rows(Reduction):
@@ -36,7 +36,7 @@ class Rows(Reduction):
             max_number_threads=(MAX_ROW_THREADS, 1, 1),
             min_blocks_per_mp=1,  # or the compiler delays loads, to save registers
             cluster=(1, job.grid.splits, 1) if self.clustered else None,
-            smem=self.slots * self.acc_bytes,
+            smem=self.slots * self.joiner.nbytes,
             stream=stream,
         )
 
@@ -52,20 +52,21 @@ class Rows(Reduction):
         live = row < job.grid.outputs
         base, place = locate_output(job, row)
 
-        acc = self.empty()
+        acc = self.joiner.empty()
         if live:
             if cutlass.const_expr(self.one_run):
                 acc = self.sweep_run(job, base, lane, lanes)
             else:
                 acc = self.sweep(job, [acc], base, lane, job.grid.length)[0]
 
-        acc = self.join_lanes([acc], lanes)[0]
+        acc = self.joiner.over_lanes([acc], lanes)[0]
+        warps, slots = job.grid.threads >> 5, Slots(shared_base(), self.slots)
         leads = live & (lane == 0)
         if cutlass.const_expr(self.clustered):
-            acc = self.join_cluster(job, acc)
+            acc = self.joiner.over_cluster(acc, warps, job.grid.splits, slots)
             leads &= self.split() == 0
         elif lanes > warp.SIZE:
-            acc = self.join_block(job, acc)
+            acc = self.joiner.over_block(acc, warps, slots)
 
         if leads:
             if cutlass.const_expr(self.spec.finish == "merge"):
@@ -84,10 +85,14 @@ class Rows(Reduction):
         # Issued early, so that a short row waits for memory once and not twice.
         at = self.loose_element(lane, head, body)
         words = load_input(base + at * itemsize, itemsize, lane < loose)
-        acc = self.sweep(job, [self.empty()], base + wide(head) * itemsize, lane, length, head)[0]
+        acc = self.sweep(
+            job, [self.joiner.empty()], base + wide(head) * itemsize, lane, length, head
+        )[0]
         k = lane
         while k < loose:
-            acc = self.typed(self.trait.reduce(acc, self.values(words, 1)[0], self.index_type(at)))
+            acc = self.joiner.typed(
+                self.trait.reduce(acc, self.values(words, 1)[0], self.index_type(at))
+            )
             k += lanes
             at = self.loose_element(k, head, body)
             words = load_input(base + at * itemsize, itemsize, k < loose)
@@ -101,35 +106,3 @@ class Rows(Reduction):
         if self.one_run:
             return load_input(base + wide(spot) * 16, 16, where)
         return super().load(job, base, spot, where)
-
-    @cute.jit
-    def join_block(self, job: Job, acc: Fields) -> Fields:
-        if warp.lane() == 0:
-            self.share(store_shared, shared_base(), self.slots, block.warp_index(), acc)
-        block.sync()
-        return self.join_slots(job.grid.threads >> 5)
-
-    @cute.jit
-    def join_cluster(self, job: Job, acc: Fields) -> Fields:
-        """Every warp of the cluster leaves its accumulator with the first block."""
-        warps = job.grid.threads >> 5
-        cluster.await_members()
-        if warp.lane() == 0:
-            slot = self.split() * warps + block.warp_index()
-            self.share(cluster.store, cluster.address_in(0, shared_base()), self.slots, slot, acc)
-        cluster.sync()
-        acc = self.empty()
-        if self.split() == 0:
-            acc = self.join_slots(warps * job.grid.splits)
-        return acc
-
-    @cute.jit
-    def join_slots(self, filled: Any) -> Fields:
-        acc = self.empty()
-        if block.warp_index() == 0:
-            slot = warp.lane()
-            while slot < filled:
-                acc = self.add(acc, self.shared(self.slots, slot))
-                slot += warp.SIZE
-            acc = self.join_lanes([acc], filled)[0]
-        return acc

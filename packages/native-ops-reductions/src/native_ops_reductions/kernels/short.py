@@ -13,11 +13,11 @@ from cutlass import Int32, cute
 
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block
-from native_cutedsl.primitives.memory import load_input
+from native_cutedsl.primitives.joins import Fields
+from native_cutedsl.primitives.memory import Words, load_input, wide
 from native_cutedsl.ptx import select
-from native_ops_reductions.kernels.job import Job, locate, wide
-from native_ops_reductions.kernels.reduction import Reduction, Words
-from native_ops_reductions.traits.protocol import Fields
+from native_ops_reductions.kernels.job import Job, locate
+from native_ops_reductions.kernels.reduction import Reduction
 
 
 class Short(Reduction):
@@ -40,7 +40,7 @@ class Short(Reduction):
 
         loads = [self.load_row(job, row, lane) for row in rows]
         accs = [self.accumulator(words, lane, lane < grid.length) for words in loads]
-        accs = self.join_lanes(accs, lanes)
+        accs = self.joiner.over_lanes(accs, lanes)
         for u in cutlass.range_constexpr(len(rows)):
             self.write(job, accs[u], rows[u], (lane == 0) & (rows[u] < grid.outputs))
 
@@ -49,5 +49,5 @@ class Short(Reduction):
         return load_input(address, 16, (lane < job.grid.length) & (row < job.grid.outputs))
 
     def accumulator(self, words: Words, lane: Any, loaded: Any) -> Fields:
-        acc = self.typed(self.tile_of([words], lambda k: lane * self.spec.vector + k))
-        return tuple(select(loaded, a, b) for a, b in zip(acc, self.empty(), strict=True))
+        acc = self.joiner.typed(self.tile_of([words], lambda k: lane * self.spec.vector + k))
+        return tuple(select(loaded, a, b) for a, b in zip(acc, self.joiner.empty(), strict=True))

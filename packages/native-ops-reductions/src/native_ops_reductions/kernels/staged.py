@@ -13,6 +13,7 @@ from cutlass import Int32, cute
 
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block
+from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.memory import (
     await_copies,
     load_input,
@@ -20,11 +21,11 @@ from native_cutedsl.primitives.memory import (
     shared_base,
     start_copy,
     store_shared,
+    wide,
 )
 from native_cutedsl.ptx import larger, select, smaller
-from native_ops_reductions.kernels.job import Job, wide
+from native_ops_reductions.kernels.job import Job
 from native_ops_reductions.kernels.reduction import Reduction
-from native_ops_reductions.traits.protocol import Fields
 
 
 class Staged(Reduction):
@@ -57,13 +58,13 @@ class Staged(Reduction):
     @cute.jit
     def reduce_row(self, address: Any, length: Any) -> Fields:
         """Whole tiles, then one smaller tile for each bit of what is left."""
-        acc, at, unroll = self.empty(), Int32(0), self.spec.unroll
+        acc, at, unroll = self.joiner.empty(), Int32(0), self.spec.unroll
         while at + unroll <= length:
-            acc = self.add(acc, self.tile_at(address, at, unroll))
+            acc = self.joiner.add(acc, self.tile_at(address, at, unroll))
             at += unroll
         for bit in cutlass.range_constexpr(1, unroll.bit_length()):
             if (length & unroll >> bit) != 0:
-                acc = self.add(acc, self.tile_at(address, at, unroll >> bit))
+                acc = self.joiner.add(acc, self.tile_at(address, at, unroll >> bit))
                 at += unroll >> bit
         return acc
 

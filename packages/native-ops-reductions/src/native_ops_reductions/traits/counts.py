@@ -8,8 +8,9 @@ from typing import Any
 
 from cutlass import Int32, Uint32
 
+from native_cutedsl.primitives.joins import Fields, tree
 from native_cutedsl.ptx import popcount, select
-from native_ops_reductions.traits.protocol import Fields, Index, tree
+from native_ops_reductions.traits.protocol import Index
 from native_ops_reductions.traits.sums import SumOps
 
 _LOW_BITS = 0x7F7F7F7F

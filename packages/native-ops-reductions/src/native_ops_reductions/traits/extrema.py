@@ -8,8 +8,10 @@ from typing import Any
 
 from cutlass import Float32, Int32, cute
 
-from native_cutedsl.ptx import compute, select
-from native_ops_reductions.traits.protocol import Fields, Index, Trait, tree
+from native_cutedsl.primitives.joins import Fields, tree
+from native_cutedsl.primitives.order import maximum, minimum
+from native_cutedsl.ptx import select
+from native_ops_reductions.traits.protocol import Index, Trait
 
 
 def _lowest(dtype: Any) -> Any:
@@ -18,18 +20,6 @@ def _lowest(dtype: Any) -> Any:
 
 def _highest(dtype: Any) -> Any:
     return dtype(math.inf if dtype.is_float else 2 ** (dtype.width - 1) - 1)
-
-
-def maximum(a: Any, b: Any) -> Any:
-    if type(a) is Float32:  # the DSL's own takes four instructions
-        return compute("max.NaN.f32", Float32, a, b)
-    return cute.math.max(a, b, propagate_nan=True)
-
-
-def minimum(a: Any, b: Any) -> Any:
-    if type(a) is Float32:
-        return compute("min.NaN.f32", Float32, a, b)
-    return cute.math.min(a, b, propagate_nan=True)
 
 
 class AMaxOps(Trait):

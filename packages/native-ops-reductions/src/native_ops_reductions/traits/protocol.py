@@ -4,25 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from cutlass import Float32
 
-T = TypeVar("T")
-
-Fields = tuple[Any, ...]
-"""An accumulator: one CuTe number per field."""
+from native_cutedsl.primitives.joins import Fields, tree
 
 Index = Callable[[Any], Any]
 """From a position in a tile, constant or not, to that element's index in the reduced dims."""
-
-
-def tree(join: Callable[[T, T], T], items: Sequence[T]) -> T:
-    """Join neighbours pairwise, in order. Rounding and latency grow with the depth alone."""
-    if len(items) == 1:
-        return items[0]
-    half = (len(items) + 1) // 2
-    return join(tree(join, items[:half]), tree(join, items[half:]))
 
 
 class Trait(ABC):

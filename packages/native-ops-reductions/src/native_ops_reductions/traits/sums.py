@@ -9,9 +9,10 @@ from typing import Any
 
 from cutlass import Float32, cute
 
+from native_cutedsl.primitives import logsumexp
+from native_cutedsl.primitives.joins import Fields, tree
 from native_cutedsl.ptx import select
-from native_ops_reductions.traits.extrema import maximum
-from native_ops_reductions.traits.protocol import Fields, Index, Trait, tree
+from native_ops_reductions.traits.protocol import Index, Trait
 
 
 class SumOps(Trait):
@@ -79,28 +80,17 @@ class LogSumExpOps(Trait):
     nfields = 2
 
     def init(self) -> Fields:
-        return self.acc(-math.inf), self.acc(0)
+        return logsumexp.empty(self.acc)
 
     def leaf(self, val: Any, idx: Any) -> Fields:
-        return self.acc(val), self.acc(1)
+        return logsumexp.single(self.acc(val))
 
     def combine(self, a: Fields, b: Fields) -> Fields:
-        peak, (scale_a, scale_b) = self._scaled([a[0], b[0]])
-        return peak, a[1] * scale_a + b[1] * scale_b
+        # The fields' type chooses the arithmetic, and a subclass's `leaf` may give another.
+        return logsumexp.combine(tuple(map(self.acc, a)), tuple(map(self.acc, b)))
 
     def tile(self, vals: Sequence[Any], index: Index) -> Fields:
-        peak, terms = self._scaled([self.acc(val) for val in vals])
-        return peak, tree(operator.add, terms)
+        return logsumexp.tile([self.acc(val) for val in vals])
 
     def project(self, acc: Fields, n: Any) -> Any:
-        return acc[0] + cute.math.log(acc[1])
-
-    def _scaled(self, vals: list[Any]) -> tuple[Any, list[Any]]:
-        """The largest value, and the exponential of each one's distance from it."""
-        peak = tree(maximum, vals)
-        # Subtracting an infinite peak would turn a row of -inf, or one that holds +inf, into NaN.
-        shift = select(cute.math.abs(peak) < math.inf, peak, 0)
-        if self.acc is Float32:
-            powers = [(val - shift) * math.log2(math.e) for val in vals]
-            return peak, [cute.math.exp2(power, approx=True, ftz=True) for power in powers]
-        return peak, [cute.math.exp(val - shift) for val in vals]
+        return logsumexp.result(acc)
