@@ -31,13 +31,13 @@ def tree(join: Callable[[T, T], T], items: Sequence[T]) -> T:
 
 
 class Slots(NamedTuple):
-    """Shared memory for an even `count` of accumulators, as an array for each field.
+    """Shared memory for an even number of accumulators, as an array for each field.
 
-    It starts on 8 bytes and is `count * Joiner.nbytes` long. A barrier must pass before its reuse.
+    It starts on 8 bytes and is `capacity * Joiner.nbytes` long. A barrier must pass before reuse.
     """
 
     address: Int32
-    count: int
+    capacity: int
 
 
 class Joiner:
@@ -124,31 +124,24 @@ class Joiner:
             self._send(0, slots, warps, acc)
         cluster.sync()
         acc = self.empty()
-        if (cluster.rank() == 0) | everywhere:
+        if everywhere or cluster.rank() == 0:
             acc = self._gather(slots, warps * blocks, everywhere)
         return acc
 
     @cute.jit
     def _gather(self, slots: Slots, filled: Int32, everywhere: bool) -> Fields:
-        if cutlass.const_expr(everywhere):
-            acc = _of_first_lane(self._join_slots(slots, filled))
-        else:
-            acc = self.empty()
-            if block.warp_index() == 0:
-                acc = self._join_slots(slots, filled)
-        return acc
-
-    @cute.jit
-    def _join_slots(self, slots: Slots, filled: Int32) -> Fields:
-        acc, slot = self.empty(), warp.lane()
-        while slot < filled:
-            acc = self.add(acc, self._load(slots, slot))
-            slot += warp.SIZE
-        return self.over_lanes([acc], filled)[0]
+        acc = self.empty()
+        if everywhere or block.warp_index() == 0:
+            slot = warp.lane()
+            while slot < filled:
+                acc = self.add(acc, self._load(slots, slot))
+                slot += warp.SIZE
+            acc = self.over_lanes([acc], filled)[0]
+        return _of_first_lane(acc) if cutlass.const_expr(everywhere) else acc
 
     def _send(self, rank: Int32, slots: Slots, warps: Int32, acc: Fields) -> None:
         slot = cluster.rank() * warps + block.warp_index()
-        theirs = Slots(cluster.address_in(rank, slots.address), slots.count)
+        theirs = Slots(cluster.address_in(rank, slots.address), slots.capacity)
         self._store(cluster.store, theirs, slot, acc)
 
     def _store(self, store: Store, slots: Slots, slot: Int32, acc: Fields) -> None:
@@ -161,7 +154,7 @@ class Joiner:
 
     def _addresses(self, slots: Slots, slot: Int32) -> list[Int32]:
         return [
-            slots.address + slots.count * sum(self.sizes[:field]) + slot * size
+            slots.address + slots.capacity * sum(self.sizes[:field]) + slot * size
             for field, size in enumerate(self.sizes)
         ]
 

@@ -10,13 +10,14 @@ from __future__ import annotations
 from typing import Any
 
 import cutlass
-from cutlass import Int32, Int64, cute
+from cutlass import Int32, cute
 
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block, cluster, warp
 from native_cutedsl.primitives.joins import Fields, Slots
 from native_cutedsl.primitives.memory import Words, load_input, shared_base, wide
-from native_cutedsl.ptx import select, smaller
+from native_cutedsl.primitives.row import Row
+from native_cutedsl.ptx import select
 from native_ops_reductions.kernels.job import Job, locate_output
 from native_ops_reductions.kernels.reduction import Reduction
 from native_ops_reductions.spec import MAX_ROW_THREADS, Spec
@@ -60,13 +61,13 @@ class Rows(Reduction):
                 acc = self.sweep(job, [acc], base, lane, job.grid.length)[0]
 
         acc = self.joiner.over_lanes([acc], lanes)[0]
-        warps, slots = job.grid.threads >> 5, Slots(shared_base(), self.slots)
+        slots = Slots(shared_base(), self.slots)
         leads = live & (lane == 0)
         if cutlass.const_expr(self.clustered):
-            acc = self.joiner.over_cluster(acc, warps, job.grid.splits, slots)
+            acc = self.joiner.over_cluster(acc, job.grid.threads >> 5, job.grid.splits, slots)
             leads &= self.split() == 0
         elif lanes > warp.SIZE:
-            acc = self.joiner.over_block(acc, warps, slots)
+            acc = self.joiner.over_block(acc, job.grid.threads >> 5, slots)
 
         if leads:
             if cutlass.const_expr(self.spec.finish == "merge"):
@@ -76,31 +77,22 @@ class Rows(Reduction):
 
     @cute.jit
     def sweep_run(self, job: Job, base: Any, lane: Any, lanes: Any) -> Fields:
-        itemsize, vector, count = self.spec.itemsize, self.spec.vector, job.grid.count
-        head = Int32(smaller(wide(Int32(-base) & 15) >> itemsize.bit_length() - 1, count))
-        length = Int32(count - wide(head) >> vector.bit_length() - 1)
-        loose = select(self.split() == 0, Int32(count) - length * vector, 0)
-        body = wide(length) * vector
+        row = Row.at(base, job.grid.count, self.spec.recipe.source)
+        ragged = select(self.split() == 0, row.ragged_count(), 0)
 
         # Issued early, so that a short row waits for memory once and not twice.
-        at = self.loose_element(lane, head, body)
-        words = load_input(base + at * itemsize, itemsize, lane < loose)
-        acc = self.sweep(
-            job, [self.joiner.empty()], base + wide(head) * itemsize, lane, length, head
-        )[0]
+        at = row.ragged_index(lane)
+        words = row.load_element(at, lane < ragged)
+        body = row.vector_address(0)
+        acc = self.sweep(job, [self.joiner.empty()], body, lane, row.vectors, row.head)[0]
         k = lane
-        while k < loose:
-            acc = self.joiner.typed(
-                self.trait.reduce(acc, self.values(words, 1)[0], self.index_type(at))
-            )
+        while k < ragged:
+            value = self.values(words, 1)[0]
+            acc = self.joiner.typed(self.trait.reduce(acc, value, self.index_type(at)))
             k += lanes
-            at = self.loose_element(k, head, body)
-            words = load_input(base + at * itemsize, itemsize, k < loose)
+            at = row.ragged_index(k)
+            words = row.load_element(at, k < ragged)
         return acc
-
-    def loose_element(self, k: Any, head: Any, body: Any) -> Int64:
-        """The index of the `k`-th element outside the row's aligned body."""
-        return wide(k) + select(k < head, Int64(0), body)
 
     def load(self, job: Job, base: Any, spot: Any, where: Any = None) -> Words:
         if self.one_run:

@@ -15,15 +15,12 @@ from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.memory import (
-    await_copies,
-    load_input,
     load_shared,
     shared_base,
-    start_copy,
-    store_shared,
     wide,
 )
-from native_cutedsl.ptx import larger, select, smaller
+from native_cutedsl.primitives.row import stage
+from native_cutedsl.ptx import smaller
 from native_ops_reductions.kernels.job import Job
 from native_ops_reductions.kernels.reduction import Reduction
 
@@ -46,9 +43,8 @@ class Staged(Reduction):
         row_bytes = grid.length * self.spec.itemsize
         first = block.index() * grid.block_outputs
         rows = smaller(grid.outputs - first, grid.block_outputs)
-        start = self.stage(
-            job.source + wide(first) * wide(row_bytes), rows * row_bytes, grid.threads
-        )
+        source = job.source + wide(first) * wide(row_bytes)
+        start = stage(source, rows * row_bytes, shared_base(), grid.threads)
 
         row = block.thread()
         while row < rows:
@@ -72,24 +68,3 @@ class Staged(Reduction):
         size = self.spec.itemsize
         loads = [load_shared(address + (at + k) * size, size) for k in range(count)]
         return self.tile_of(loads, lambda k: at + k)
-
-    @cute.jit
-    def stage(self, source: Any, nbytes: Any, threads: Any) -> Any:
-        """Copy `nbytes` to shared memory at the same alignment, and return their address there."""
-        skew = Int32(source) & 15
-        aligned, end = source - wide(skew), skew + nbytes
-        body_start = smaller(skew + 15 & -16, end)
-        body_end = larger(end & -16, body_start)
-        at = body_start + 16 * block.thread()
-        while at < body_end:
-            start_copy(shared_base() + at, aligned + wide(at))
-            at += 16 * threads
-
-        # Each half of the first warp takes one unaligned end, so nothing is read beyond the tensor.
-        in_head = block.thread() < 16
-        at = select(in_head, skew, body_end - 16) + block.thread()
-        if at < select(in_head, body_start, end):
-            store_shared(shared_base() + at, load_input(aligned + wide(at), 1), nbytes=1)
-        await_copies()
-        block.sync()
-        return shared_base() + skew

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple
 
-VECTOR_BYTES = 16
-KEY_BYTES = 8
-BATCH_AXES = 3
+from native_cutedsl.primitives.sizes import KEY_BYTES as KEY_BYTES
+from native_cutedsl.primitives.sizes import RUN_KEYS as RUN_KEYS
+from native_cutedsl.primitives.sizes import histogram_end as histogram_end
+from native_cutedsl.primitives.sizes import vector_width as vector_width
 
-# Shared memory that block-wide scans and reductions use, ahead of the histogram.
-HEADER_BYTES = 1024
+BATCH_AXES = 3
 
 # Each warp of the group-maxima pass keeps this many vectors a lane in flight.
 MAXIMA_LOADS = 8
@@ -27,11 +27,6 @@ RADIX_GROUP_LOG = 3  # a group is one 128-byte line
 RADIX_HISTOGRAM_BYTES = 4 << RADIX_DIGIT_BITS
 RADIX_HISTOGRAMS_BYTES = 3 * RADIX_HISTOGRAM_BYTES  # three digits cover the widest key
 RADIX_TALLY_BYTES = 4 * (1024 + 4)  # a block's count for each last digit, and its total
-
-# Keys that a thread merges serially. An odd count keeps neighbouring threads on different banks.
-MERGE_SLICE = 7
-RUN_THREADS = 512
-RUN_KEYS = RUN_THREADS * MERGE_SLICE
 
 
 class Partition(NamedTuple):
@@ -103,13 +98,3 @@ class Radix:
 
 
 Spec = Register | Groups | Radix
-
-
-def vector_width(itemsize: int, strided: bool) -> int:
-    """The elements that a thread loads together."""
-    return 4 if strided else VECTOR_BYTES // itemsize
-
-
-def histogram_end(threads: int) -> int:
-    """Shared memory up to the end of a block's histogram, which has four bins a thread."""
-    return HEADER_BYTES + 16 * threads

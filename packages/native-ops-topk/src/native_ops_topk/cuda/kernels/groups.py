@@ -23,25 +23,25 @@ from cutlass import Boolean, Int32, Int64, Uint64, cute
 from native_cutedsl import ptx
 from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream
 from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.histogram import Histogram, VisitRanked
 from native_cutedsl.primitives.memory import (
     load_shared,
     shared_base,
     store_shared,
 )
+from native_cutedsl.primitives.sizes import KEY_BYTES, histogram_end
+from native_cutedsl.primitives.sort import Sorter, load_key
 from native_ops_topk.cuda.kernels.entry import Call, Entry
-from native_ops_topk.cuda.kernels.histogram import Histogram
 from native_ops_topk.cuda.kernels.maxima import GridMaxima
-from native_ops_topk.cuda.kernels.row import Row
+from native_ops_topk.cuda.kernels.row import CallRow
 from native_ops_topk.cuda.kernels.selection import (
     BY_WARP,
     CHOSEN,
     COLLECTED,
     Selection,
-    VisitRanked,
     count_reaching,
 )
-from native_ops_topk.cuda.kernels.sort import Sorter, load_key
-from native_ops_topk.cuda.specs import KEY_BYTES, Groups, histogram_end
+from native_ops_topk.cuda.specs import Groups
 
 
 class GroupsTopK(Entry):
@@ -66,7 +66,7 @@ class GroupsTopK(Entry):
     @cute.kernel
     def kernel(self, call: Call) -> None:
         spec = self.spec
-        row = Row.at(call, block.index(), self.order, spec.strided)
+        row = CallRow.numbered(call, block.index(), self.order, spec.strided)
         histogram = Histogram(spec.threads)
         histogram.clear()
         store_shared(histogram.counter(CHOSEN), [0, 0], block.thread() == 0)

@@ -11,7 +11,7 @@ from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.memory import store_global
 from native_cutedsl.primitives.order import Order
 from native_ops_topk.cuda.kernels.entry import Call
-from native_ops_topk.cuda.kernels.row import Row
+from native_ops_topk.cuda.kernels.row import CallRow
 from native_ops_topk.cuda.specs import MAXIMA_LOADS, MAXIMA_THREADS
 
 
@@ -20,7 +20,7 @@ def tile_vectors(call: Call) -> Int32:
 
 
 @cute.jit
-def store_tile_maxima(row: Row, first: Int32, store: Callable[..., None], address: Any) -> None:
+def store_tile_maxima(row: CallRow, first: Int32, store: Callable[..., None], address: Any) -> None:
     """A warp reduces the `tile_vectors` from `first`, and stores group g's key at `address + 4 g`.
 
     Each of its loads covers several small groups, or walks along a large one.
@@ -41,17 +41,17 @@ def store_tile_maxima(row: Row, first: Int32, store: Callable[..., None], addres
     _store_each(row, vectors, best, leads, store, address)
 
 
-def _best_of_each(row: Row, vectors: list[Int32]) -> list[Any]:
+def _best_of_each(row: CallRow, vectors: list[Int32]) -> list[Any]:
     loaded = [row.load_vector(vector) for vector in vectors]
     return [row.best(words) for words in loaded]
 
 
-def _best_of_pair(row: Row, vector: Int32) -> Any:
+def _best_of_pair(row: CallRow, vector: Int32) -> Any:
     return row.best(row.load_vector(vector) + row.load_vector(vector + 1))
 
 
 def _store_each(
-    row: Row, vectors: list[Int32], best: list[Any], leads: Any, store: Any, address: Any
+    row: CallRow, vectors: list[Int32], best: list[Any], leads: Any, store: Any, address: Any
 ) -> None:
     for vector, value in zip(vectors, best, strict=True):
         at = address + 4 * (vector >> row.call.group_log)
@@ -78,7 +78,7 @@ class GridMaxima:
     def along_rows(self, call: Call) -> None:
         block.follow_previous_launch(self.overlap)
         number, part = ptx.divide(block.index(), call.blocks)
-        row = Row.at(call, number, self.order, strided=False)
+        row = CallRow.numbered(call, number, self.order, strided=False)
         first = (part * (MAXIMA_THREADS // warp.SIZE) + block.warp_index()) * tile_vectors(call)
         if first < row.vectors:
             store_tile_maxima(row, first, store_global, call.scratch + Int64(number) * call.pitch)
@@ -88,7 +88,7 @@ class GridMaxima:
         """A thread reduces one group, and its neighbours the same group of the next rows."""
         block.follow_previous_launch(self.overlap)
         group, number = ptx.divide(block.index() * MAXIMA_THREADS + block.thread(), call.rows)
-        row = Row.at(call, number, self.order, strided=True)
+        row = CallRow.numbered(call, number, self.order, strided=True)
         if group < row.groups():
             first = group << call.group_log
             best = _best_of_pair(row, first)  # these groups are at least two vectors

@@ -21,6 +21,7 @@ from cutlass import Boolean, Int32, Int64, Uint32, cute
 from native_cutedsl import ptx
 from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream
 from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.histogram import Histogram
 from native_cutedsl.primitives.memory import (
     add_global,
     increment_shared,
@@ -31,14 +32,13 @@ from native_cutedsl.primitives.memory import (
     store_global,
     store_shared,
 )
+from native_cutedsl.primitives.merge import GridSort
+from native_cutedsl.primitives.row import Visit
+from native_cutedsl.primitives.sizes import HEADER_BYTES, KEY_BYTES, vector_width
+from native_cutedsl.primitives.sort import WriteRanked, load_key, store_key
 from native_ops_topk.cuda.kernels.entry import Call, Entry
-from native_ops_topk.cuda.kernels.histogram import Histogram
-from native_ops_topk.cuda.kernels.merge import GridSort
-from native_ops_topk.cuda.kernels.row import Row, Visit
-from native_ops_topk.cuda.kernels.sort import load_key, store_key
+from native_ops_topk.cuda.kernels.row import CallRow
 from native_ops_topk.cuda.specs import (
-    HEADER_BYTES,
-    KEY_BYTES,
     RADIX_DIGIT_BITS,
     RADIX_GROUP_LOG,
     RADIX_HISTOGRAM_BYTES,
@@ -46,7 +46,6 @@ from native_ops_topk.cuda.specs import (
     RADIX_TALLY_BYTES,
     RADIX_THREADS,
     Radix,
-    vector_width,
 )
 
 _WARPS = RADIX_THREADS // warp.SIZE
@@ -71,7 +70,7 @@ def _tallies_address(call: Call, number: Any) -> Int64:
 class Stretch:
     """The groups from `first` to `last` that one warp walks."""
 
-    row: Row
+    row: CallRow
     number: Int32
     part: Int32
     """The block's place among those of its row."""
@@ -128,7 +127,8 @@ class Stretch:
             for first in range(0, total, _LOADS * warp.SIZE):
                 places = [first + load * warp.SIZE + lane for load in range(_LOADS)]
                 vectors = [self.listed_vector(listed, place, total) for place in places]
-                state = row.visit_vectors(vectors, (total - first + 31) >> 5, visit, state)
+                loads = (total - first + 31) >> 5
+                state = row.visit_vectors(vectors, loads, row.keys, visit, state)
             warp.sync()
         return self.visit_ragged(visit, state, tail=True)
 
@@ -188,11 +188,15 @@ class RadixTopK(Entry):
                 stream=stream,
             )
         if spec.sorted:
-            GridSort(self.order, spec.strided, spec.overlap, _keys_address).launch(call, stream)
+            sort = GridSort(_keys_address, self.writer, spec.overlap)
+            sort.launch(call, call.rows, call.k, stream)
+
+    def writer(self, call: Call, number: Int32) -> WriteRanked:
+        return CallRow.numbered(call, number, self.order, self.spec.strided).write_ranked
 
     def begin(self, call: Call) -> Stretch:
         number, part = ptx.divide(block.index(), call.blocks)
-        row = Row.at(call, number, self.order, self.spec.strided)
+        row = CallRow.numbered(call, number, self.order, self.spec.strided)
         first = ptx.smaller((part * _WARPS + block.warp_index()) * call.capacity, row.groups())
         block.follow_previous_launch(self.spec.overlap)
         return Stretch(row, number, part, first, ptx.smaller(first + call.capacity, row.groups()))

@@ -18,7 +18,7 @@ from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.memory import load_input, load_shared, shared_base, store_shared
 from native_ops_topk.cuda.kernels.entry import Call, Entry
-from native_ops_topk.cuda.kernels.row import Row
+from native_ops_topk.cuda.kernels.row import CallRow
 from native_ops_topk.cuda.specs import Register
 
 THREADS = 128
@@ -59,7 +59,7 @@ class RegisterTopK(Entry):
         team = block.thread() >> (self.lanes.bit_length() - 1)
         lane = block.thread() & (self.lanes - 1)
         number = block.index() * (THREADS // self.lanes) + team
-        row = Row.at(call, ptx.smaller(number, call.rows - 1), self.order, strided=True)
+        row = CallRow.numbered(call, ptx.smaller(number, call.rows - 1), self.order, strided=True)
 
         values = self.load(row, lane)
         bar = self.find_bar(values, call.k)
@@ -78,7 +78,7 @@ class RegisterTopK(Entry):
         self.write(row, lane, self.sort_listed(row, lane, listed, count), number < call.rows)
 
     @cute.jit
-    def load(self, row: Row, lane: Int32) -> list[Any]:
+    def load(self, row: CallRow, lane: Int32) -> list[Any]:
         """This lane's values, padded with the worst."""
         call, size = row.call, self.order.itemsize
         offsets = call.x | call.strides[0] | call.strides[1] | call.strides[2]
@@ -89,7 +89,7 @@ class RegisterTopK(Entry):
             values = self.load_singly(row, lane)
         return values
 
-    def load_quads(self, row: Row, lane: Int32) -> list[Any]:
+    def load_quads(self, row: CallRow, lane: Int32) -> list[Any]:
         size, worst = self.order.itemsize, self.order.worst_word
         address, left = row.start + Int64(4 * size * lane), row.call.n - 4 * lane
         words = []
@@ -97,7 +97,7 @@ class RegisterTopK(Entry):
             words += load_input(address + first * size, 4 * size, first < left, worst)
         return self.order.values(words)
 
-    def load_singly(self, row: Row, lane: Int32) -> list[Any]:
+    def load_singly(self, row: CallRow, lane: Int32) -> list[Any]:
         size, worst, stride = self.order.itemsize, self.order.worst_word, row.call.stride
         address, left = row.start + Int64(4 * lane) * stride, row.call.n - 4 * lane
         places = [bit // 4 * 4 * self.lanes + bit % 4 for bit in range(self.held)]
@@ -148,7 +148,7 @@ class RegisterTopK(Entry):
             address += self.list_step
 
     @cute.jit
-    def sort_listed(self, row: Row, lane: Int32, listed: Int32, count: Int32) -> list[Any]:
+    def sort_listed(self, row: CallRow, lane: Int32, listed: Int32, count: Int32) -> list[Any]:
         """Sort the candidates. If they do not fit, keep the best k and take in more."""
         slots = self.spec.slots
         best = [Uint32(0) if self.narrow else Uint64(0)] * slots
@@ -162,7 +162,7 @@ class RegisterTopK(Entry):
         return best
 
     def refill(
-        self, row: Row, best: list[Any], listed: Int32, places: list[Int32], left: Int32
+        self, row: CallRow, best: list[Any], listed: Int32, places: list[Int32], left: Int32
     ) -> list[Any]:
         fresh = [(place >= 0) & (place < left) for place in places]
         entries = list(zip(places, fresh, strict=True))
@@ -178,7 +178,7 @@ class RegisterTopK(Entry):
         low = index ^ _INDEX_MASK
         return key << _INDEX_BITS | low if self.narrow else ptx.join(low, key)
 
-    def write(self, row: Row, lane: Int32, best: list[Any], live: Any) -> None:
+    def write(self, row: CallRow, lane: Int32, best: list[Any], live: Any) -> None:
         for slot, packed in enumerate(best):
             low, key = (packed, packed >> _INDEX_BITS) if self.narrow else ptx.split(packed)
             rank = len(best) * lane + slot

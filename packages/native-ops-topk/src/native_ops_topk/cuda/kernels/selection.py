@@ -1,6 +1,5 @@
 """The steps of one block's work on one long row. `groups` puts them together."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate
@@ -11,22 +10,19 @@ from cutlass import Int32, Int64, Uint32, Uint64, cute
 
 from native_cutedsl import ptx
 from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.histogram import Histogram, VisitRanked
 from native_cutedsl.primitives.memory import (
     fetch_add_shared,
     load_global,
     load_shared,
     store_shared,
 )
-from native_ops_topk.cuda.kernels.histogram import Histogram
+from native_cutedsl.primitives.sort import store_key
 from native_ops_topk.cuda.kernels.maxima import store_tile_maxima, tile_vectors
-from native_ops_topk.cuda.kernels.row import Row
-from native_ops_topk.cuda.kernels.sort import store_key
+from native_ops_topk.cuda.kernels.row import CallRow
 
 _LOADS = 4  # vectors that a thread keeps in flight when it reads the maxima or the chosen groups
 CHOSEN, COLLECTED, BY_WARP = 0, 1, 2  # counters
-
-VisitRanked = Callable[[list[Any], list[Any]], None]
-"""`visit(rank_keys, valid)`, called by whole warps."""
 
 
 def _reserve(counter: Int32, flags: list[Any]) -> list[Int32]:
@@ -52,7 +48,7 @@ def _reaching(bar: Uint64, keys: list[Any], valid: list[Any]) -> list[Any]:
 class Selection:
     """One block's work on one row. The two buffers each change their role halfway."""
 
-    row: Row
+    row: CallRow
     histogram: Histogram
     chosen: Int32
     """The numbers of the chosen groups; then the sort's spare room."""
@@ -132,13 +128,13 @@ class Selection:
 
     @cute.jit
     def sweep_elements(self, total: Int32, visit: VisitRanked) -> None:
-        """Visit the `total` vectors of the chosen groups, and the ragged elements."""
+        """Whole warps visit the `total` vectors of the chosen groups, and the ragged elements."""
         threads, each = self.histogram.threads, partial(self.visit_vector, visit)
         for first in range(warp.SIZE * block.warp_index(), total, _LOADS * threads):
             places = [first + load * threads + warp.lane() for load in range(_LOADS)]
             vectors = [self.chosen_vector(place, total) for place in places]
             loads = ptx.divide(total - first - 1, threads)[0] + 1
-            self.row.visit_vectors(vectors, loads, each, [])
+            self.row.visit_vectors(vectors, loads, self.row.keys, each, [])
         if warp.any_lane(self.ragged != 0):
             visit([self.ragged], [self.ragged != 0])
 

@@ -1,7 +1,7 @@
-"""Sort each row's k rank keys in scratch, for a k too large for one block.
+"""Sort rows of rank keys that lie in global memory, best first, however long they are.
 
-Blocks sort runs, and each later launch merges pairs of runs into the other half of the scratch.
-Whichever launch makes a single run writes the outputs instead.
+Blocks sort runs, and each later launch merges pairs of runs into the other half of a row's room.
+Whichever launch makes a single run writes the results instead.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from cutlass import Boolean, Int32, Int64, Uint64, cute
 from native_cutedsl import ptx
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.histogram import Histogram
 from native_cutedsl.primitives.memory import (
     load_global,
     load_shared,
@@ -21,18 +22,23 @@ from native_cutedsl.primitives.memory import (
     store_global,
     store_shared,
 )
-from native_cutedsl.primitives.order import Order
-from native_ops_topk.cuda.kernels.entry import Call
-from native_ops_topk.cuda.kernels.histogram import Histogram
-from native_ops_topk.cuda.kernels.row import Row
-from native_ops_topk.cuda.kernels.sort import Sorter, load_key, merge_slice, store_key
-from native_ops_topk.cuda.specs import KEY_BYTES, MERGE_SLICE, RUN_KEYS, RUN_THREADS, histogram_end
+from native_cutedsl.primitives.sizes import (
+    KEY_BYTES,
+    MERGE_SLICE,
+    RUN_KEYS,
+    RUN_THREADS,
+    histogram_end,
+)
+from native_cutedsl.primitives.sort import Sorter, WriteRanked, load_key, merge_slice, store_key
+
+OpArguments = Any
+"""A CuTe number, or a tuple or frozen dataclass of them."""
 
 _MERGE_THREADS = 256
 _TILE = _MERGE_THREADS * MERGE_SLICE  # divides RUN_KEYS, so a tile lies in one pair of runs
 
 
-def _load(keys: Int64, place: Any, where: Any) -> Uint64:
+def _load(keys: Int64, place: Int32, where: Boolean) -> Uint64:
     return ptx.join(*load_global(keys + KEY_BYTES * Int64(place), KEY_BYTES, where))
 
 
@@ -52,17 +58,28 @@ def _taken_from_left(keys: Int64, middle: Int32, end: Int32, count: Int32) -> In
 
 
 class GridSort:
+    """`arguments` are the op's own run-time values, which the kernels hand to its two functions.
+
+    `keys(arguments, row)` is the address of a row's keys, which the sort overwrites. More than
+    `RUN_KEYS` of them need as much room again after them. `writer(arguments, row)` gives what
+    writes the row's results. Both may run before the previous launch has ended, so they read
+    nothing that it writes. With `overlap`, that launch calls `block.follow_previous_launch` too.
+    """
+
     def __init__(
-        self, order: Order, strided: bool, overlap: bool, keys: Callable[[Call, Any], Int64]
+        self,
+        keys: Callable[[OpArguments, Int32], Int64],
+        writer: Callable[[OpArguments, Int32], WriteRanked],
+        overlap: bool,
     ) -> None:
-        """`keys(call, row)` is the address of a row's keys, which have as much room after them."""
-        self.order, self.strided, self.overlap, self.keys = order, strided, overlap, keys
+        self.keys, self.writer, self.overlap = keys, writer, overlap
 
     @cute.jit
-    def launch(self, call: Call, stream: CUstream) -> None:
-        runs, tiles = (call.k - 1) // RUN_KEYS + 1, (call.k - 1) // _TILE + 1
-        self.sort_runs(call, runs).launch(
-            grid=[call.rows * runs, 1, 1],
+    def launch(self, arguments: OpArguments, rows: Int32, n: Int32, stream: CUstream) -> None:
+        """Sort `rows` rows of `n` keys. Both are at least 1."""
+        runs, tiles = (n - 1) // RUN_KEYS + 1, (n - 1) // _TILE + 1
+        self.sort_runs(arguments, n, runs).launch(
+            grid=[rows * runs, 1, 1],
             block=[RUN_THREADS, 1, 1],
             smem=histogram_end(RUN_THREADS) + 2 * KEY_BYTES * RUN_KEYS,
             use_pdl=self.overlap,
@@ -70,8 +87,8 @@ class GridSort:
         )
         level = Int32(0)
         while (1 << level) < runs:
-            self.merge_runs(call, tiles, level).launch(
-                grid=[call.rows * tiles, 1, 1],
+            self.merge_runs(arguments, n, tiles, level).launch(
+                grid=[rows * tiles, 1, 1],
                 block=[_MERGE_THREADS, 1, 1],
                 smem=16 + 2 * KEY_BYTES * _TILE,
                 use_pdl=self.overlap,
@@ -79,28 +96,35 @@ class GridSort:
             )
             level += 1
 
-    def half(self, call: Call, number: Int32, level: Any) -> Int64:
+    def half(self, arguments: OpArguments, n: Int32, number: Int32, level: Int32) -> Int64:
         """Where the runs of `level` lie."""
-        return self.keys(call, number) + KEY_BYTES * Int64(call.k * (level & 1))
+        return self.keys(arguments, number) + KEY_BYTES * Int64(n * (level & 1))
 
     @cute.jit
     def write(
-        self, row: Row, target: Int64, final: Boolean, first: Int32, rank: Any, key: Any, where: Any
+        self,
+        finish: WriteRanked,
+        target: Int64,
+        final: Boolean,
+        first: Int32,
+        rank: Int32,
+        key: Uint64,
+        where: Boolean,
     ) -> None:
         if final:
-            row.write_ranked(first + rank, key, where)
+            finish(first + rank, key, where)
         else:
             store_global(target + KEY_BYTES * Int64(first + rank), ptx.split(key), where)
 
     @cute.kernel
-    def sort_runs(self, call: Call, runs: Int32) -> None:
+    def sort_runs(self, arguments: OpArguments, n: Int32, runs: Int32) -> None:
         number, run = ptx.divide(block.index(), runs)
-        row = Row.at(call, number, self.order, self.strided)
+        finish = self.writer(arguments, number)
         histogram = Histogram(RUN_THREADS)
         histogram.clear()
         first = run * RUN_KEYS
-        count = ptx.smaller(call.k - first, RUN_KEYS)
-        keys, held = self.half(call, number, 0), shared_base() + histogram_end(RUN_THREADS)
+        count = ptx.smaller(n - first, RUN_KEYS)
+        keys, held = self.half(arguments, n, number, 0), shared_base() + histogram_end(RUN_THREADS)
         block.follow_previous_launch(self.overlap)
 
         places = [block.thread() + i * RUN_THREADS for i in range(MERGE_SLICE)]
@@ -110,19 +134,19 @@ class GridSort:
         block.sync()
         sorter = Sorter(histogram, held, held + KEY_BYTES * RUN_KEYS, count)
         bottom, top = sorter.bounds()
-        sorter.write_best(count, bottom, top, partial(self.write, row, keys, runs == 1, first))
+        sorter.write_best(count, bottom, top, partial(self.write, finish, keys, runs == 1, first))
 
     @cute.kernel
-    def merge_runs(self, call: Call, tiles: Int32, level: Int32) -> None:
+    def merge_runs(self, arguments: OpArguments, n: Int32, tiles: Int32, level: Int32) -> None:
         number, tile = ptx.divide(block.index(), tiles)
-        row = Row.at(call, number, self.order, self.strided)
+        finish = self.writer(arguments, number)
         run = RUN_KEYS << level
         start = (tile & -(2 * RUN_KEYS // _TILE << level)) * _TILE  # of the pair of runs
-        middle = ptx.smaller(run, call.k - start)
-        end = middle + ptx.smaller(run, call.k - start - middle)
+        middle = ptx.smaller(run, n - start)
+        end = middle + ptx.smaller(run, n - start - middle)
         first = tile * _TILE - start
         count = ptx.smaller(end - first, _TILE)
-        pair = self.half(call, number, level) + KEY_BYTES * Int64(start)
+        pair = self.half(arguments, n, number, level) + KEY_BYTES * Int64(start)
         block.follow_previous_launch(self.overlap)
 
         if block.warp_index() < 2:  # one warp for each end of the tile
@@ -145,6 +169,6 @@ class GridSort:
         if block.thread() * MERGE_SLICE < count:
             merge_slice(held, lefts, count, block.thread() * MERGE_SLICE, merged)
         block.sync()
-        target, final = self.half(call, number, level + 1), call.k - run <= run
+        target, final = self.half(arguments, n, number, level + 1), n - run <= run
         for at in range(block.thread(), count, _MERGE_THREADS):
-            self.write(row, target, final, tile * _TILE, at, load_key(merged, at), Boolean(True))
+            self.write(finish, target, final, tile * _TILE, at, load_key(merged, at), Boolean(True))

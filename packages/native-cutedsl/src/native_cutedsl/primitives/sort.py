@@ -1,6 +1,6 @@
 """A block sorts rank keys that lie in shared memory, and hands on the best k.
 
-Keys that survive a selection are spread fairly evenly between its bar and the maximum. So one
+Keys are often spread fairly evenly between their bounds, above all after a selection. So one
 counting sort nearly orders them, and each key then counts the better ones in its own small bin.
 A merge sort takes over when a bin is crowded.
 """
@@ -8,35 +8,35 @@ A merge sort takes over when a bin is crowded.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import cutlass
-from cutlass import Int32, Uint32, Uint64, cute
+from cutlass import Boolean, Int32, Uint32, Uint64, cute
 
 from native_cutedsl import ptx
 from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.histogram import Histogram, Window
 from native_cutedsl.primitives.memory import (
+    Where,
     fetch_add_shared,
     increment_shared,
     load_shared,
     store_shared,
 )
-from native_ops_topk.cuda.kernels.histogram import Histogram, Window
-from native_ops_topk.cuda.specs import KEY_BYTES, MERGE_SLICE
+from native_cutedsl.primitives.sizes import KEY_BYTES, MERGE_SLICE
 
 # Beyond this many keys in a bin, comparing all pairs costs more than the merge sort.
 _CROWDED = 64
 
-Write = Callable[[Any, Any, Any], None]
-"""`write(rank, key, where)`"""
+WriteRanked = Callable[[Int32, Uint64, Boolean], None]
+"""`write(rank, key, where)`: true in `where` once for each rank, in any thread and order."""
 
 
-def load_key(keys: Any, place: Any, where: Any = None) -> Uint64:
+def load_key(keys: Int32, place: Int32, where: Where = None) -> Uint64:
     """A skipped load gives 0, which is below every key."""
     return ptx.join(*load_shared(keys + KEY_BYTES * place, KEY_BYTES, where))
 
 
-def store_key(keys: Any, place: Any, key: Any, where: Any = None) -> None:
+def store_key(keys: Int32, place: Int32, key: Uint64, where: Where = None) -> None:
     store_shared(keys + KEY_BYTES * place, ptx.split(key), where)
 
 
@@ -90,7 +90,8 @@ class Sorter:
         return ptx.join(0, low), ptx.join(-1, high)
 
     @cute.jit
-    def write_best(self, k: Int32, bottom: Uint64, top: Uint64, write: Write) -> None:
+    def write_best(self, k: Int32, bottom: Uint64, top: Uint64, write: WriteRanked) -> None:
+        """Write the best `k` of at least as many keys, which all lie from `bottom` to `top`."""
         if self.count <= max(self.histogram.threads // 4, 48):
             self.rank_all_pairs(k, write)
         else:
@@ -101,7 +102,7 @@ class Sorter:
                 self.rank_in_bins(window, k, write)
 
     @cute.jit
-    def rank_all_pairs(self, k: Int32, write: Write) -> None:
+    def rank_all_pairs(self, k: Int32, write: WriteRanked) -> None:
         """So few keys that a team of lanes can compare one with all the others."""
         threads = self.histogram.threads
         lanes = min(max(threads // 64, 1), 4)
@@ -114,7 +115,7 @@ class Sorter:
             write(rank, key, (lane == 0) & (rank < k))  # a missing key ranks below all
 
     @cute.jit
-    def count_bins(self, window: Window, k: Int32) -> Any:
+    def count_bins(self, window: Window, k: Int32) -> Boolean:
         """Leave each bin's first place in the histogram. True if one that matters is crowded."""
         histogram = self.histogram
         for place in range(block.thread(), self.count, histogram.threads):
@@ -123,13 +124,13 @@ class Sorter:
         counts = histogram.load_own()
         starts, _ = histogram.starts(counts)
         histogram.store_own(starts)
-        crowded = cutlass.Boolean(False)
+        crowded = Boolean(False)
         for i in cutlass.range_constexpr(histogram.held):
             crowded |= (starts[i] < k) & (counts[i] > _CROWDED)
         return block.sync_any(crowded)
 
     @cute.jit
-    def rank_in_bins(self, window: Window, k: Int32, write: Write) -> None:
+    def rank_in_bins(self, window: Window, k: Int32, write: WriteRanked) -> None:
         histogram = self.histogram
         for place in range(block.thread(), self.count, histogram.threads):
             key = load_key(self.keys, place)
@@ -146,7 +147,7 @@ class Sorter:
             write(rank, key, rank < k)
 
     @cute.jit
-    def merge_sort(self, k: Int32, write: Write) -> None:
+    def merge_sort(self, k: Int32, write: WriteRanked) -> None:
         threads, count = self.histogram.threads, self.count
         for first in range(block.thread() * MERGE_SLICE, count, threads * MERGE_SLICE):
             _sort_slice(self.keys, first, count)
@@ -167,7 +168,7 @@ class Sorter:
             source, target = target, source
             slices *= 2
         for rank in range(block.thread(), k, threads):
-            write(rank, load_key(source, rank), cutlass.Boolean(True))
+            write(rank, load_key(source, rank), Boolean(True))
 
 
 @cute.jit

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from cutlass import Boolean, Int32, Uint32, Uint64, cute
 
 from native_cutedsl import ptx
 from native_cutedsl.primitives import block
+from native_cutedsl.primitives.elements import Number
 from native_cutedsl.primitives.memory import (
     increment_shared,
     load_shared,
     shared_base,
     store_shared,
 )
-from native_ops_topk.cuda.specs import HEADER_BYTES
+from native_cutedsl.primitives.sizes import HEADER_BYTES
+
+VisitRanked = Callable[[list[Uint64], list[Boolean]], None]
+"""`visit(rank_keys, valid)`"""
 
 # The header: scratch for three reductions and a scan, then the found bin, then counters.
 _SCAN = 3 * block.SCRATCH_BYTES
@@ -35,10 +38,10 @@ class Window:
         bits = 64 - ptx.compute("clz.b64", Int32, top - bottom)
         return Window(bottom, top, Uint64(ptx.larger(bits - (bins.bit_length() - 1), 0)))
 
-    def holds(self, key: Any) -> Boolean:
+    def holds(self, key: Uint64) -> Boolean:
         return self.top - key <= self.top - self.bottom
 
-    def bin(self, key: Any) -> Int32:
+    def bin(self, key: Uint64) -> Int32:
         return Int32((self.top - key) >> self.shift)
 
 
@@ -53,13 +56,13 @@ class Histogram:
     def bins(self) -> int:
         return self.threads * self.held
 
-    def address(self, bin: Any) -> Int32:
+    def address(self, bin: Int32) -> Int32:
         return shared_base() + HEADER_BYTES + 4 * bin
 
-    def counter(self, number: Any) -> Int32:
+    def counter(self, number: Int32) -> Int32:
         return shared_base() + _COUNTERS + 4 * number
 
-    def reduce(self, operations: list[str], values: list[Any]) -> list[Any]:
+    def reduce(self, operations: list[str], values: list[Number]) -> list[Number]:
         return block.reduce(operations, values, self.threads, shared_base())
 
     def load_own(self) -> list[Int32]:
@@ -67,7 +70,7 @@ class Histogram:
         quads = [load_shared(first + at, 16) for at in range(0, 4 * self.held, 16)]
         return [Int32(word) for quad in quads for word in quad]
 
-    def store_own(self, counts: list[Any]) -> None:
+    def store_own(self, counts: list[Int32]) -> None:
         first = self.address(self.held * block.thread())
         for at in range(0, self.held, 4):
             store_shared(first + 4 * at, counts[at : at + 4])
@@ -75,7 +78,7 @@ class Histogram:
     def clear(self) -> None:
         self.store_own([0] * self.held)
 
-    def add(self, window: Window, keys: list[Any], valid: list[Any]) -> None:
+    def add(self, window: Window, keys: list[Uint64], valid: list[Boolean]) -> None:
         for key, real in zip(keys, valid, strict=True):
             increment_shared(self.address(window.bin(key)), real & window.holds(key))
 
@@ -104,7 +107,7 @@ class Histogram:
     @cute.jit
     def find_bar(
         self,
-        sweep: Callable[..., None],
+        sweep: Callable[[VisitRanked], None],
         k: Int32,
         most: Int32,
         floor: Uint64,
@@ -142,5 +145,5 @@ class Histogram:
                 bottom = top - ptx.smaller(top - bottom, (Uint64(1) << window.shift) - 1)
         return bottom
 
-    def adder(self, window: Window) -> Callable[..., None]:
+    def adder(self, window: Window) -> VisitRanked:
         return lambda keys, valid: self.add(window, keys, valid)
