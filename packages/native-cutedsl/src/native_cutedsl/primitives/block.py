@@ -6,11 +6,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from cutlass import Boolean, Int32, cute
 
 from native_cutedsl.primitives import warp
+from native_cutedsl.primitives.elements import Number
 from native_cutedsl.primitives.memory import load_shared, store_shared
 from native_cutedsl.ptx import emit, select
 
@@ -34,12 +34,12 @@ def sync() -> None:
     emit("bar.sync 0;", [])
 
 
-def sync_any(predicate: Any) -> Boolean:
+def sync_any(predicate: Boolean) -> Boolean:
     """A barrier that also tells whether any thread's `predicate` holds."""
     return emit("bar.red.or.pred $0, 0, $1;", [Boolean], Boolean(predicate))[0]
 
 
-def scan(count: Any, threads: int, scratch: Any) -> tuple[Int32, Int32]:
+def scan(count: Int32, threads: int, scratch: Int32) -> tuple[Int32, Int32]:
     """The sum of `count` over the earlier threads, and over all. Contains one barrier."""
     before, total = warp.scan(count)
     if threads == warp.SIZE:
@@ -54,8 +54,8 @@ def scan(count: Any, threads: int, scratch: Any) -> tuple[Int32, Int32]:
 
 
 def reduce(
-    operations: Sequence[str], values: Sequence[Any], threads: int, scratch: Any
-) -> list[Any]:
+    operations: Sequence[str], values: Sequence[Number], threads: int, scratch: Int32
+) -> list[Number]:
     """The `add`, `min` or `max` of each 32-bit integer over the block. Contains one barrier."""
     partials = [warp.reduce(op, value) for op, value in zip(operations, values, strict=True)]
     if threads == warp.SIZE:

@@ -12,7 +12,7 @@ from native_cutedsl.primitives.memory import Load, Pointer, Store, Where, Words
 from native_cutedsl.ptx import compute, emit, join, reinterpret, select, smaller, split
 
 Number = Any
-"""A value of a `NumberType`."""
+"""A CuTe number, such as a `Float32`."""
 
 NumberType = Any
 """`Float32`, `Float64`, `Int32` or `Int64`: the types in which registers hold elements."""

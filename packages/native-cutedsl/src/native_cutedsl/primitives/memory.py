@@ -13,6 +13,9 @@ from cutlass import Boolean, Int32, Int64, Uint32, cute
 
 from native_cutedsl.ptx import emit
 
+Word = Any
+"""A 32-bit CuTe number, or a Python int."""
+
 Words = list[Uint32]
 
 Pointer = Any
@@ -38,16 +41,16 @@ def shared_base() -> Int32:
     return Int32(cute.arch.get_dyn_smem(Uint32, alignment=16).toint())
 
 
-def load_input(address: Pointer, nbytes: int, where: Where = None, fill: Any = 0) -> Words:
+def load_input(address: Pointer, nbytes: int, where: Where = None, fill: Word = 0) -> Words:
     """Load global memory that no launch of this call writes. Skipped words hold `fill`."""
     return _load("global.nc", address, nbytes, where, fill)
 
 
-def load_global(address: Pointer, nbytes: int, where: Where = None, fill: Any = 0) -> Words:
+def load_global(address: Pointer, nbytes: int, where: Where = None, fill: Word = 0) -> Words:
     return _load("global", address, nbytes, where, fill)
 
 
-def load_shared(address: Pointer, nbytes: int, where: Where = None, fill: Any = 0) -> Words:
+def load_shared(address: Pointer, nbytes: int, where: Where = None, fill: Word = 0) -> Words:
     return _load("shared", address, nbytes, where, fill)
 
 
@@ -57,19 +60,19 @@ def prefetch_global(address: Pointer) -> None:
 
 
 def store_global(
-    address: Pointer, words: Sequence[Any], where: Where = None, nbytes: int = 0
+    address: Pointer, words: Sequence[Word], where: Where = None, nbytes: int = 0
 ) -> None:
     """Store `words`, or the low `nbytes` of a single one."""
     _store("global", address, words, where, nbytes)
 
 
 def store_shared(
-    address: Pointer, words: Sequence[Any], where: Where = None, nbytes: int = 0
+    address: Pointer, words: Sequence[Word], where: Where = None, nbytes: int = 0
 ) -> None:
     _store("shared", address, words, where, nbytes)
 
 
-def add_global(address: Pointer, value: Any, where: Where = None) -> None:
+def add_global(address: Pointer, value: Word, where: Where = None) -> None:
     """Add to a 32-bit counter atomically."""
     _predicated("red.global.add.u32 [$0], $1;", [], [address, value], where)
 
@@ -78,7 +81,7 @@ def increment_shared(address: Pointer, where: Where = None) -> None:
     _predicated("red.shared.add.u32 [$0], 1;", [], [address], where)
 
 
-def fetch_add_shared(address: Pointer, value: Any, where: Where = None) -> Int32:
+def fetch_add_shared(address: Pointer, value: Word, where: Where = None) -> Int32:
     """Add to a 32-bit counter atomically, and return what it held (0 where skipped)."""
     return Int32(_predicated("atom.shared.add.u32 $0, [$1], $2;", [0], [address, value], where)[0])
 
@@ -93,13 +96,13 @@ def await_copies() -> None:
     emit("cp.async.wait_all;", [])
 
 
-def _load(space: str, address: Pointer, nbytes: int, where: Where, fill: Any) -> Words:
+def _load(space: str, address: Pointer, nbytes: int, where: Where, fill: Word) -> Words:
     count = max(nbytes // 4, 1)
     text = f"ld.{space}.{_TYPES[nbytes]} {_registers(0, count)}, [${count}];"
     return _predicated(text, [fill] * count, [address], where)
 
 
-def _store(space: str, address: Pointer, words: Sequence[Any], where: Where, nbytes: int) -> None:
+def _store(space: str, address: Pointer, words: Sequence[Word], where: Where, nbytes: int) -> None:
     text = f"st.{space}.{_TYPES[nbytes or 4 * len(words)]} [$0], {_registers(1, len(words))};"
     _predicated(text, [], [address, *words], where)
 
@@ -109,7 +112,9 @@ def _registers(first: int, count: int) -> str:
     return names if count == 1 else f"{{{names}}}"
 
 
-def _predicated(text: str, fills: list[Any], operands: list[Any], where: Where) -> Words:
+def _predicated(
+    text: str, fills: list[Word], operands: list[Pointer | Word], where: Where
+) -> Words:
     results = [Uint32] * len(fills)
     if where is None:
         return emit(text, results, *operands)

@@ -17,18 +17,18 @@ from native_cutedsl import ptx
 from native_cutedsl.primitives.elements import Number
 from native_cutedsl.primitives.memory import Words
 from native_cutedsl.primitives.order import Order
-from native_cutedsl.primitives.row import Row
+from native_cutedsl.primitives.row import RowWalk
 
 
 @dataclass(frozen=True)
-class RankedRow(Row):
+class RankedRow(RowWalk):
     """A row with an `Int32` length, of a dtype that `Order` knows."""
 
     order: Order
     index_shift: Int32
 
     @staticmethod
-    def of(row: Row, largest: bool, slack: Int32 = 0) -> RankedRow:
+    def of(row: RowWalk, largest: bool, slack: Int32 = 0) -> RankedRow:
         """Indices up to `slack` beyond the row's end get rank keys too, for padding's sake."""
         shift = ptx.leading_zeros(row.n + slack)
         return RankedRow(**vars(row), order=Order(row.dtype, largest), index_shift=shift)

@@ -14,6 +14,7 @@ from native_cutedsl.primitives import block
 from native_cutedsl.primitives.elements import Number, unpack
 from native_cutedsl.primitives.memory import (
     Where,
+    Word,
     Words,
     await_copies,
     load_input,
@@ -35,7 +36,7 @@ Visit = Callable[[list[Number], Position, Boolean, State], State]
 
 
 @dataclass(frozen=True)
-class Row:
+class RowWalk:
     """A row is `head` ragged elements, `vectors` whole 16-byte vectors, and a ragged tail.
 
     Fewer than 32 elements are ragged, so one warp can take them all.
@@ -51,13 +52,13 @@ class Row:
     vectors: Int32
 
     @staticmethod
-    def at(start: Int64, n: Position, dtype: str, stride: Int64 | None = None) -> Row:
+    def at(start: Int64, n: Position, dtype: str, stride: Int64 | None = None) -> RowWalk:
         """`n` elements from `start`, which no launch of this call writes."""
         itemsize, head = ITEMSIZE[dtype], Int32(0)
         if stride is None:
             head = Int32(smaller(_like(n, Int32(-start) & 15) >> _log2(itemsize), n))
         vectors = Int32((n - _like(n, head)) >> _log2(vector_width(itemsize, stride is not None)))
-        return Row(dtype, start, n, stride, head, vectors)
+        return RowWalk(dtype, start, n, stride, head, vectors)
 
     @property
     def itemsize(self) -> int:
@@ -83,7 +84,7 @@ class Row:
         skipped = select(place < self.head, 0, _like(self.n, self.vectors) * self.width)
         return _like(self.n, place) + skipped
 
-    def load_element(self, index: Position, where: Where = None, fill: Number = 0) -> Words:
+    def load_element(self, index: Position, where: Where = None, fill: Word = 0) -> Words:
         stride = self.stride if self.strided else self.itemsize
         return load_input(self.start + Int64(index) * stride, self.itemsize, where, fill)
 

@@ -6,10 +6,10 @@ All 32 lanes must make each call together, whatever the width.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from cutlass import Boolean, Int32, Uint32
 
+from native_cutedsl.primitives.elements import Number
 from native_cutedsl.ptx import emit, join, reinterpret, select, split
 
 SIZE = 32
@@ -29,25 +29,25 @@ def sync() -> None:
     emit("bar.warp.sync -1;", [])
 
 
-def ballot(predicate: Any) -> Uint32:
+def ballot(predicate: Boolean) -> Uint32:
     return emit("vote.sync.ballot.b32 $0, $1, -1;", [Uint32], Boolean(predicate))[0]
 
 
-def any_lane(predicate: Any) -> Boolean:
+def any_lane(predicate: Boolean) -> Boolean:
     return emit("vote.sync.any.pred $0, $1, -1;", [Boolean], Boolean(predicate))[0]
 
 
-def exchange(value: Any, mask: Any) -> Any:
+def exchange(value: Number, mask: Int32) -> Number:
     """The 32- or 64-bit `value` of lane `lane ^ mask`."""
     return _shuffle("bfly", value, mask, SIZE)
 
 
-def broadcast(value: Any, source: Any, width: int = SIZE) -> Any:
+def broadcast(value: Number, source: Int32, width: int = SIZE) -> Number:
     """The `value` of the team's lane `source`."""
     return _shuffle("idx", value, source, width)
 
 
-def _shuffle(mode: str, value: Any, operand: Any, width: int) -> Any:
+def _shuffle(mode: str, value: Number, operand: Int32, width: int) -> Number:
     dtype = type(value)
     if dtype.width == 64:
         halves = [_shuffle(mode, half, operand, width) for half in split(value)]
@@ -64,21 +64,23 @@ def butterfly_offsets(width: int, ascending: bool = False) -> list[int]:
     return offsets if ascending else offsets[::-1]
 
 
-def butterfly(value: Any, combine: Callable[[Any, Any], Any], width: int = SIZE) -> Any:
+def butterfly(
+    value: Number, combine: Callable[[Number, Number], Number], width: int = SIZE
+) -> Number:
     """Give every lane its team's values, combined by a commutative function."""
     for offset in butterfly_offsets(width):
         value = combine(value, exchange(value, offset))
     return value
 
 
-def reduce(operation: str, value: Any) -> Any:
+def reduce(operation: str, value: Number) -> Number:
     """The `add`, `min` or `max` of a 32-bit integer over the whole warp, in one instruction."""
     dtype = type(value)
     kind = "s32" if dtype.signed else "u32"
     return emit(f"redux.sync.{operation}.{kind} $0, $1, -1;", [dtype], value)[0]
 
 
-def scan(count: Any, width: int = SIZE) -> tuple[Int32, Int32]:
+def scan(count: Int32, width: int = SIZE) -> tuple[Int32, Int32]:
     """The sum of `count` over the team's earlier lanes, and over the whole team."""
     running = Int32(count)
     for offset in butterfly_offsets(width, ascending=True):
@@ -91,14 +93,14 @@ def scan(count: Any, width: int = SIZE) -> tuple[Int32, Int32]:
     return running - count, broadcast(running, width - 1, width)
 
 
-def order_pair(keys: list[Any], first: int, second: int) -> None:
+def order_pair(keys: list[Number], first: int, second: int) -> None:
     """One comparator of a sorting network: leave the larger key at `first`."""
     a, b = keys[first], keys[second]
     swap = b > a
     keys[first], keys[second] = select(swap, b, a), select(swap, a, b)
 
 
-def sort_descending(keys: Sequence[Any], width: int = SIZE) -> list[Any]:
+def sort_descending(keys: Sequence[Number], width: int = SIZE) -> list[Number]:
     """Sort a team's integer keys, where `keys[i]` of lane `l` is position `l * len(keys) + i`.
 
     A bitonic network. Each merge starts by comparing mirrored positions, so every comparator points

@@ -16,7 +16,7 @@ from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block, cluster, warp
 from native_cutedsl.primitives.joins import Fields, Slots
 from native_cutedsl.primitives.memory import Words, load_input, shared_base, wide
-from native_cutedsl.primitives.row import Row
+from native_cutedsl.primitives.row import RowWalk
 from native_cutedsl.ptx import select
 from native_ops_reductions.kernels.job import Job, locate_output
 from native_ops_reductions.kernels.reduction import Reduction
@@ -77,7 +77,7 @@ class Rows(Reduction):
 
     @cute.jit
     def sweep_run(self, job: Job, base: Any, lane: Any, lanes: Any) -> Fields:
-        row = Row.at(base, job.grid.count, self.spec.recipe.source)
+        row = RowWalk.at(base, job.grid.count, self.spec.recipe.source)
         ragged = select(self.split() == 0, row.ragged_count(), 0)
 
         # Issued early, so that a short row waits for memory once and not twice.

@@ -8,7 +8,7 @@ from native_cutedsl import ptx
 from native_cutedsl.primitives.memory import store_global
 from native_cutedsl.primitives.order import Order
 from native_cutedsl.primitives.ranks import RankedRow
-from native_cutedsl.primitives.row import Row
+from native_cutedsl.primitives.row import RowWalk
 from native_cutedsl.primitives.sizes import VECTOR_BYTES
 from native_ops_topk.cuda.kernels.entry import Call
 
@@ -37,7 +37,7 @@ class CallRow(RankedRow):
     @staticmethod
     def numbered(call: Call, number: Int32, order: Order, strided: bool) -> "CallRow":
         source, target = _offsets(call, number)
-        row = Row.at(call.x + source, call.n, order.dtype, call.stride if strided else None)
+        row = RowWalk.at(call.x + source, call.n, order.dtype, call.stride if strided else None)
         # The last group may end beyond the row, and its last index needs room in a key too.
         ranked = RankedRow.of(row, order.largest, VECTOR_BYTES << call.group_log)
         return CallRow(**vars(ranked), call=call, out_offset=target)
