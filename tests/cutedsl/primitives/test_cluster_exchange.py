@@ -1,0 +1,37 @@
+import pytest
+import torch
+
+from native_cutedsl.primitives import block, cluster
+from native_cutedsl.primitives.memory import (
+    load_input,
+    load_shared,
+    shared_base,
+    store_global,
+    wide,
+)
+
+
+def transpose(source, target, n, k):
+    """Block r of a cluster of `n` sends element t of its row to block t."""
+    cluster.announce()
+    thread, rank = block.thread(), cluster.rank()
+    offset, live = wide(8 * ((block.index() * n + rank) * n + thread)), thread < n
+    words = load_input(source + offset, 8, live)
+    cluster.await_members()
+    cluster.store(cluster.address_in(thread % n, shared_base() + 8 * rank), words, live)
+    cluster.sync()
+    store_global(target + offset, load_shared(shared_base() + 8 * thread, 8, live), live)
+
+
+@pytest.mark.compiles
+def test_compiles(probe):
+    assert callable(probe(transpose, clustered=True).compile())
+
+
+@pytest.mark.gpu
+def test_each_block_reaches_every_other(probe):
+    kernel = probe(transpose, clustered=True)
+    for n in 2, 8:
+        x = torch.randint(2**62, (300, n, n))
+        out = kernel.run(x, torch.zeros_like(x), n, blocks=len(x), cluster=n, smem=8 * n)
+        assert torch.equal(out, x.mT)
