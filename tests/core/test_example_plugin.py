@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "native-ops-example"
+SOURCE = EXAMPLE / "src" / "native_ops_example"
 
 
 def blocks(page, language):
@@ -17,12 +18,20 @@ def blocks(page, language):
 
 def test_the_page_quotes_the_package():
     quoted = blocks("extending.md", "python")
-    for name in ("backend.py", "median.py"):
-        assert (EXAMPLE / "src" / "native_ops_example" / name).read_text() in quoted
+    for name in ("tril/ops.py", "tril/plan.py", "backend.py"):
+        assert (SOURCE / name).read_text() in quoted
+    assert (EXAMPLE / "tests" / "test_tril.py").read_text() in quoted
     assert blocks("extending.md", "toml")[0] in (EXAMPLE / "pyproject.toml").read_text()
 
 
-def test_it_installs_and_runs(python, tmp_path):
+def test_an_op_needs_under_forty_lines_besides_its_plan_and_kernel():
+    files = [*SOURCE.glob("tril/*.py"), EXAMPLE / "tests" / "test_tril.py"]
+    rest = [file.read_text() for file in files if file.name not in ("plan.py", "kernel.py")]
+    assert "".join(rest).count("\n") + 2 < 40  # and two in pyproject.toml
+
+
+@pytest.fixture
+def installed(python, tmp_path):
     builders = pytest.importorskip("hatchling.builders.wheel", reason="needs hatchling")
     (wheel,) = builders.WheelBuilder(str(EXAMPLE)).build(
         directory=str(tmp_path), versions=["standard"]
@@ -30,6 +39,27 @@ def test_it_installs_and_runs(python, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(python.site)  # all that installing a pure wheel does
 
+
+@pytest.mark.compiles
+def test_the_gpu_op_is_planned_and_compiles(installed, python, tmp_path):
+    source = """
+        import torch
+        from native_core.kit.common import plans_of, specs_of
+        from native_cutedsl.cache import KernelCache
+        from native_cutedsl.device import H100
+        (plan,) = plans_of(torch.tril, torch.empty(2048, 2048, device="meta"), "cutedsl", H100)
+        assert callable(KernelCache().get(*specs_of(plan), H100.arch))
+    """
+    python.code(source, NATIVE_OPS_CACHE_DIR=str(tmp_path / "cache"))
+
+
+@pytest.mark.gpu
+def test_the_gpu_op_conforms(installed, python):
+    done = python.run("-m", "pytest", "-p", "no:cacheprovider", "-rs", EXAMPLE / "tests")
+    assert " passed" in done.stdout and "needs the C++ gate" not in done.stdout
+
+
+def test_the_cpu_op_runs(installed, python):
     usage = [block for block in blocks("extending.md", "python") if block.startswith("import")]
     hard_inputs = """
 for x in (torch.randn(4097), torch.randn(90, 200).T[::2], torch.randn(5000).log()):

@@ -31,7 +31,7 @@ class TestConformance(Conformance):
     samples = [
         *(Workload(name, (r, n), "float32", f"x.topk({k})") for name, (r, n, k) in CALLS.items()),
         Workload("columns", (3001, 8), "float16", "x.topk(20, 0, largest=False)"),
-        Workload("packed", (1024, 512), "float32", "x.topk(512, 0)"),
+        Workload("packed", (2048, 24), "float32", "x.topk(512, 0)"),
     ]
     errors = [
         Workload(

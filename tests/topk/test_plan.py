@@ -182,7 +182,7 @@ def test_force_lifts_the_speed_thresholds(call):
     assert plan(*call, force=True).kernel == "radix"
 
 
-def test_only_a_large_input_is_packed_and_then_its_rows_are_contiguous():
+def test_short_rows_are_packed_only_in_a_large_input():
     assert len(plan(meta(256, 8), 128, 0).launches) == 1
     chosen = plan(meta(7, 256, 300, 2), 128, -3)
     assert isinstance(chosen.launches[0], Copy) and not chosen.launches[1].spec.strided

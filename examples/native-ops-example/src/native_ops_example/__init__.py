@@ -1,1 +1,1 @@
-"""An example plug-in for native-ops. Its entry points are in `backend` and `median`."""
+"""An example plug-in for native-ops. Its entry points are in `tril.ops`, `backend` and `median`."""

@@ -9,7 +9,7 @@ from native_core.plugin import Decline, register_planned_override, settings
 if TYPE_CHECKING:
     from torch import Tensor
 
-MIN_ELEMENTS = 4096  # a speed gate: small calls cannot repay the trip through Python
+MIN_ELEMENTS = 4096  # a speed threshold: small calls cannot repay the trip through Python
 
 
 class Plan(NamedTuple):

@@ -4,7 +4,7 @@
     question  a call's sizes, strides and addresses, on a tape   call.h
     program   what answers a call, checked against the schema    program.h
     encode    a tape and a program, as the words that C++ reads
-    slot      the gate of one slot                               gate.cpp, typed.h
+    slot      the gate of one slot                               gate.cpp, memo.h, typed.h
     files     where the library lies; `build` makes it, and `link` loads it
 
 It is optional. Without it the Python router does all the same things, more slowly.

@@ -6,7 +6,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 
-#include <string>
+#include <string_view>
 
 #include "tape.h"
 
@@ -21,42 +21,43 @@ bool is_named(const Tensor& tensor) {
 
 class Call {
  public:
-  c10::SmallVector<const at::Tensor*, 8> tensors;  // by slot; they belong to the stack
+  c10::SmallVector<const at::Tensor*, 8> tensors;  // by slot; they belong to the caller
   Registers registers;
   bool has_names = false;
 
   // `sizes` has a bit for each argument that is a SymInt, or a list of them.
-  Call(c10::ArrayRef<c10::IValue> arguments, uint64_t sizes) {
+  explicit Call(uint64_t sizes) : sizes(sizes) {
     words.push_back(static_cast<int64_t>(c10::get_default_dtype_as_scalartype()));
-    for (const c10::IValue& argument : arguments) {
-      add(argument, sizes & 1);
-      sizes >>= 1;
-    }
+  }
+
+  // The next argument, boxed or not: both give the same words. It must outlive the call.
+  template <class Value>
+  void take(const Value& argument) {
+    add(argument);
+    sizes >>= 1;
   }
 
   // Empty if the gate cannot tell this call from others, or has no tensor to name a device.
-  std::string signature() const {
-    if (!is_known || tensors.empty()) return {};
+  std::string_view signature() const {
+    if (!is_known || has_names || tensors.empty()) return {};
     return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
   }
 
  private:
   enum Tag : int64_t { kNone, kTensor, kSize, kInteger, kBool, kReal, kString, kList };
   c10::SmallVector<int64_t, 48> words;
+  uint64_t sizes;
   bool is_known = true;
 
-  void add(const c10::IValue& value, bool is_size) {
-    if (value.isNone() || (value.isTensor() && !value.toTensor().defined())) {
+  void add(const c10::IValue& value) {
+    if (value.isNone()) {
       words.push_back(kNone);
     } else if (value.isTensor()) {
       add(value.toTensor());
-    } else if (value.isInt() && is_size) {
-      words.push_back(kSize);
-      registers.push_back(value.toInt());
     } else if (value.isInt()) {
-      words.append({kInteger, value.toInt()});
+      add(value.toInt());
     } else if (value.isBool()) {
-      words.append({kBool, value.toBool()});
+      add(value.toBool());
     } else if (value.isDouble()) {
       words.append({kReal, std::bit_cast<int64_t>(value.toDouble())});
     } else if (value.isString()) {
@@ -64,14 +65,35 @@ class Call {
       words.append({kString, static_cast<int64_t>(text.size())});
       words.append(text.begin(), text.end());
     } else if (value.isList()) {
-      words.append({kList, static_cast<int64_t>(value.toListRef().size())});
-      for (const c10::IValue& item : value.toListRef()) add(item, is_size);
+      add(value.toListRef());
     } else {
       is_known = false;
     }
   }
 
+  void add(int64_t value) {
+    if (sizes & 1) return words.push_back(kSize), registers.push_back(value);
+    words.append({kInteger, value});
+  }
+
+  void add(bool value) { words.append({kBool, value}); }
+  void add(at::ScalarType dtype) { add(static_cast<int64_t>(dtype)); }
+  void add(const at::Scalar& number) { add(c10::IValue(number)); }
+  void add(at::OptionalIntArrayRef list) { list ? add(*list) : words.push_back(kNone); }
+
+  template <class Value>
+  void add(const std::optional<Value>& value) {
+    value ? add(*value) : words.push_back(kNone);
+  }
+
+  template <class Item>
+  void add(c10::ArrayRef<Item> list) {
+    words.append({kList, static_cast<int64_t>(list.size())});
+    for (const Item& item : list) add(item);
+  }
+
   void add(const at::Tensor& tensor) {
+    if (!tensor.defined()) return words.push_back(kNone);
     has_names |= is_named(tensor);
     const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
     // Python sees a wrapped number as no tensor, and a subclass may have no memory to look at.

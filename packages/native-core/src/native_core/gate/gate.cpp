@@ -6,69 +6,12 @@
 //
 // The `extern "C"` functions are called through ctypes by `slot.py` and `link.py`.
 
-#include <ATen/core/dispatch/Dispatcher.h>
-
-#include <atomic>
-#include <mutex>
-#include <unordered_map>
-
-#include "program.h"
+#include "memo.h"
 #include "typed.h"
 
 namespace gate {
 
-struct Answer {
-  enum Kind : int64_t { kDecline, kReplay, kAskRouter } kind;  // `slot.py` has the same list
-  std::vector<uint64_t*> counters;
-  std::optional<Program> program;
-
-  explicit Answer(Reader& in) : kind(static_cast<Kind>(in.next())), counters(in.list<uint64_t*>()) {
-    if (kind == kReplay) program.emplace(in);
-  }
-};
-
-void count(uint64_t* counter) {
-  std::atomic_ref(*counter).fetch_add(1, std::memory_order_relaxed);
-}
-
-// A plan that pins a size has a recording for every length, so the memo is bounded.
-constexpr size_t kMostRecordings = 4096;
-
 std::atomic<uint64_t> epoch{1};
-
-struct Gate {
-  c10::OperatorHandle op;
-  c10::DispatchKey key;
-  uint64_t sizes;
-  c10::SafeKernelFunction previous;
-  std::optional<c10::SafeKernelFunction> router;
-  c10::KernelFunction boxed;
-  std::optional<c10::RegistrationHandleRAII> registration;
-
-  std::atomic<int64_t> declined_below{0};  // elements of the first argument
-  std::atomic<uint64_t*> declined_counter{nullptr};
-
-  std::mutex mutex;  // guards the rest and the stores above, and is never held across a call
-  std::unordered_map<std::string, std::unique_ptr<Recording<Answer>>> recordings;
-  size_t recorded = 0;
-
-  bool declines_as_small(const at::Tensor& x) {
-    if (x.numel() >= declined_below.load(std::memory_order_acquire)) return false;
-    count(declined_counter.load(std::memory_order_relaxed));
-    return true;
-  }
-
-  std::shared_ptr<const Answer> find(const std::string& signature, Registers& registers) {
-    const std::lock_guard lock(mutex);
-    const auto found = recordings.find(signature);
-    return found == recordings.end() ? nullptr : found->second->find(registers);
-  }
-
-  void drop_recordings() {
-    recordings.clear();
-    recorded = 0;
-  }
-};
 
 std::mutex gates_mutex;
 std::vector<Gate*> gates;
@@ -78,7 +21,7 @@ struct Question {
   static inline thread_local Question* current = nullptr;
   Gate* gate;
   uint64_t epoch;
-  std::string signature;  // empty if no recording is wanted
+  std::string_view signature;  // empty if no recording is wanted
   c10::ArrayRef<int64_t> inputs;
   Question* outer = std::exchange(current, this);
   ~Question() { current = outer; }
@@ -88,7 +31,13 @@ struct Question {
 
 struct Boxed : c10::OperatorKernel {
   Gate* gate;
-  explicit Boxed(Gate* gate) : gate(gate) {}
+  bool replays;
+  Boxed(Gate* gate, bool replays) : gate(gate), replays(replays) {}
+
+  static c10::KernelFunction make(Gate* gate, bool replays) {
+    auto functor = std::make_unique<Boxed>(gate, replays);
+    return c10::KernelFunction::makeFromBoxedKernel(c10::BoxedKernel::makeFromFunctor(std::move(functor)));
+  }
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
     const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
@@ -96,33 +45,22 @@ struct Boxed : c10::OperatorKernel {
       return gate->previous.callBoxed(op, keys, stack);
     }
     const uint64_t now = epoch.load();
-    Call call(arguments, gate->sizes);
-    if (call.has_names) return gate->previous.callBoxed(op, keys, stack);
-
+    Call call(gate->sizes);
+    for (const c10::IValue& argument : arguments) call.take(argument);
     const size_t inputs = call.registers.size();
-    std::string signature = call.signature();
-    const auto answer = gate->find(signature, call.registers);
-    if (answer && answer->kind == Answer::kAskRouter) {
-      signature.clear();
-    } else if (answer && (!answer->program || answer->program->replay(call, *stack, arguments.size()))) {
-      for (uint64_t* counter : answer->counters) count(counter);
-      if (!answer->program) gate->previous.callBoxed(op, keys, stack);
+    Results results;
+    const Outcome outcome = call.has_names ? Outcome::kDeclined : gate->answer(call, replays ? &results : nullptr);
+    if (outcome == Outcome::kDeclined) return gate->previous.callBoxed(op, keys, stack);
+    if (outcome == Outcome::kReplayed) {
+      torch::jit::drop(*stack, arguments.size());
+      for (at::Tensor& result : results) stack->emplace_back(std::move(result));
       return;
     }
-    const Question question{gate, now, std::move(signature), {call.registers.data(), inputs}};
+    const auto signature = outcome == Outcome::kUnknown ? call.signature() : std::string_view();
+    const Question question{gate, now, signature, {call.registers.data(), inputs}};
     gate->router->callBoxed(op, keys, stack);
   }
 };
-
-c10::KernelFunction kernel_of(Gate* gate) {
-  const c10::KernelFunction* previous = function_of(gate->previous);
-  // Only aten's ops are sure to have a C++ signature to compare with, and none listed has a SymInt.
-  if (!previous || gate->sizes || gate->op.operator_name().getNamespace() != "aten") return gate->boxed;
-  const auto choose = [=](const at::Tensor& x) -> const c10::KernelFunction& {
-    return gate->declines_as_small(x) ? *previous : gate->boxed;
-  };
-  return TypedKernel(gate->op, choose).found.value_or(gate->boxed);
-}
 
 }  // namespace gate
 
@@ -143,10 +81,10 @@ Gate* gate_create(const char* name, const char* overload, const char* key_name, 
 // Take the kernel now in the slot to be the router, and lie on top of it.
 void gate_install(Gate* gate) {
   gate->router = gate->op.getComputedKernelForDispatchKey(gate->key);
-  gate->boxed = c10::KernelFunction::makeFromBoxedKernel(
-      c10::BoxedKernel::makeFromFunctor(std::make_unique<Boxed>(gate)));
+  gate->asking = Boxed::make(gate, false);
   gate->registration = c10::Dispatcher::singleton().registerImpl(
-      gate->op.operator_name(), gate->key, kernel_of(gate), std::nullopt, nullptr, "native-ops gate");
+      gate->op.operator_name(), gate->key, TypedKernel(gate).found.value_or(Boxed::make(gate, true)),
+      std::nullopt, nullptr, "native-ops gate");
 }
 
 void gate_remove(Gate* gate) {
@@ -201,7 +139,7 @@ void gate_remember(Gate* gate, const int64_t* words) {
   const std::lock_guard lock(gate->mutex);
   if (question->epoch != epoch) return;
   if (gate->recorded++ == kMostRecordings) gate->drop_recordings();
-  Recording<Answer>::insert(gate->recordings[question->signature], std::move(recording));
+  Recording<Answer>::insert(gate->recordings[std::string(question->signature)], std::move(recording));
 }
 
 }  // extern "C"

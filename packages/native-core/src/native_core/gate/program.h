@@ -3,7 +3,6 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/core/stack.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/DeviceGuard.h>
 
@@ -104,6 +103,8 @@ struct Assign {
   int64_t target, source;
 };
 
+using Results = c10::SmallVector<at::Tensor, 4>;
+
 class Program {
  public:
   explicit Program(Reader& in) : written(in.list<int64_t>()) {
@@ -117,9 +118,9 @@ class Program {
     results = in.list<int64_t>();
   }
 
-  // Replace the call's arguments with its results. False, with the stack untouched, if memory or a
-  // launch fails: the router then meets the same failure, and knows what to say about it.
-  bool replay(Call& call, torch::jit::Stack& stack, size_t arity) const {
+  // False if memory or a launch fails: the router then meets the same failure, and knows what to
+  // say about it.
+  bool replay(Call& call, Results& returned) const {
     const c10::DeviceGuard guard(call.tensors[0]->device());
     c10::SmallVector<at::Tensor, 4> allocated;
     try {
@@ -131,11 +132,7 @@ class Program {
     // A copy-on-write tensor gets memory of its own, which moves every view of its storage.
     for (int64_t slot : written) call.tensors[slot]->storage().mutable_data();
     if (!take_steps(call)) return false;
-
-    c10::SmallVector<at::Tensor, 4> returned;
     for (int64_t slot : results) returned.push_back(slot < 0 ? at::Tensor() : *call.tensors[slot]);
-    torch::jit::drop(stack, arity);
-    for (at::Tensor& tensor : returned) stack.emplace_back(std::move(tensor));
     return true;
   }
 

@@ -15,7 +15,7 @@ from native_core.gate.tape import Tape
 from native_core.override import Target
 from native_core.torch_private.schema import schema_of
 
-_DECLINE, _REPLAY, _ASK_ROUTER = range(3)  # `gate.cpp` has the same list
+_DECLINE, _REPLAY, _ASK_ROUTER = range(3)  # `memo.h` has the same list
 
 
 class Gate:

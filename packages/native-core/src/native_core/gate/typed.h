@@ -1,5 +1,5 @@
-// A kernel that takes an op's arguments as C++ passes them, so that a small call is declined
-// without being boxed and unboxed again, which is most of what a decline costs.
+// A kernel that takes an op's arguments as C++ passes them, so that a call which the gate can
+// answer is not boxed and unboxed again. That would be most of what a decline costs.
 //
 // It needs the op's C++ signature. An op whose signature is not listed here works all the same.
 
@@ -7,6 +7,8 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/op_registration/infer_schema.h>
+
+#include "memo.h"
 
 namespace gate {
 
@@ -17,26 +19,47 @@ const c10::KernelFunction* function_of(const Safe& safe) {
   return nullptr;
 }
 
-// `Choose(x)` gives the kernel for a call whose first argument is `x`.
-template <class Choose, class Result, class... Rest>
+template <class Result, class... Rest>
 struct Typed : c10::OperatorKernel {
   using Signature = Result(const at::Tensor&, Rest...);
-  c10::OperatorHandle op;
-  Choose choose;
-
-  Typed(const c10::OperatorHandle& op, Choose choose) : op(op), choose(choose) {}
+  Gate* gate;
+  explicit Typed(Gate* gate) : gate(gate) {}
 
   Result operator()(c10::DispatchKeySet keys, const at::Tensor& x, Rest... rest) {
-    return choose(x).template call<Result, const at::Tensor&, Rest...>(op, keys, x, std::forward<Rest>(rest)...);
+    const c10::KernelFunction* next = function_of(gate->previous);
+    if (!gate->declines_as_small(x)) {
+      Call call(gate->sizes);
+      call.take(x), (call.take(rest), ...);
+      Results results;
+      const Outcome outcome = gate->answer(call, &results);
+      if (outcome == Outcome::kReplayed) return returned(results, std::tie(rest...));
+      if (outcome != Outcome::kDeclined) next = &gate->asking;
+    }
+    return next->template call<Result, const at::Tensor&, Rest...>(gate->op, keys, x, std::forward<Rest>(rest)...);
+  }
+
+  // An out= form returns references to its last arguments.
+  static Result returned(Results& results, auto rest) {
+    constexpr size_t kLast = sizeof...(Rest) - 1;
+    if constexpr (std::is_same_v<Result, at::Tensor>) {
+      return std::move(results[0]);
+    } else if constexpr (std::is_same_v<Result, at::Tensor&>) {
+      return std::get<kLast>(rest);
+    } else if constexpr (std::is_same_v<Result, std::tuple<at::Tensor, at::Tensor>>) {
+      return {std::move(results[0]), std::move(results[1])};
+    } else {
+      return {std::get<kLast - 1>(rest), std::get<kLast>(rest)};
+    }
   }
 };
 
-template <class Choose>
 class TypedKernel {
  public:
   std::optional<c10::KernelFunction> found;
 
-  TypedKernel(const c10::OperatorHandle& op, Choose choose) : op(op), choose(choose) {
+  explicit TypedKernel(Gate* gate) : gate(gate) {
+    // Only aten's ops are sure to have a C++ signature to compare with.
+    if (!function_of(gate->previous) || gate->op.operator_name().getNamespace() != "aten") return;
     using Dim = int64_t;
     using Dims = at::IntArrayRef;
     using AnyDims = at::OptionalIntArrayRef;
@@ -47,35 +70,35 @@ class TypedKernel {
     one<Dim, bool, Dtype>(), one<AnyDims, bool, Dtype>(), one<AnyDims, Scalar, bool>();
     one<const at::Scalar&, AnyDims, bool, Dtype>();
     two<Dim, bool>(), two<std::optional<Dim>, bool>(), two<AnyDims, Scalar, bool>();
+    two<int64_t, Dim, bool, bool>();
   }
 
  private:
-  const c10::OperatorHandle& op;
-  Choose choose;
+  Gate* gate;
 
   // The arguments after the first tensor, of an op with one result or two, and of its out= form.
   template <class... Rest>
   void one() {
-    consider<Typed<Choose, at::Tensor, Rest...>>();
-    consider<Typed<Choose, at::Tensor&, Rest..., at::Tensor&>>();
+    consider<Typed<at::Tensor, Rest...>>();
+    consider<Typed<at::Tensor&, Rest..., at::Tensor&>>();
   }
 
   template <class... Rest>
   void two() {
-    consider<Typed<Choose, std::tuple<at::Tensor, at::Tensor>, Rest...>>();
-    consider<Typed<Choose, std::tuple<at::Tensor&, at::Tensor&>, Rest..., at::Tensor&, at::Tensor&>>();
+    consider<Typed<std::tuple<at::Tensor, at::Tensor>, Rest...>>();
+    consider<Typed<std::tuple<at::Tensor&, at::Tensor&>, Rest..., at::Tensor&, at::Tensor&>>();
   }
 
   template <class Kernel>
   void consider() {
     static const auto schema = c10::inferFunctionSchemaFlattenedReturns<typename Kernel::Signature>();
-    if (found || c10::findSchemaDifferences(schema, op.schema())) return;
+    if (found || c10::findSchemaDifferences(schema, gate->op.schema())) return;
     try {
-      op.typed<typename Kernel::Signature>();  // compares the C++ types themselves
+      gate->op.typed<typename Kernel::Signature>();  // compares the C++ types themselves
     } catch (const c10::Error&) {
       return;
     }
-    found = c10::KernelFunction::makeFromUnboxedFunctor<false, Kernel>(std::make_unique<Kernel>(op, choose));
+    found = c10::KernelFunction::makeFromUnboxedFunctor<false, Kernel>(std::make_unique<Kernel>(gate));
   }
 };
 

@@ -124,7 +124,7 @@ class Conformance:
             return outs
 
         records = explain(_outcome, call)
-        if kind in ("exact", "empty") or all(record.kernel for record in records):
+        if kind in ("exact", "empty") or (records and all(record.kernel for record in records)):
             with disabled():
                 layouts = _layouts(call())
             for outs in self.runs(call):

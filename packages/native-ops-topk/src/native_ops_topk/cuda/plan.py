@@ -23,8 +23,8 @@ from native_ops_topk.problem import NO_AXIS, Problem, describe_problem
 _ATEN_PICOSECONDS = {1: (3, 50), 2: (8, 60), 4: (15, 80)}
 _SORT_PS, _MERGE_PS = 25, 7
 
-# A smaller input stays in the caches, where strided sweeps cost less than a launch to pack it.
-_LEAST_PACKED_BYTES = 1 << 20
+# Short rows of a small input stay in the caches, where strided sweeps cost less than packing them.
+_SHORT_ROW, _SMALL_BYTES = 1024, 2 << 20
 
 
 def topk(
@@ -86,7 +86,7 @@ def _is_worth_packing(problem: Problem) -> bool:
     return (
         problem.stride != 1
         and row_bytes <= 4 * problem.k * (problem.itemsize + 8)
-        and problem.rows * row_bytes >= _LEAST_PACKED_BYTES
+        and (problem.n > _SHORT_ROW or problem.rows * row_bytes > _SMALL_BYTES)
     )
 
 

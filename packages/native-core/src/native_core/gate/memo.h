@@ -1,0 +1,82 @@
+// What the gate of one slot remembers, and how it answers a call from that.
+
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+#include "program.h"
+
+namespace gate {
+
+struct Answer {
+  enum Kind : int64_t { kDecline, kReplay, kAskRouter } kind;  // `slot.py` has the same list
+  std::vector<uint64_t*> counters;
+  std::optional<Program> program;
+
+  explicit Answer(Reader& in) : kind(static_cast<Kind>(in.next())), counters(in.list<uint64_t*>()) {
+    if (kind == kReplay) program.emplace(in);
+  }
+};
+
+inline void count(uint64_t* counter) {
+  std::atomic_ref(*counter).fetch_add(1, std::memory_order_relaxed);
+}
+
+// A plan that pins a size has a recording for every length, so the memo is bounded.
+constexpr size_t kMostRecordings = 4096;
+
+enum class Outcome { kDeclined, kReplayed, kForRouter, kUnknown };
+
+struct SignatureHash : std::hash<std::string_view> {
+  using is_transparent = void;  // so that a look-up makes no string
+};
+
+struct Gate {
+  c10::OperatorHandle op;
+  c10::DispatchKey key;
+  uint64_t sizes;
+  c10::SafeKernelFunction previous;
+  std::optional<c10::SafeKernelFunction> router;
+  c10::KernelFunction asking;  // goes to the router, for a call that could not be replayed
+  std::optional<c10::RegistrationHandleRAII> registration;
+
+  std::atomic<int64_t> declined_below{0};  // elements of the first argument
+  std::atomic<uint64_t*> declined_counter{nullptr};
+
+  std::mutex mutex;  // guards the rest and the stores above, and is never held across a call
+  std::unordered_map<std::string, std::unique_ptr<Recording<Answer>>, SignatureHash, std::equal_to<>> recordings;
+  size_t recorded = 0;
+
+  bool declines_as_small(const at::Tensor& x) {
+    if (x.numel() >= declined_below.load(std::memory_order_acquire)) return false;
+    count(declined_counter.load(std::memory_order_relaxed));
+    return true;
+  }
+
+  // Without `results`, it replays nothing.
+  Outcome answer(Call& call, Results* results) {
+    const auto answer = find(call.signature(), call.registers);
+    if (!answer) return Outcome::kUnknown;
+    if (answer->kind == Answer::kAskRouter) return Outcome::kForRouter;
+    if (answer->program && !(results && answer->program->replay(call, *results))) return Outcome::kUnknown;
+    for (uint64_t* counter : answer->counters) count(counter);
+    return answer->program ? Outcome::kReplayed : Outcome::kDeclined;
+  }
+
+  std::shared_ptr<const Answer> find(std::string_view signature, Registers& registers) {
+    const std::lock_guard lock(mutex);
+    const auto found = recordings.find(signature);
+    return found == recordings.end() ? nullptr : found->second->find(registers);
+  }
+
+  void drop_recordings() {
+    recordings.clear();
+    recorded = 0;
+  }
+};
+
+}  // namespace gate
