@@ -172,3 +172,20 @@ def test_cuda_routers_are_installed_when_cuda_starts(python):
         assert count_overrides(slot) == 1
         """
     )
+
+
+def test_on_a_torch_that_lacks_a_private_name_we_stay_off_and_say_why(python):
+    source = """
+        import torch
+        del torch._C._data_address
+        import native_core
+        from native_core.cli import main
+        main(["doctor"])
+        native_core.register_op_override("late", "aten", "neg", "CPU", bool, torch.zeros_like)
+        with native_core.disabled():
+            assert native_core.explain(torch.neg, torch.ones(())) == []
+        assert -torch.ones(()) == -1
+    """
+    done = python.code(source, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+    assert done.stderr.count("this torch has no torch._C._data_address") == 1
+    assert "every op: off, because this torch has no torch._C._data_address" in done.stdout

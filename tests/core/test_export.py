@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from torch.export import Dim, default_decompositions, export
@@ -145,3 +147,16 @@ def test_a_saved_program_runs_in_a_fresh_process(override, python, tmp_path):
         native_core.register_op_override("other", "aten", "topk", "CPU", lambda *a: True, marked)
         assert not module(x)[0].any()
     """)
+
+
+def test_a_program_that_the_first_release_exported_loads_and_runs(python):
+    """In a new process, where nothing has defined its ops."""
+    source = """
+        import sys, torch
+        program = torch.export.load(sys.argv[1])
+        assert str(program.graph).count("torch.ops._native_ops.") == 4
+        x = torch.randn(9, 6)
+        expected = *x.topk(3), x.var(1), x.sum(0), *x.max(1)
+        torch.testing.assert_close(program.module()(x), expected)
+    """
+    python.code(source, Path(__file__).with_name("stored") / "version1.pt2")

@@ -1,6 +1,8 @@
 """Each package's public names. Removing or renaming one needs a minor release."""
 
 from importlib import import_module
+from importlib.util import find_spec
+from pkgutil import resolve_name
 
 import pytest
 
@@ -24,6 +26,46 @@ PUBLIC = {
         CountNonzeroOps LogSumExpOps MaxDimOps MeanOps MinDimOps NanSumOps NormOps ProdOps SumOps
         Trait VarMeanOps WelfordOps butterfly_offsets""",
 }
+
+# Modules that the manual names, and that may have more.
+DOCUMENTED = {
+    "native_core.replay": "Address INPUT Replay STREAM buffer",
+    "native_core.kit.axes": "Axis along merged",
+    "native_core.kit.common": "plans_of specs_of",
+    "native_core.kit.conformance": "Conformance",
+    "native_core.kit.integers": """
+        ceil_div gcd greatest isqrt least power_above power_below round_up""",
+    "native_core.kit.kernels": "Kernel KernelMemo",
+    "native_core.kit.plan": """
+        Allocate Context Copy Decline Launch Output Plan Scratch View contiguous_strides""",
+    "native_core.kit.replaying": "in_both in_gate in_python",
+    "native_core.kit.table": "Op register",
+    "native_cutedsl.cache": """
+        CacheInfo KernelCache KernelCache.clear KernelCache.get KernelCache.info KernelCache.replay
+        Launcher Spec precompile precompile_calls""",
+    "native_cutedsl.device": "A100 B200 Device H100 OLDEST_CAPABILITY describe resolve",
+    "native_cutedsl.ptx": """
+        compute count_if divide emit join larger leading_zeros popcount reinterpret select smaller
+        split""",
+}
+EMULATOR = "Emulator Fault Launch LdsRace OutOfBounds UninitialisedLds Unsupported"
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_documented_names(name):
+    pytest.importorskip(name.partition(".")[0])
+    for public in DOCUMENTED[name].split():
+        resolve_name(f"{name}:{public}")
+
+
+def test_the_emulators_names(python):
+    """In a process of its own, since FlyDSL cannot join CuTeDSL in this one."""
+    if not (find_spec("flydsl") and find_spec("ziglang")):
+        pytest.skip("needs native-flydsl[testing]")
+    done = python.code(
+        "import native_flydsl.testing as t; print(*(n for n in t.__all__ if getattr(t, n)))"
+    )
+    assert done.stdout.split() == EMULATOR.split()
 
 
 @pytest.mark.parametrize("name", PUBLIC)

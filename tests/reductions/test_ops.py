@@ -8,7 +8,7 @@ import torch
 
 import native_core
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
-from native_core.kit.replaying import in_both
+from native_core.kit.replaying import in_both, replays
 from native_ops_reductions.ops import OPS
 from native_ops_reductions.recipes import MOMENTS
 
@@ -125,9 +125,13 @@ def test_bool_bytes_other_than_one_are_true(ours):
     assert torch.equal(ours(lambda x: x.sum(1), bytes_.view(torch.bool)), (bytes_ != 0).sum(1))
 
 
-def test_an_out_inside_the_input_is_left_to_aten(force):
+def test_an_out_inside_the_input_is_left_to_aten_and_one_beside_it_is_not(force):
     x = torch.ones(8, 8, device="cuda")
-    (record,) = native_core.explain(torch.sum, x[1:], 0, out=x[0])
+    assert in_both(lambda: torch.sum(x[1:], 0, out=x[0])).eq(7).all()
+    before = replays()
+    torch.sum(x[1:], 0, out=x[1])
+    assert replays() == before
+    (record,) = native_core.explain(torch.sum, x[1:], 0, out=x[1])
     assert "shares storage" in record.reason
 
 

@@ -153,6 +153,11 @@ def test_launches_are_legal_and_scratch_is_small(powers, dim, dtype, device):
         assert spec.finish != "cluster" and not spec.overlap
 
 
+def test_a_mid_sized_matrix_takes_one_launch_down_its_columns():
+    kernels = [plan("sum", meta(n, 1024), 0).kernel for n in (2000, 3000, 8000)]
+    assert kernels == ["columns", "columns", "columns+merge"]
+
+
 def test_a_growing_row_needs_few_kernels():
     lengths = {int(1.07**i) + 1 for i in range(270)}
     specs = {spec_of("argmax", meta(4, n, dtype=torch.bfloat16)) for n in lengths}

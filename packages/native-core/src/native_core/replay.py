@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
     import torch
 
+__all__ = ["INPUT", "STREAM", "Address", "Replay", "buffer"]
+
 
 class Address(NamedTuple):
     """An argument that changes from call to call."""

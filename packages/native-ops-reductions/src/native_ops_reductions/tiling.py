@@ -30,6 +30,8 @@ _STAGE_BYTES = 4 * 1024
 _CLUSTERED_STEPS = 600_000
 # From here on, reading longer pieces of each row gains more than a second launch costs.
 _LARGE_COLUMNS_BYTES = 64_000_000
+# Up to here the GPU is done before the host has made a second launch, even if blocks are narrow.
+_ONE_LAUNCH_BYTES, _ONE_LAUNCH_COUNT = 24 << 20, 3072
 
 
 class Tiling(NamedTuple):
@@ -154,10 +156,13 @@ def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tili
             1,
         )
 
-    large = layout.count * layout.outputs * itemsize >= _LARGE_COLUMNS_BYTES
+    nbytes = layout.count * layout.outputs * itemsize
+    large = nbytes >= _LARGE_COLUMNS_BYTES
     lanes = lanes_down_to(128 if large else 64)
     if 2.2 * lanes * columns >= full or steps <= 2 * lanes:  # too little left for a second launch
         return _column_blocks(vector, unroll, lanes)
+    if nbytes <= _ONE_LAUNCH_BYTES and layout.count <= _ONE_LAUNCH_COUNT:
+        return _column_blocks(vector, unroll, lanes_down_to(32))
     tiling = _column_blocks(vector, unroll, lanes_down_to(256 if large and load >= 8 else 128))
     blocks = ceil_div(layout.outputs, tiling.block_outputs)
     splits = least(full // (blocks * COLUMN_THREADS), steps // tiling.lanes)

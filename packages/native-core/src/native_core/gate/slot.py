@@ -22,9 +22,9 @@ class Gate:
     """Create it before the router enters the slot, and install it after."""
 
     def __init__(self, code: CDLL, target: Target) -> None:
-        self._code, self._schema = code, schema_of(target.qualified)
+        self._code, self.schema = code, schema_of(target.qualified)
         name, _, overload = target.qualified.partition(".")
-        sizes = sum(p.is_size << position for position, p in enumerate(self._schema.parameters))
+        sizes = sum(p.is_size << position for position, p in enumerate(self.schema.parameters))
         self._handle = code.gate_create(*map(str.encode, (name, overload, target.key)), sizes)
 
     def install(self) -> None:
@@ -37,7 +37,7 @@ class Gate:
         """The call being routed, on a new tape. None if the gate would not keep its answer."""
         if not self._code.gate_is_asking(self._handle):
             return None
-        return Question(self._schema, self._schema.bind(args, kwargs), Tape())
+        return Question(self.schema, self.schema.bind(args, kwargs), Tape())
 
     def decline_below(self, elements: int, counter: c_uint64) -> None:
         """Decline every call whose first argument has fewer elements."""

@@ -160,9 +160,9 @@ class Conformance:
 
     @pytest.mark.parametrize("run", [in_python, in_gate])
     def test_streams_share_nothing(self, gpu_case: Workload, run: Callable[..., Any]) -> None:
-        call, x, source, expected = self._on_other_data(gpu_case)
+        call, _, source, expected = self._on_other_data(gpu_case)
         streams, results = [torch.cuda.Stream() for _ in range(3)], []
-        inputs = [testing.lazy_clone(x) for _ in range(6)]
+        inputs = [gpu_case.make_input(self.device) for _ in range(6)]
         torch.cuda.synchronize()
         for turn, own in enumerate(inputs):
             with torch.cuda.stream(streams[turn % 3]):

@@ -21,7 +21,19 @@ if TYPE_CHECKING:
 
     from native_core.kit.kernels import Spec
 
-__all__ = ["Allocate", "Context", "Copy", "Decline", "Launch", "Output", "Plan", "Scratch", "View"]
+__all__ = [
+    "ALIGNMENT",
+    "Allocate",
+    "Context",
+    "Copy",
+    "Decline",
+    "Launch",
+    "Output",
+    "Plan",
+    "Scratch",
+    "View",
+    "contiguous_strides",
+]
 
 #: New tensors start at a multiple of this many bytes, and no `View` claims more.
 ALIGNMENT = 16

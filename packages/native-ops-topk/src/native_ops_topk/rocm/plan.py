@@ -89,7 +89,7 @@ def _unproven(problem: Problem, device: Device) -> str | None:
         k_from <= problem.k <= k_to and n_from <= problem.n <= n_to
         for k_from, k_to, n_from, n_to in RADIX_RANGES
     )
-    gates = (
+    conditions = (
         (device.arch == "gfx950", f"on {device.arch}"),
         (problem.dtype == "float32", f"for {problem.dtype}"),
         (problem.largest, "for largest=False"),
@@ -97,7 +97,7 @@ def _unproven(problem: Problem, device: Device) -> str | None:
         (in_range, "for this k and n"),
         (problem.rows >= device.compute_units, "with fewer rows than compute units"),
     )
-    return next((f"not known to beat aten {case}" for holds, case in gates if not holds), None)
+    return next((f"not known to beat aten {case}" for holds, case in conditions if not holds), None)
 
 
 def _suits_registers(problem: Problem) -> bool:

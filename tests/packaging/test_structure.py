@@ -1,0 +1,78 @@
+"""Rules about the source as a whole, read from its syntax."""
+
+import ast
+import re
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from native_core.torch_private import probe
+
+ROOT = Path(__file__).parents[2]
+MODULES = {
+    ".".join(file.relative_to(src).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        file.read_text()
+    )
+    for src in [*ROOT.glob("packages/*/src"), *ROOT.glob("examples/*/src")]
+    for file in src.rglob("*.py")
+}
+
+
+def run_time_nodes(node):
+    if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from run_time_nodes(child)
+
+
+def imports(tree):
+    """The dotted names that it imports, inside functions too."""
+    for node in run_time_nodes(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def our_imports(tree):
+    names = (name if name in MODULES else name.rpartition(".")[0] for name in imports(tree))
+    return {name for name in names if name in MODULES}
+
+
+def test_no_import_cycle():
+    graph = {name: our_imports(tree) for name, tree in MODULES.items()}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES) > 100
+
+
+def test_imports_point_from_op_to_backend_to_core():
+    def rank(package):
+        return 2 if package.startswith("native_ops_") else int(package != "native_core")
+
+    for name, tree in MODULES.items():
+        own = name.partition(".")[0]
+        others = {imported.partition(".")[0] for imported in our_imports(tree)} - {own}
+        assert all(rank(other) < rank(own) for other in others), name
+
+
+def private_torch_names(tree):
+    attributes = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
+    inner = {node.value for node in attributes}
+    spelt = [ast.unparse(node) for node in attributes if node not in inner]
+    texts = [n.value for n in ast.walk(tree) if isinstance(n, ast.Constant)]
+    return {
+        name
+        for name in [*imports(tree), *spelt, *texts]
+        if re.fullmatch(r"torch(\.\w+)*\._[a-zA-Z][\w.]*|.*\._(schema|overloadname)", str(name))
+        and "._native_ops" not in name
+    }
+
+
+def test_private_torch_names_have_one_home_and_are_probed():
+    needed = tuple(probe.NEEDED + probe.NEEDED_ON_GPUS)
+    optional = "native_core.torch_private.native", "native_core.torch_private.testing"
+    for name, tree in MODULES.items():
+        found = private_torch_names(tree)
+        if not name.startswith("native_core.torch_private"):
+            assert not found, name
+        elif name not in optional:
+            assert not [private for private in found if not private.startswith(needed)], name
+    assert probe.missing_name() is None
