@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import warnings
 from dataclasses import dataclass
 from functools import partial
 from unittest import mock
@@ -138,6 +139,32 @@ def test_unwritable_cache_is_reported(gpu):
     settings.cache_dir.write_text("a file, where a folder is needed")
     with pytest.raises(KernelUnavailable, match="cache"):
         launcher_of(new_memo(), Add(1), 0)
+
+
+@pytest.mark.parametrize("level", [".", ".."], ids=["the kernel's", "FlyDSL's"])
+def test_a_folder_that_others_can_write_to_is_not_read(gpu, level):
+    launcher_of(new_memo(), Add(1), 0)
+    (folder,) = (settings.cache_dir / "flydsl").iterdir()
+    (folder / level).chmod(0o777)
+    with pytest.raises(KernelUnavailable, match="other users can write there"):
+        launcher_of(new_memo(), Add(1), 0)
+
+
+class Deprecated(Add):
+    def build(self):
+        warnings.warn("the compiler has its doubts", DeprecationWarning, stacklevel=1)
+        return super().build()
+
+
+@pytest.mark.filterwarnings("ignore:the compiler")
+def test_warnings_as_errors_do_not_fail_a_compile(gpu, monkeypatch):
+    warnings.simplefilter("error")
+    monkeypatch.setattr(settings, "compile", "warn")
+    memo = new_memo()
+    with pytest.raises(NativeOpsWarning):  # ours is the one that the user has asked for
+        launcher_of(memo, Deprecated(1), 0)
+    assert run(launcher_of(memo, Deprecated(1), 0)) == [11, 21]
+    assert warnings.filters[0][0] == "error"
 
 
 def test_hip_errors_are_not_ignored(gpu):

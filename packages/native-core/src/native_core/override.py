@@ -29,6 +29,11 @@ class KernelMissing(KernelUnavailable):
     """It will stay unavailable, so the gate may decline such calls from now on."""
 
 
+class KernelPending(KernelMissing):
+    """It is not to be waited for. That is no fault, so nothing warns. Whoever raises this makes the
+    gate forget once the kernel can be had."""
+
+
 class Target(NamedTuple):
     """A slot of the dispatcher, such as ("aten", "topk.values", "CUDA")."""
 

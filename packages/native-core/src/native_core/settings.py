@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
-CompilePolicy = Literal["allow", "warn", "never"]
+CompilePolicy = Literal["allow", "warn", "background", "never"]
 
 _PREFIX = "NATIVE_OPS_"
-_POLICIES: dict[str, CompilePolicy] = {"allow": "allow", "warn": "warn", "never": "never"}
+_POLICIES: dict[str, CompilePolicy] = {policy: policy for policy in get_args(CompilePolicy)}
 _FLAGS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 
 
@@ -39,7 +39,8 @@ class Settings:
     @cached_property
     def cache_dir(self) -> Path:
         if chosen := self.variables.get(_PREFIX + "CACHE_DIR"):
-            return Path(chosen).expanduser()
+            # As in the shell, the `~name` of an unknown user stays as it is.
+            return Path(os.path.expanduser(chosen))
         # Torch's own cache folder: this runs during `import torch`, which has no time for imports.
         from torch.hub import get_dir
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import hashlib
-import inspect
 import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
-from native_core.kit.kernels import Kernel, KernelMemo, Spec
+from native_core import disk
+from native_core.kit import compiling, sources
+from native_core.kit.kernels import CompileError, Kernel, KernelMemo, Spec
 from native_core.override import KernelMissing
-from native_core.plugin import record_compile, settings, warn_once
+from native_core.plugin import record_compile, settings
 from native_flydsl.device import resolve_rocm_arch
 from native_flydsl.versions import installed_version
 
@@ -35,26 +35,31 @@ def _load(spec: Spec, place: Place) -> Kernel:
     if arch is None:
         raise KernelMissing(f"the architecture of device {device_index} is unknown")
     folder = _folder(spec, arch)
+    # Entries are pickles, which run code as they load, so only their owner may write there.
+    try:
+        disk.claim_directory(folder.parent)
+        disk.claim_directory(folder)
+    except OSError as error:
+        why = f"{folder.parent} cannot be its cache: {error.strerror}"
+        raise CompileError(why) from error
     saved = any(folder.rglob("*.pkl"))
-    if not saved and settings.compile == "never":
-        raise KernelMissing("a kernel is not in the cache, and NATIVE_OPS_COMPILE=never")
-    if not saved and settings.compile == "warn":
-        warn_once(f"compiling {spec} for {arch}")
+    if not saved:
+        compiling.permit(spec, arch)
+        compiling.announce_wait()
     started = time.perf_counter()
-    from native_flydsl import launch
-
-    # Entries are executable code, so only their owner may write there.
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (
         _compiler,
+        compiling.warnings_as_warnings(),
         _environment(
             FLYDSL_GPU_ARCH=arch,
             ARCH=arch,  # FlyDSL prefers this name, which build tools also set, as to x86_64
             COMPILE_ONLY="0",
             FLYDSL_RUNTIME_CACHE_DIR=str(folder),
-            FLYDSL_RUNTIME_RUN_ONLY=str(int(settings.compile == "never")),
+            FLYDSL_RUNTIME_RUN_ONLY=str(int(compiling.policy() == "never")),
         ),
     ):
+        from native_flydsl import launch
+
         launcher = launch.compile_kernel(spec.build(), device_index)
     if not saved:
         record_compile(repr(spec), time.perf_counter() - started)
@@ -68,16 +73,9 @@ def _folder(spec: Spec, arch: str) -> Path:
     FlyDSL 0.3 leaves records, and helpers from other folders, out of its own key, so in a shared
     cache it would return another specialisation, or stale code.
     """
-    key = hashlib.sha256(f"{spec!r} {_fingerprint(type(spec))}".encode()).hexdigest()
+    source = sources.digest(type(spec).__module__, __name__, leaving=("flydsl",))
+    key = hashlib.sha256(f"{spec!r} {installed_version()} {source}".encode()).hexdigest()
     return Path(settings.cache_dir, "flydsl", f"{arch}-{key[:32]}")
-
-
-@cache
-def _fingerprint(kind: type) -> str:
-    """FlyDSL's version, and the source beside this file and beside the spec's."""
-    folders = Path(__file__).parent, Path(inspect.getfile(kind)).parent
-    source = b"".join(file.read_bytes() for f in folders for file in sorted(f.glob("*.py")))
-    return f"{installed_version()} {hashlib.sha256(source).hexdigest()}"
 
 
 @contextmanager

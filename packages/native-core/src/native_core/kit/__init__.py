@@ -9,6 +9,7 @@ For an op's author:
     dtypes       element types
     conformance  the tests that every op must pass, and `replaying` for an op's own tests
 
-For a backend's: `kernels`, and `common`, the list that `native-ops warm` compiles.
+For a backend's: `kernels`; `compiling`, the rules for a kernel that is not in the cache; `sources`,
+for a cache's key; and `common`, the lists that `native-ops warm` compiles.
 A call passes through `planner`, `outputs` and `execute`.
 """

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
 from ctypes import c_uint64
 from dataclasses import dataclass, field
 from typing import Any, Protocol
+from weakref import WeakSet
 
 from native_core.gate.link import forget
 from native_core.kit.counts import CacheInfo
@@ -44,7 +46,13 @@ _Key = tuple[Spec, Hashable]
 _loaded: list[Kernel] = []
 
 
-def brief(error: Exception) -> str:
+class CompileError(Exception):
+    """What went wrong in a compiler's own process, already in brief."""
+
+
+def brief(error: BaseException) -> str:
+    if isinstance(error, CompileError):
+        return str(error)
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
@@ -62,7 +70,8 @@ class KernelMemo:
         self._kernels: dict[_Key, Kernel] = {}
         self._failures: dict[_Key, str] = {}
         self._misses: Counter[_Key] = Counter()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a finaliser or a signal handler may call an op in mid-load
+        _memos.add(self)
 
     def find(self, spec: Spec, place: Hashable) -> Kernel:
         """Raises `KernelUnavailable` if it cannot be had."""
@@ -105,3 +114,16 @@ class KernelMemo:
                     raise KernelMissing(why) from error
                 _loaded.append(self._kernels[key])
             return self._kernels[key]
+
+
+_memos: WeakSet[KernelMemo] = WeakSet()
+
+
+def _unlock_memos() -> None:
+    """A thread that was waiting for a compiler does not exist in a forked child."""
+    for memo in _memos:
+        memo._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):  # the commands run on Windows too
+    os.register_at_fork(after_in_child=_unlock_memos)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from ctypes import c_uint64
 from functools import partial
+from sys import is_finalizing
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from native_core.gate.slot import Gate
 from native_core.override import (
     Decline,
     KernelMissing,
+    KernelPending,
     KernelUnavailable,
     Override,
     Recorder,
@@ -52,6 +54,8 @@ def _guarded(target: Target, choose: Callable[..., Any]) -> Callable[..., Any]:
     is_ordinary = first_call
 
     def route(keyset: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
+        if is_finalizing():  # a `__del__` at exit, when planning could import nothing
+            return choose(keyset, args, kwargs, "Python is shutting down")
         if is_ordinary(args):
             return choose(keyset, args, kwargs, None)
         with modes.no_torch_function():
@@ -113,7 +117,8 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
             except KernelUnavailable as error:
                 reason, below = str(error), 0
                 question = question if isinstance(error, KernelMissing) else None
-                warn_once(f"{reason} (PyTorch's kernel runs instead)")
+                if not isinstance(error, KernelPending):
+                    warn_once(f"{reason} (PyTorch's kernel runs instead)")
                 continue
 
             try:

@@ -1,0 +1,66 @@
+"""What every backend does about a kernel that is not in its cache."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+
+from native_core.override import KernelMissing
+from native_core.settings import CompilePolicy, settings
+from native_core.warn import warn_once
+
+_required = ContextVar("required", default=False)
+
+
+@contextmanager
+def required() -> Iterator[None]:
+    """The calls in this block have nothing to fall back to, so they wait for their kernels."""
+    token = _required.set(True)
+    try:
+        yield
+    finally:
+        _required.reset(token)
+
+
+def is_required() -> bool:
+    return _required.get()
+
+
+def policy() -> CompilePolicy:
+    """NATIVE_OPS_COMPILE, as it applies to this call."""
+    return "allow" if is_required() and settings.compile != "warn" else settings.compile
+
+
+def permit(spec: object, arch: str) -> None:
+    """Call this before compiling. It raises `KernelMissing`, or warns, if the user has asked."""
+    if policy() == "never":
+        raise KernelMissing("a kernel is not in the cache, and NATIVE_OPS_COMPILE=never")
+    if policy() == "warn":
+        warn_once(f"compiling {spec} for {arch}")
+
+
+@cache
+def announce_wait() -> None:
+    """Explain the first pause. It is no warning, which a filter could hide or make an error."""
+    with suppress(AttributeError, OSError, ValueError):  # there is no stderr, or it is closed
+        sys.stderr.write(
+            "native-ops: compiling a kernel, which takes a few seconds. "
+            "`native-ops warm` compiles ahead of time.\n"
+        )
+        sys.stderr.flush()
+
+
+@contextmanager
+def warnings_as_warnings() -> Iterator[None]:
+    """Under `-W error`, a compiler's own deprecation warning would fail a sound kernel."""
+    lenient = [rule for rule in warnings.filters if rule[0] != "error"]
+    if len(lenient) == len(warnings.filters):  # the filters are every thread's, so leave them be
+        yield
+        return
+    with warnings.catch_warnings():
+        warnings.filters = lenient
+        yield
