@@ -3,84 +3,27 @@
 import errno
 import importlib
 import os
-import signal
+import re
+import shutil
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
 
 import native_core
+from native_core.kit import dtypes, sources
 from native_core.plugin import KernelUnavailable, settings
 from native_cutedsl import store
-from native_cutedsl.cache import KernelCache, precompile_calls
+from native_cutedsl.cache import KernelCache, precompile, precompile_calls
 
 pytestmark = pytest.mark.compiles
 
-SPEC = """
-from dataclasses import dataclass
 
-@dataclass(frozen=True)
-class Fill:
-    value: int
-
-    def build(self):
-        print("compiling")
-        from {package}.kernel import Kernel
-        return Kernel(self.value)
-"""
-KERNEL = """
-from cutlass import Int64, cute
-from native_cutedsl.launch import CUstream
-from native_cutedsl.primitives.memory import store_global
-
-class Kernel:
-    def __init__(self, value):
-        self.value = value
-
-    @cute.jit
-    def __call__(self, address: Int64, stream: CUstream):
-        self.fill(address).launch(grid=[1, 1, 1], block=[1, 1, 1], stream=stream)
-
-    @cute.kernel
-    def fill(self, address: Int64):
-        store_global(address, [self.value])
-"""
-
-
-@pytest.fixture
-def package(tmp_path, monkeypatch):
-    """A third party's kernel package, and an empty cache."""
-    name = f"kernels_{os.urandom(4).hex()}"
-    (tmp_path / name).mkdir()
-    (tmp_path / name / "__init__.py").write_text(SPEC.format(package=name))
-    (tmp_path / name / "kernel.py").write_text(KERNEL)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setenv("NATIVE_OPS_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(settings, "cache_dir", tmp_path / "cache")
-    return importlib.import_module(name)
-
-
-@pytest.fixture
-def fetch(package, capsys):
-    """Get a kernel as a new process would. Gives whether it was compiled, and the warnings."""
-
-    def get(value=1, arch="sm_90"):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            KernelCache().get(package.Fill(value), arch)
-        ours = [str(w.message) for w in caught if w.category.__name__ == "NativeOpsWarning"]
-        return "compiling" in capsys.readouterr().out, ours
-
-    return get
-
-
-def start(package, before="", after=""):
+def start(package, after=""):
     code = (
-        f"import os, sys, {package.__name__} as p; from native_cutedsl import cache, store\n"
-        f"{before}\ncache.KernelCache().get(p.Fill(1), 'sm_90')\n{after}"
+        f"import sys, {package.__name__} as p; from native_cutedsl import cache\n"
+        f"cache.KernelCache().get(p.Fill(1), 'sm_90')\n{after}"
     )
     return subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True)
 
@@ -109,11 +52,77 @@ def test_a_cached_kernel_loads_without_the_slow_imports(package, fetch):
     assert start(package, after=imported).communicate()[0] == "set()\n"
 
 
+def edit(file, text):
+    """As between two processes."""
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(text)
+    importlib.invalidate_caches()
+    sources.digest.cache_clear()
+    sources._read.cache_clear()
+
+
 def test_editing_the_source_makes_an_entry_stale(package):
     before = entry(package)
-    Path(package.__file__).with_name("kernel.py").write_text(KERNEL + "# edited")
-    store._source_digest.cache_clear()
+    edit(package.kernel, package.kernel.read_text() + "# edited")
     assert entry(package) != before
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["import os, sibling as s", "from sibling.inner import f", "def f():\n  import sibling.inner"],
+)
+def test_so_does_editing_what_it_imports(package, statement):
+    edit(package.kernel, statement)
+    edit(
+        package.kernel.parents[1] / "sibling" / "__init__.py",
+        "raise ImportError('the key imports nothing')",
+    )
+    entries = []
+    for file, text in [
+        ("sibling/inner.py", "import cousin"),
+        ("sibling/inner.py", "import cousin  # edited"),
+        ("cousin.py", "WIDTH = 1"),
+        ("cousin.py", "WIDTH = 2"),
+        ("stranger.py", "WIDTH = 3"),
+    ]:
+        edit(package.kernel.parents[1] / file, text)
+        entries.append(entry(package))
+    assert len(set(entries)) == 4 and entries[-1] == entries[-2]
+
+
+def test_the_key_covers_the_tables_that_primitives_take_from_core(package, monkeypatch):
+    before, read = entry(package), sources._content
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            sources, "_content", lambda file: read(file) * (1 + (file == dtypes.__file__))
+        )
+        edit(package.kernel, package.kernel.read_text())
+        after = entry(package)
+    edit(package.kernel, package.kernel.read_text())
+    assert after != before == entry(package)
+
+
+def test_a_large_library_counts_by_its_version(package):
+    site = package.kernel.parents[1]
+    for number in range(sources._MOST_FILES + 1):
+        edit(site / "library" / f"part{number}.py", "")
+    (site / "library-1.0.dist-info").mkdir()
+    edit(package.kernel, "import library")
+    before = entry(package)
+    (site / "library-1.0.dist-info").rename(site / "library-1.1.dist-info")
+    edit(package.kernel, "import library")
+    assert entry(package) != before
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="reads x86-64 code")
+@pytest.mark.skipif(not shutil.which("objdump"), reason="needs objdump")
+def test_host_code_runs_on_any_cpu(package):
+    KernelCache().get(package.Fill(1), "sm_90")
+    code = subprocess.check_output(["objdump", "-d", entry(package)], text=True)
+    mnemonics = set(re.findall(r"(?m)^.*\t.*\t(\w+)", code))
+    # Each of AVX's starts with a v, and the others are BMI's.
+    later = {name for name in mnemonics if re.match(r"v|s[ah][lr]x|andn$|mulx|bzhi|rorx", name)}
+    assert "call" in mnemonics and not later
 
 
 def test_an_entry_for_another_cuda_is_not_used(package, monkeypatch):
@@ -141,20 +150,26 @@ def test_a_damaged_entry_is_rebuilt(package, fetch, damage):
     assert fetch() == (False, [])
 
 
-def raising(code):
+def read_only(patch):
     def fail(*args, **kwargs):
-        raise OSError(code, os.strerror(code))
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
 
-    return fail
+    patch.setattr(Path, "mkdir", fail)
+
+
+def linker(patch, script):
+    (ld := settings.cache_dir.with_name("ld")).write_text(f"#!/bin/sh\n{script}")
+    ld.chmod(0o700)
+    patch.setenv("PATH", str(ld.parent), prepend=os.pathsep)
 
 
 @pytest.mark.parametrize(
     "fault, why",
     [
         (lambda patch: settings.cache_dir.write_text(""), "Not a directory"),
-        (lambda patch: patch.setattr(Path, "mkdir", raising(errno.EROFS)), "Read-only"),
-        (lambda patch: patch.setattr(Path, "write_bytes", raising(errno.ENOSPC)), "No space"),
-        (lambda patch: patch.setenv("PATH", ""), "`ld`"),
+        (read_only, "Read-only"),
+        (lambda patch: linker(patch, "echo No space left >&2; exit 1"), "the linker failed"),
+        (lambda patch: patch.setenv("PATH", ""), "no linker"),
     ],
     ids=["a file", "read-only", "full", "no linker"],
 )
@@ -173,29 +188,29 @@ def test_the_cache_is_private(package, fetch):
     assert compiled and "other users" in warning
 
 
-def test_a_process_killed_while_writing_leaves_no_entry(package, fetch):
-    killed = start(package, before="store.Path.replace = lambda *_: os.kill(os.getpid(), 9)")
-    killed.communicate()
-    assert killed.returncode == -signal.SIGKILL and not entry(package).exists()
+def test_a_compiler_killed_while_writing_leaves_no_entry(package, fetch, monkeypatch):
+    with monkeypatch.context() as patch:
+        linker(patch, 'echo half > "$5"; kill -9 $PPID')
+        with pytest.raises(KernelUnavailable, match="the compiler's process died"):
+            fetch()
+    assert not entry(package).exists()
     assert fetch() == (True, [])
 
 
 def test_eight_racing_processes_compile_once(package):
     racers = [start(package) for _ in range(8)]
-    assert sorted(racer.communicate()[0] for racer in racers) == [""] * 7 + ["compiling\n"]
-    assert [racer.returncode for racer in racers] == [0] * 8
+    assert [(racer.communicate()[0], racer.returncode) for racer in racers] == [("", 0)] * 8
+    assert len(package.builds()) == 1
 
 
-@pytest.mark.parametrize(
-    "source", ["raise ImportError('broken')", KERNEL.replace("self.value]", "x]")]
-)
-def test_a_failed_compile_is_not_retried(package, capsys, source):
-    Path(package.__file__).with_name("kernel.py").write_text(source)
+@pytest.mark.parametrize("fault", ["raise ImportError('broken')", "del store_global"])
+def test_a_failed_compile_is_not_retried(package, fault):
+    package.kernel.write_text(package.kernel.read_text() + fault)
     cache = KernelCache()
     for _ in range(2):
         with pytest.raises(KernelUnavailable, match="could not compile"):
             cache.get(package.Fill(1), "sm_90")
-    assert capsys.readouterr().out.count("compiling") == 1
+    assert len(package.builds()) == 1
 
 
 def test_compile_modes(fetch, monkeypatch):
@@ -212,6 +227,12 @@ def test_calls_can_be_precompiled(fetch):
     with precompile_calls(), pytest.raises(KernelUnavailable):
         fetch(3)
     assert fetch(3) == (False, [])
+
+
+def test_precompiling_goes_on_past_a_kernel_that_fails(package, fetch):
+    with pytest.raises(RuntimeError, match=r"Fill\(value=None\) did not compile for sm_90"):
+        precompile([package.Fill(None), package.Fill(4)], "sm_90", jobs=1)
+    assert fetch(4) == (False, [])
 
 
 @pytest.mark.gpu

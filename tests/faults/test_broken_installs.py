@@ -8,7 +8,7 @@ import json
 import pytest
 
 PROGRAM = """
-import json, sys, types, warnings
+import json, pathlib, sys, types, warnings
 import torch, native_core
 from native_cutedsl import backend
 from packaging.version import Version
@@ -25,6 +25,11 @@ def version(dsl):
     real = backend.installed_version
     backend.installed_version = lambda name: dsl if "cutlass" in name else real(name)
 
+def compiler(source):
+    # A stand-in, which the compiler's process finds too.
+    pathlib.Path("site/cutlass.py").write_text(source)
+    sys.path.insert(0, str(pathlib.Path("site").resolve()))
+
 x = torch.randperm(40_000, device=device).view(4, -1).float()
 torch.cuda.get_device_properties = lambda index: types.SimpleNamespace(**gpu)
 {fault}
@@ -36,13 +41,12 @@ assert not native_core.stats()["accepted"]
 print(json.dumps([str(w.message) for w in caught if "native-ops" in str(w.message)]))
 """
 
-BREAK_COMPILER = "from cutlass import cute; cute.compile = lambda *a, **k: 1 / 0"
 FAULTS = {
     "missing": ("version(None)", "CuTeDSL is not installed. To fix it: pip install"),
     "too old": ("version(Version('3.0'))", "3.0 is outside the supported range"),
     "too new": ("version(Version('99.0'))", "99.0 is outside the supported range"),
-    "broken at import": ("sys.modules['cutlass'] = None", "could not compile"),
-    "failing compile": (BREAK_COMPILER, "could not compile a kernel: ZeroDivisionError"),
+    "broken at import": ("compiler('1 / 0')", "could not compile a kernel: ZeroDivisionError"),
+    "crashing": ("compiler('import os; os.kill(os.getpid(), 9)')", "compiler's process died"),
     "old GPU": ("gpu.update(major=7, minor=5)", "sm_75 is older than sm_80"),
     "unknown GPU": ("gpu.update(major=99)", "could not compile"),
 }

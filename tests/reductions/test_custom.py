@@ -8,10 +8,13 @@ import pytest
 import torch
 
 from native_core.kit.plan import View
+from native_core.plugin import settings
+from native_cutedsl import cache
 from native_cutedsl.backend import BACKEND
+from native_cutedsl.cache import KernelCache
 from native_cutedsl.device import H100
 from native_cutedsl.launch import compile_kernel, scalar_arguments
-from native_ops_reductions import reduce, traits
+from native_ops_reductions import custom, reduce, traits
 from native_ops_reductions.custom import plan_trait
 
 MANUAL = Path(__file__).parents[2] / "docs" / "traits.md"
@@ -105,3 +108,18 @@ def test_the_manuals_trait_compiles(example):
     kernel = spec.build()
     assert not spec.persistent
     assert callable(compile_kernel(kernel, *scalar_arguments(kernel), arch="sm_90"))
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("policy", ["never", "background"])
+def test_a_users_trait_is_compiled_under_any_policy(monkeypatch, policy):
+    """A CPU tensor stands in, and the launch is left out."""
+    launches = []
+    monkeypatch.setattr(settings, "compile", policy)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(BACKEND, "kernels", KernelCache)
+    monkeypatch.setattr(cache, "_on_device", lambda function: lambda *_: launches.append(function))
+    for module in cache, custom:
+        monkeypatch.setattr(module, "describe", lambda index: H100)
+    assert reduce(traits.SumOps(), torch.ones(8, 16), 1).shape == (8,)
+    assert len(launches) == 1

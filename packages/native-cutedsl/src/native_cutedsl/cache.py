@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 import ctypes
-import multiprocessing
 import os
-import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from subprocess import CalledProcessError
 
 import torch
 
 from native_core import disk
 from native_core.backend import Track
+from native_core.gate.link import forget
+from native_core.kit import compiling, sources
 from native_core.kit.counts import CacheInfo
 from native_core.kit.kernels import Kernel, KernelMemo, Spec, brief
-from native_core.override import Decline, KernelMissing
-from native_core.plugin import (
-    KernelUnavailable,
-    record_compile,
-    settings,
-    warn_once,
-)
+from native_core.override import Decline, KernelMissing, KernelPending
+from native_core.plugin import KernelUnavailable
 from native_core.replay import STREAM, Address, Replay
 from native_core.torch_private import cuda
 from native_core.torch_private.tensors import address
@@ -39,7 +31,6 @@ Launcher = Callable[..., None]
 """`launcher(device_index, *scalars)` launches on that device's current stream."""
 
 
-_FORBIDDEN = "a kernel is not in the cache, and NATIVE_OPS_COMPILE=never"
 _refusals: list[set[tuple[Spec, str]]] = []  # one for each open `precompile_calls`
 
 
@@ -85,16 +76,15 @@ def _kernel(spec: Spec, arch: str) -> Kernel:
 def precompile(
     specs: Iterable[Spec], arch: str, jobs: int | None = None, track: Track | None = None
 ) -> None:
-    """Put `specs` in the disk cache, compiling in parallel processes. Needs no GPU."""
-    kept = {spec for spec in specs if getattr(spec, "persistent", True)}
-    missing = [spec for spec in kept if not disk.is_sound(store.entry_path(spec, arch))]
-    if missing:
-        jobs = min(jobs or len(os.sched_getaffinity(0)), len(missing))
-        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-            pending = [pool.submit(_fill, spec, arch, settings.cache_dir) for spec in missing]
-            finished = as_completed(pending)
-            for done in track(finished, len(pending)) if track else finished:
-                done.result()
+    """Put `specs` in the disk cache, compiling in parallel processes. Needs no GPU.
+
+    Raises OSError if they cannot be saved, and RuntimeError if one does not compile.
+    """
+    paths = {spec: store.entry_path(spec, arch) for spec in specs if _is_persistent(spec)}
+    if missing := {spec: path for spec, path in paths.items() if not disk.is_sound(path)}:
+        from native_cutedsl.misses import compile_all
+
+        compile_all(missing, arch, jobs or len(os.sched_getaffinity(0)), track)
 
 
 @contextmanager
@@ -102,81 +92,32 @@ def precompile_calls(track: Track | None = None) -> Iterator[None]:
     """Calls in this block fall back rather than compile. Their kernels are precompiled after it."""
     refused: set[tuple[Spec, str]] = set()
     _refusals.append(refused)
-    before, settings.compile = settings.compile, "never"
+    forget()  # or a call that the gate declines, for want of a kernel, would go unnoticed
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", f".*{_FORBIDDEN}")
-            yield
+        yield
     finally:
-        settings.compile = before
         _refusals.pop()
+        forget()
     for arch in {arch for _, arch in refused}:
         precompile([spec for spec, wanted_for in refused if wanted_for == arch], arch, track=track)
 
 
-def _fill(spec: Spec, arch: str, cache_dir: Path) -> None:
-    settings.cache_dir, settings.compile = cache_dir, "allow"
-    _obtain(spec, arch)
-    if not store.entry_path(spec, arch).exists():
-        raise OSError(f"compiled kernels cannot be saved in {cache_dir}")
+def _is_persistent(spec: Spec) -> bool:
+    return getattr(spec, "persistent", True) and sources.has_source(type(spec).__module__)
 
 
 def _obtain(spec: Spec, arch: str) -> store.Compiled:
-    if not getattr(spec, "persistent", True):
-        return _compile(spec, arch)
-    path = store.entry_path(spec, arch)
-    with ExitStack() as held:
-        try:
-            disk.claim_directory(path.parent)
-            if kernel := _load(path):
-                return kernel
-            from filelock import FileLock  # a slow import, which a cached kernel does without
-
-            held.enter_context(FileLock(path.with_suffix(".lock")))
-        except OSError as error:
-            _warn_unsaved(error)
-            return _compile(spec, arch)
-        if kernel := _load(path):  # another process compiled it while this one waited
-            return kernel
-        compiled = _compile(spec, arch)
-        try:
-            store.save(compiled.function, path)
-        except (OSError, CalledProcessError) as error:
-            _warn_unsaved(error)
-            return compiled
-        return _load(path) or compiled
-
-
-def _load(path: Path) -> store.Compiled | None:
-    try:
-        return store.load(path)
-    except (OSError, RuntimeError):
-        warn_once(f"ignoring unusable kernels in {path.parent}; they are compiled again")
-        return None
-
-
-def _warn_unsaved(error: Exception) -> None:
-    why = error.strerror if isinstance(error, OSError) else "the linker failed"
-    warn_once(
-        f"compiled kernels cannot be saved in {settings.cache_dir} ({why}), so each process "
-        "compiles its own; saving needs a writable NATIVE_OPS_CACHE_DIR and the linker `ld`"
-    )
-
-
-def _compile(spec: Spec, arch: str) -> store.Compiled:
-    if settings.compile == "never":
+    path = store.claim_entry(spec, arch) if _is_persistent(spec) else None
+    if path and (kernel := store.load(path)):
+        return kernel
+    if _refusals and not compiling.is_required():
         for refused in _refusals:
             refused.add((spec, arch))
-        raise KernelMissing(_FORBIDDEN)
-    if settings.compile == "warn":
-        warn_once(f"compiling {spec} for {arch}")
-    started = time.perf_counter()
-    from native_cutedsl.launch import compile_kernel, scalar_arguments
+        raise KernelPending("its kernel will be compiled afterwards")
+    compiling.permit(spec, arch)
+    from native_cutedsl.misses import compile_one  # which a cached kernel does without
 
-    kernel = spec.build()
-    compiled = compile_kernel(kernel, *scalar_arguments(kernel), arch=arch)
-    record_compile(repr(spec), time.perf_counter() - started)
-    return store.Compiled(compiled)
+    return compile_one(spec, arch, path)
 
 
 def _on_device(function: Callable[..., None]) -> Launcher:

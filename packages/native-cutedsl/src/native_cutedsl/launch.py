@@ -7,10 +7,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import cutlass
-import torch
-from cuda.bindings.driver import CUstream
-from cutlass import cute
+from native_cutedsl.guard import arguments_hidden, handlers_kept
+
+with handlers_kept():
+    import cutlass
+    from cuda.bindings.driver import CUstream
+    from cutlass import cute
 
 __all__ = [
     "DEFAULT_CARVEOUT",
@@ -34,11 +36,20 @@ def compile_kernel(fn: Callable[..., Any], *args: Any, arch: str | None = None) 
     The result takes torch tensors and omits `Constexpr` arguments. `arch` defaults to
     `CUTE_DSL_ARCH`, or else to the GPU at hand.
     """
-    options = "--enable-tvm-ffi" + (f" --gpu-arch {arch}" if arch else "")
-    with _compiler:
-        compiled = cute.compile(fn, *args, options=options)
-        _compiled.append(compiled)
+    compiled = _compile(fn, args, arch)
+    _compiled.append(compiled)
     return compiled
+
+
+def compile_for_export(fn: Callable[..., Any], *args: Any, arch: str) -> Any:
+    """Quicker than `compile_kernel`, and the result can be saved but not called."""
+    return _compile(fn, args, arch, no_jit_engine=True)
+
+
+def _compile(fn: Callable[..., Any], args: Sequence[Any], arch: str | None, **more: bool) -> Any:
+    options = "--enable-tvm-ffi" + (f" --gpu-arch {arch}" if arch else "")
+    with _compiler, handlers_kept(), arguments_hidden():
+        return cute.compile(fn, *args, options=options, **more)
 
 
 def fake_compact(dtype: Any, shape: Sequence[Any], align: int | None = None) -> Any:
@@ -55,6 +66,8 @@ def fake_compact(dtype: Any, shape: Sequence[Any], align: int | None = None) -> 
 
 def stream() -> Any:
     """Torch's current stream, as an argument for `compile_kernel` and for what it returns."""
+    import torch  # which the compiler's own process does without
+
     if not torch.cuda.is_available():
         return cute.runtime.make_fake_stream()
     return CUstream(torch.cuda.current_stream().cuda_stream)

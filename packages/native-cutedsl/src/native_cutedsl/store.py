@@ -6,20 +6,21 @@ import contextlib
 import ctypes
 import hashlib
 import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 from native_core import disk
-from native_core.plugin import settings
+from native_core.kit import sources
+from native_core.plugin import settings, warn_once
+from native_cutedsl.guard import handlers_kept
 from native_cutedsl.versions import DISTRIBUTION, FFI, LIBRARIES, installed_version
 
-_SYMBOL = "launch"
+SYMBOL = "launch"
 
 
 class Compiled(NamedTuple):
@@ -31,11 +32,8 @@ class Compiled(NamedTuple):
 _loaded: list[Compiled] = []  # never unloaded, since a captured graph may use the code
 
 
-@cache
-def _source_digest(package: str) -> str:
-    root = Path(str(sys.modules[package].__file__))
-    files = sorted(root.parent.rglob("*.py")) if root.name == "__init__.py" else [root]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+def source_digest(spec: object) -> str:
+    return sources.digest(type(spec).__module__, __name__, leaving=("cutlass", "cuda", "tvm_ffi"))
 
 
 @cache
@@ -54,8 +52,8 @@ def entry_path(spec: object, arch: str) -> Path:
         type(spec).__module__,
         repr(spec),
         arch,
-        _source_digest(type(spec).__module__.partition(".")[0]),
-        _source_digest("native_cutedsl"),
+        os.uname().machine,
+        source_digest(spec),
         installed_version(DISTRIBUTION),
         installed_version(FFI),
         _cuda_major(),
@@ -65,30 +63,45 @@ def entry_path(spec: object, arch: str) -> Path:
     return settings.cache_dir / "cutedsl" / f"{name}.so"
 
 
-def load(path: Path) -> Compiled | None:
-    """The kernel at `path`, or None if there is none. A damaged entry raises."""
-    if not path.exists():
+def claim_entry(spec: object, arch: str) -> Path | None:
+    """`entry_path`, or None and a warning if its folder cannot be made or trusted."""
+    path = entry_path(spec, arch)
+    try:
+        disk.claim_directory(path.parent)
+    except OSError as error:
+        warn_unsaved(error)
         return None
-    disk.verify(path)
+    return path
 
-    import tvm_ffi
 
-    function = tvm_ffi.load_module(str(path))[_SYMBOL]
-    symbol = ctypes.CDLL(str(path))[f"__tvm_ffi_{_SYMBOL}"]
+def warn_unsaved(error: OSError) -> None:
+    warn_once(f"{why_unsaved(error)}. Until then, each process compiles its own")
+
+
+def why_unsaved(error: OSError) -> str:
+    return (
+        f"compiled kernels cannot be saved in {settings.cache_dir} ({error.strerror}); "
+        "saving needs a writable NATIVE_OPS_CACHE_DIR and the linker `ld`"
+    )
+
+
+def load(path: Path) -> Compiled | None:
+    """The kernel at `path`, or None if there is none. A damaged entry also warns."""
+    try:
+        if not path.exists():
+            return None
+        disk.verify(path)
+        function = _tvm_ffi().load_module(str(path))[SYMBOL]
+        symbol = ctypes.CDLL(str(path))[f"__tvm_ffi_{SYMBOL}"]
+    except (OSError, RuntimeError):
+        warn_once(f"ignoring unusable kernels in {path.parent}; they are compiled again")
+        return None
     kernel = Compiled(function, ctypes.cast(symbol, ctypes.c_void_p).value or 0)
     _loaded.append(kernel)
     return kernel
 
 
-def save(compiled: Any, path: Path) -> None:
-    """Link `compiled` and publish it at `path` in one step."""
-    from cutlass import cute
-
-    libraries = cute.runtime.find_runtime_libraries(enable_tvm_ffi=True)
-    search = [word for lib in libraries for word in ("-rpath", os.path.dirname(lib))]
-    with tempfile.TemporaryDirectory(dir=path.parent) as work:
-        code, library = Path(work, "kernel.o"), Path(work, "kernel.so")
-        compiled.export_to_c(str(code), _SYMBOL, export_only_tvm_ffi_symbols=True)
-        link = ["ld", "-shared", "-z", "noexecstack", "-o", str(library), str(code)]
-        subprocess.run([*link, *libraries, *search], check=True, capture_output=True)
-        disk.publish(library, path)
+@cache
+def _tvm_ffi() -> ModuleType:
+    with handlers_kept():
+        return import_module("tvm_ffi")

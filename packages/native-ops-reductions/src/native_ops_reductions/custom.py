@@ -11,17 +11,21 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from native_core.kit import compiling
 from native_core.kit.dtypes import ITEMSIZE, type_name, widened
 from native_core.kit.execute import Execution
 from native_core.kit.plan import View
 from native_core.plugin import Decline, KernelUnavailable
 from native_cutedsl.backend import BACKEND
 from native_cutedsl.device import Device, describe
+from native_cutedsl.guard import handlers_kept
 from native_ops_reductions.layout import coalesce, normalise_dims, output_shape
 from native_ops_reductions.plan import assemble
 from native_ops_reductions.recipes import Recipe, integer_for
 from native_ops_reductions.tiling import choose_tiling
-from native_ops_reductions.traits import Trait
+
+with handlers_kept():  # it imports the DSL
+    from native_ops_reductions.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,8 @@ def reduce(
     if isinstance(planned, Decline):
         raise ValueError(f"cannot reduce: {planned.reason}")
     try:
-        result: Tensor | tuple[Tensor, ...] = planned.run(BACKEND.kernels(), [x])
+        with compiling.required():  # whatever NATIVE_OPS_COMPILE says, since aten cannot step in
+            result: Tensor | tuple[Tensor, ...] = planned.run(BACKEND.kernels(), [x])
     except KernelUnavailable as error:
         raise RuntimeError(f"cannot run {type(trait).__name__}: {error}") from error
     return result
