@@ -54,7 +54,11 @@ def test_warm_compiles_the_common_set_for_an_arch(python, tmp_path):
         warm.entry_points = lambda group: [entry] * (group == "native_cutedsl.common")
         assert main(["warm", "--arch", "sm_100"]) == 0
         assert len(list(settings.cache_dir.rglob("*.so"))) == 2
+        warm.all_specs = lambda backend, device: common[:2]
+        assert main(["warm", "--all", "--arch", "sm_100"]) == 0
+        assert len(list(settings.cache_dir.rglob("*.so"))) == 3
         assert main(["warm", "--arch", "sm_70"]) == 1
+        assert main(["warm", "--arch", "sm_999"]) == 1
         """,
         NATIVE_OPS_CACHE_DIR=str(tmp_path / "cache"),
         NATIVE_OPS_GATE="0",

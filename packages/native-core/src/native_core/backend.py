@@ -63,6 +63,10 @@ class Backend:
             raise ValueError("it has no common set of kernels; name a script")
         program()
 
+    def warm_all(self, arch: str | None, track: Track) -> None:
+        """For `native-ops warm --all`: as `warm`, with every kernel that floats can need."""
+        self.warm(arch, None, track)
+
 
 def torch_platform() -> str:
     """Which build of torch this is: "cuda", "rocm" or "cpu"."""

@@ -31,6 +31,9 @@ def _parser() -> argparse.ArgumentParser:
     warm = commands.add_parser("warm", help="compile the C++ gate and kernels ahead of time")
     warm.add_argument("--arch", help="such as sm_90; needs no GPU (default: the GPUs at hand)")
     warm.add_argument(
+        "--all", action="store_true", help="every kernel that floats can need: many thousands"
+    )
+    warm.add_argument(
         "script", type=Path, nargs="?", help="compile what it uses, not the common set"
     )
     warm.add_argument("args", nargs=argparse.REMAINDER, help="passed to the script")
@@ -56,6 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"no such script: {script}")
     if options.command == "warm" and script and options.arch:
         parser.error("a script runs on the GPU at hand, so --arch cannot go with it")
+    if options.command == "warm" and script and options.all:
+        parser.error("a script says which kernels to compile, so --all cannot go with it")
     if options.command == "bench" and (options.call is None) != (options.shape is None):
         parser.error("--call and --shape go together")
     # Markup is off because shapes look like tags. A log file has room for a wide table.
@@ -71,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         report.run(console, options.script, options.args)
     elif options.command == "warm":
         program = partial(report.run_script, script, options.args) if script else None
-        return warm.run(console, options.arch, program)
+        return warm.run(console, options.arch, program, options.all)
     else:
         from native_core.commands.bench import command as bench
 

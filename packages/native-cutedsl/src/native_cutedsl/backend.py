@@ -92,5 +92,10 @@ class CuteDSL(Backend):
 
         warm(arch, program, track)
 
+    def warm_all(self, arch: str | None, track: Track) -> None:
+        from native_cutedsl.warm import warm_all
+
+        warm_all(arch, track)
+
 
 BACKEND = CuteDSL()

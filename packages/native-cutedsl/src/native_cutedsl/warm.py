@@ -15,9 +15,9 @@ from importlib.metadata import entry_points
 import torch
 
 from native_core.backend import Track
-from native_core.kit.common import common_specs
+from native_core.kit.common import all_specs, common_specs
 from native_core.plugin import Decline
-from native_cutedsl.cache import precompile, precompile_calls
+from native_cutedsl.cache import Spec, precompile, precompile_calls
 from native_cutedsl.device import A100, B200, H100, Device, describe, resolve
 
 
@@ -25,9 +25,17 @@ def warm(arch: str | None, program: Callable[[], None] | None, track: Track) -> 
     if program:
         with precompile_calls(track):
             program()
-        return
+    else:
+        _warm_from(common_specs, arch, track)
+
+
+def warm_all(arch: str | None, track: Track) -> None:
+    _warm_from(all_specs, arch, track)
+
+
+def _warm_from(listed: Callable[[str, Device], set[Spec]], arch: str | None, track: Track) -> None:
     sources = [entry.load() for entry in entry_points(group="native_cutedsl.common")]
-    sources.append(partial(common_specs, "cutedsl"))
+    sources.append(partial(listed, "cutedsl"))
     for device in [typical_device(arch)] if arch else _devices_at_hand():
         precompile(
             [spec for source in sources for spec in source(device)], device.arch, track=track

@@ -1,5 +1,7 @@
 """The table of ops. `import torch` loads this module."""
 
+from collections.abc import Sequence
+
 from native_core.kit import table
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.table import Op
@@ -32,17 +34,40 @@ _OVERLOADS = {
     "logsumexp": (_COMPOSITE, ["default", "out"]),
 }
 
-# `native-ops warm` covers these ops on heads, hidden states, a bias gradient, logits at two batch
+# `native-ops warm` covers these ops on heads, hidden states, a bias gradient, logits at three batch
 # sizes, and a whole tensor.
-_COMMON_OPS = "sum", "mean", "amax", "argmax", "linalg_vector_norm"
+_COMMON_OPS = "sum", "mean", "amax", "argmax", "linalg_vector_norm", "logsumexp"
 _COMMON_CALLS = [
     ((1 << 17, 128), 1),
     ((4096, 4096), 1),
     ((4096, 4096), 0),
     ((1, 1 << 17), 1),
     ((32, 1 << 17), 1),
+    ((64, 160_000), 1),
     ((1, 1 << 25), 1),
 ]
+
+# These it covers on the whole of a tensor, of a batch's logits and up: sampling checks its
+# probabilities so, and training its gradients.
+_WHOLE_CALLS = {
+    "max": "x.max()",
+    "min": "x.min()",
+    "aminmax": "x.aminmax()",
+    "any": "x.isnan().any()",
+    "all": "x.isfinite().all()",
+}
+_WHOLE_SIZES = 1 << 17, 1 << 22, 1 << 25
+
+
+def _common_calls(name: str) -> Sequence[tuple[Sequence[int], str]]:
+    if name in _COMMON_OPS:
+        function = f"torch.{name.replace('linalg_', 'linalg.')}"
+        return [(shape, f"{function}(x, dim={dim})") for shape, dim in _COMMON_CALLS]
+    whole = [((size,), _WHOLE_CALLS[name]) for size in _WHOLE_SIZES if name in _WHOLE_CALLS]
+    if name in ("any", "all"):  # and on a mask's rows and columns
+        return [*whole, *((shape, f"x.bool().{name}({dim})") for shape, dim in _COMMON_CALLS)]
+    return whole
+
 
 OPS = [
     Op(
@@ -52,11 +77,8 @@ OPS = [
         dtypes=ITEMSIZE,
         smallest=smallest,
         check="native_ops_reductions.check:check_override",
-        warm=[
-            (shape, f"torch.{name.replace('linalg_', 'linalg.')}(x, dim={dim})")
-            for shape, dim in _COMMON_CALLS
-            if name in _COMMON_OPS
-        ],
+        warm=_common_calls(name),
+        variants={"cutedsl": "native_ops_reductions.variants:variants"},
     )
     for name, (smallest, overloads) in _OVERLOADS.items()
 ]

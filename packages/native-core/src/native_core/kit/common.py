@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import Any
 
 from torch import Tensor
 
 from native_core.activation import active_registry
 from native_core.kit.kernels import Spec
-from native_core.kit.plan import Launch, Plan
+from native_core.kit.plan import Context, Launch, Plan
 from native_core.kit.planner import Planner
 from native_core.override import Decline
+from native_core.settings import settings
 from native_core.torch_private.calls import aten_calls
 from native_core.warn import warn_once
 from native_core.workloads import Workload, installed_workloads
@@ -46,7 +48,7 @@ def common_specs(backend: str, device: Any) -> set[Spec]:
     own = [Workload("", tuple(s), "float32", c) for op in active_registry().ops for s, c in op.warm]
     specs: set[Spec] = set()
     for workload in *own, *(workload for _, workload in installed_workloads()):
-        for variant in _variants(workload, scaled=workload not in own and not workload.setup):
+        for variant in _resized(workload, scaled=workload not in own and not workload.setup):
             try:
                 plans = plans_of(*variant.prepare("meta"), backend, device)
             except Exception as error:
@@ -57,7 +59,17 @@ def common_specs(backend: str, device: Any) -> set[Spec]:
     return specs
 
 
-def _variants(workload: Workload, scaled: bool) -> Iterator[Workload]:
+def all_specs(backend: str, device: Any) -> set[Spec]:
+    """The common ones, and every other that an op says floating-point tensors can need."""
+    specs = common_specs(backend, device)
+    for op in active_registry().ops:
+        if op.variants and backend in op.variants:
+            at = Context(op.name, device, settings.force)
+            specs.update(resolve_name(op.variants[backend])(at))
+    return specs
+
+
+def _resized(workload: Workload, scaled: bool) -> Iterator[Workload]:
     for dtype in _DTYPES if workload.dtype in _DTYPES else [workload.dtype]:
         for scale in _BATCH_SCALES if scaled else [1]:
             batch = [max(round(size * scale), 1) for size in workload.shape[:1]]

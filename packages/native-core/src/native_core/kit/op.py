@@ -29,6 +29,9 @@ class Op(NamedTuple):
     warm: Sequence[tuple[Sequence[int], str]] = ()
     """Shapes of `x`, each with a call on it, that `native-ops warm` covers beside the workloads."""
     library: str = "aten"
+    variants: Mapping[str, str] | None = None
+    """For each backend, a function from a `Context` to every spec that the plan can choose for
+    floating-point tensors. `native-ops warm --all` compiles them."""
 
     @property
     def symbols(self) -> list[str]:
