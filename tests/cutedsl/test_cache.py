@@ -102,6 +102,15 @@ def test_the_key_covers_the_tables_that_primitives_take_from_core(package, monke
     assert after != before == entry(package)
 
 
+def test_the_key_leaves_out_the_other_vendors_compiler(monkeypatch):
+    """Reading it would add a third to the first cached call."""
+    pytest.importorskip("native_ops_topk")
+    packages, read = [], sources._read
+    monkeypatch.setattr(sources, "_read", lambda name: packages.append(name) or read(name))
+    sources.digest.__wrapped__("native_ops_topk", "native_cutedsl")
+    assert sorted(packages) == ["native_core", "native_cutedsl", "native_ops_topk"]
+
+
 def test_a_large_library_counts_by_its_version(package):
     site = package.kernel.parents[1]
     for number in range(sources._MOST_FILES + 1):

@@ -33,7 +33,7 @@ _loaded: list[Compiled] = []  # never unloaded, since a captured graph may use t
 
 
 def source_digest(spec: object) -> str:
-    return sources.digest(type(spec).__module__, __name__, leaving=("cutlass", "cuda", "tvm_ffi"))
+    return sources.digest(type(spec).__module__, __name__)
 
 
 @cache

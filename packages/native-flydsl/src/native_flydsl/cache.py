@@ -73,7 +73,7 @@ def _folder(spec: Spec, arch: str) -> Path:
     FlyDSL 0.3 leaves records, and helpers from other folders, out of its own key, so in a shared
     cache it would return another specialisation, or stale code.
     """
-    source = sources.digest(type(spec).__module__, __name__, leaving=("flydsl",))
+    source = sources.digest(type(spec).__module__, __name__)
     key = hashlib.sha256(f"{spec!r} {installed_version()} {source}".encode()).hexdigest()
     return Path(settings.cache_dir, "flydsl", f"{arch}-{key[:32]}")
 

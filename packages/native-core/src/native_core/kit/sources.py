@@ -21,19 +21,22 @@ _IMPORT = re.compile(rb"\n[ \t]*(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+
 # None of their code ends up in a kernel.
 _HOST_SIDE = frozenset({"torch", "filelock", "packaging", *sys.stdlib_module_names})
 
+# A key has its own compiler's version and names its own backend. The other vendor's, which an op
+# for both imports, have no part in the kernel.
+_TOOLCHAINS = frozenset({"cutlass", "cuda", "tvm_ffi", "native_cutedsl", "flydsl", "native_flydsl"})
+
 # A package with more files would take too long to read, so its installed version stands for it.
 _MOST_FILES = 400
 
 
 @cache
-def digest(*modules: str, leaving: tuple[str, ...] = ()) -> str:
-    """`leaving` names the compiler's packages, which a key covers by their versions."""
+def digest(*modules: str) -> str:
     waiting = {module.partition(".")[0] for module in modules}
     found: dict[str, str] = {}
     while waiting:
         package = waiting.pop()
         found[package], imported = _read(package)
-        waiting |= imported.difference(found, leaving, _HOST_SIDE)
+        waiting |= imported.difference(found, _HOST_SIDE, _TOOLCHAINS)
     return hashlib.sha256(repr(sorted(found.items())).encode()).hexdigest()
 
 
