@@ -13,9 +13,8 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from torch.utils._pytree import tree_leaves
-
 import native_core
+from native_core.commands.bench.floor import bytes_in
 from native_core.commands.bench.timing import device_time_us
 from native_core.plugin import Workload
 from native_cutedsl.cache import precompile_calls
@@ -26,6 +25,7 @@ TOPK_DTYPES = ["float32", "bfloat16", "float16", "int32", "int16", "int8", "uint
 FLOATS = ["float32", "bfloat16", "float16", "float64"]
 INTEGERS = ["bool", "uint8", "int8", "int16", "int32", "int64"]
 FLOAT_ONLY = {"mean", "var", "std", "var_mean", "std_mean", "linalg_vector_norm", "logsumexp"}
+TAKE_DTYPE = {"sum", "nansum", "mean", "prod", "linalg_vector_norm"}
 ONE_DIM = {"prod", "aminmax", "max", "min", "argmax", "argmin"}
 
 
@@ -47,7 +47,7 @@ def random_topk(rng: random.Random) -> Workload:
     k = log_uniform(rng, 1, n)
     dim = 0 if rng.random() < 0.2 else -1
     call = f"torch.topk(x, {k}, {dim}, {rng.random() < 0.7}, {rng.random() < 0.7})"
-    return workload((n, rows) if dim == 0 else (rows, n), rng.choice(TOPK_DTYPES), call)
+    return workload((n, rows) if dim == 0 else (rows, n), "", rng.choice(TOPK_DTYPES), call)
 
 
 def random_reduction(rng: random.Random) -> Workload:
@@ -61,15 +61,28 @@ def random_reduction(rng: random.Random) -> Workload:
     shape = tuple(int(2 ** (bits * share / sum(shares))) + 1 for share in shares)
     several = op not in ONE_DIM and rng.random() < 0.4
     dims = sorted(rng.sample(range(len(shape)), rng.randint(1, len(shape)) if several else 1))
-    name = op.replace("linalg_", "linalg.")
-    return workload(shape, dtype, f"torch.{name}(x, dim={dims if several else dims[0]})")
+    name, cast = op.replace("linalg_", "linalg."), ""
+    if op in TAKE_DTYPE and dtype in ("bfloat16", "float16") and rng.random() < 0.5:
+        cast = ", dtype=torch.float32"
+    call = f"torch.{name}(x, dim={dims if several else dims[0]}{cast})"
+    return workload(*random_view(rng, shape), dtype, call)
+
+
+def random_view(rng: random.Random, shape: tuple[int, ...]) -> tuple[tuple[int, ...], str]:
+    """A tensor's shape, and the setup that makes a view of it with `shape`."""
+    dim, kind = rng.randrange(len(shape)), rng.random()
+    if kind < 0.1:
+        return (*shape[:dim], 1, *shape[dim + 1 :]), f"x = x.expand({shape})"
+    if kind < 0.2 and len(shape) > 1:  # sliding windows
+        return (*shape[:-2], shape[-2] + shape[-1] - 1), f"x = x.unfold(-1, {shape[-1]}, 1)"
+    return shape, ""
 
 
 FAMILIES = {"topk": random_topk, "reductions": random_reduction}
 
 
-def workload(shape: tuple[int, ...], dtype: str, call: str) -> Workload:
-    return Workload(f"{dtype}{list(shape)} {call}", shape, dtype, call)
+def workload(shape: tuple[int, ...], setup: str, dtype: str, call: str) -> Workload:
+    return Workload(f"{dtype}{list(shape)} {setup} {call}", shape, dtype, call, setup=setup)
 
 
 def measure(case: Workload) -> Timing:
@@ -77,7 +90,7 @@ def measure(case: Workload) -> Timing:
     kernel = next((r.kernel for r in native_core.explain(call, x) if r.kernel), None)
     with native_core.disabled():  # device time does not include the router
         aten = device_time_us(call, x)
-        moved = x.nbytes + sum(output.nbytes for output in tree_leaves(call(x)))
+        moved = min(x.nbytes, x.untyped_storage().nbytes()) + bytes_in(call(x))
     ours = device_time_us(call, x) if kernel else aten
     return Timing(case.name, kernel, ours, aten, 2 + moved / 3.2e6)
 

@@ -10,7 +10,6 @@ import json
 import random
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -26,7 +25,7 @@ from native_core.plugin import Decline, Workload
 from native_cutedsl.cache import precompile_calls
 from native_cutedsl.device import describe
 
-PAIRS = 7
+PAIRS = 9
 CALLS = 3000
 
 
@@ -122,15 +121,16 @@ def planned(sweep: Sweep) -> int:
 
 def measure(sweep: Sweep) -> Result:
     """The gate forgets everything before each of our turns, so recording is in the time."""
-    loop = partial(loop_us, sweep.prepare("cuda"), sweep.values())
-    loop()  # loads the kernels, and fills the allocator's pools
+    call, values = sweep.prepare("cuda"), sweep.values()
+    loop_us(call, values)  # loads the kernels, and fills the allocator's pools
     pairs = []
     for _ in range(PAIRS):
         with stock_torch():
-            aten = loop()
+            aten = loop_us(call, values)
+        call(values[0])  # the routers are new, and their first call is once in a real process
         link.forget()
         ran, replayed = accepted(), replays()
-        pairs.append((loop(), aten))
+        pairs.append((loop_us(call, values), aten))
         ran, replayed = accepted() - ran, replays() - replayed
     ours, aten = map(median, zip(*pairs, strict=True))
     ratio = median(a / b for a, b in pairs)

@@ -34,12 +34,29 @@ hypothesis_settings.load_profile("seeded")
 collect_ignore = ["flydsl", "topk_rocm"] if find_spec("cutlass") and find_spec("flydsl") else []
 
 
+# What plans know of other GPUs: compute capability, SMs, and KiB of shared memory for a block.
+OTHER_GPUS = {"A100": (80, 108, 163), "RTX4090": (89, 128, 99), "RTX5090": (120, 170, 99)}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--plans-of", choices=OTHER_GPUS, help="run this GPU's plans on the one here")
+
+
+def plan_for(gpu):
+    """The kernels are still compiled for the GPU at hand, which must be able to run them all."""
+    from native_cutedsl import device
+
+    resolve, (capability, sms, kib) = device.resolve, OTHER_GPUS[gpu]
+    device.resolve = lambda *real: device.Device(resolve(*real).arch, capability, sms, kib * 1024)
+    device.describe.cache_clear()
+
+
 def pytest_report_header():
     return [f"tests/{name} runs only when named, without the rest" for name in collect_ignore]
 
 
 @functools.cache
-def missing_for_gpu_tests():
+def missing_for_gpu_tests(plans_of):
     if torch_platform() != "cuda" or not torch.cuda.is_available():
         return "needs an NVIDIA GPU"
     backend = installed_backends().get("cutedsl")
@@ -47,14 +64,20 @@ def missing_for_gpu_tests():
         return "needs native-cutedsl"
     if obstacle := backend.obstacle():
         return f"needs a usable CuTeDSL: {obstacle.why}"
+    if plans_of:
+        plan_for(plans_of)
     build.build()  # every GPU test covers the gate's replay too
     torch.cuda.init()  # which looks for the gate, so before a fixture moves the cache
     return None
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and (missing := missing_for_gpu_tests()):
-        pytest.skip(missing)
+    if item.get_closest_marker("gpu"):
+        plans_of = item.config.getoption("plans_of")
+        if missing := missing_for_gpu_tests(plans_of):
+            pytest.skip(missing)
+        if plans_of and "python" in item.fixturenames:
+            pytest.skip("starts a process, which --plans-of does not reach")
 
 
 @pytest.fixture

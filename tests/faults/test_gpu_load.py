@@ -126,3 +126,21 @@ def test_out_of_memory_is_torchs_error_and_the_next_call_works(jobs):
         torch.cuda.set_per_process_memory_fraction(1.0)
     for x, call, expected in jobs:
         assert_same(call(x), expected)
+
+
+def test_scratch_that_does_not_fit_leaves_the_call_to_aten(python):
+    """In a process of its own, whose allocator has no free fragment to spare."""
+    source = """
+        import torch, native_core
+        x = torch.randn(16384, 16384, device="cuda")
+        expected = x.topk(1400, 0).values  # which packs a copy of x, and which the gate records
+        torch.cuda.empty_cache()
+        total = torch.cuda.get_device_properties().total_memory
+        limit = torch.cuda.memory_reserved() + 600 * 2**20
+        torch.cuda.set_per_process_memory_fraction(limit / total)
+        assert torch.equal(x.topk(1400, 0).values, expected)
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        x.topk(1400, 0)
+        assert native_core.stats()["accepted"]["topk"] == {"groups": 2}
+    """
+    assert python.code(source).stderr.count("no memory for a kernel's scratch") == 1

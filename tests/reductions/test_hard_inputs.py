@@ -1,11 +1,13 @@
 """Kinds of input that have broken other libraries, on every kernel."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
 
 import native_core
+from native_core.kit.replaying import in_both
 
 pytestmark = pytest.mark.gpu
 
@@ -14,6 +16,11 @@ both_widths = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], 
 
 def noise(route, dtype):
     return torch.randn(route.outputs, route.count, device="cuda").to(dtype)
+
+
+def with_few_outputs(route):
+    """Over a thousand short reductions take plain float32."""
+    return route._replace(outputs=min(route.outputs, 1000))
 
 
 def with_specials(data):
@@ -64,6 +71,58 @@ def test_variance_does_not_cancel(route, dtype, ours):
 
     x, dim = route.arrange(with_specials(noise(route, dtype)))
     assert ours(lambda x: torch.var_mean(x, dim), x)[0][:8].isnan().all()
+
+
+@pytest.mark.parametrize("count", [2, 3, 8, 100])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_short_variances_far_from_zero(count, dim, ours):
+    ramps = torch.arange(count * 65536.0, device="cuda").view(-1, count) / 7
+    for data in 10000 + torch.randn_like(ramps), ramps:
+        x = data.t().contiguous() if dim == 0 else data
+        error = ours(lambda x: x.std(dim), x) - data.double().std(1)
+        assert error.abs().max() < 1e-6 * data.double().std(1).max()
+
+
+def test_float32_sums_are_rounded_once(route, ours):
+    """Plain float32 is some ulps of the partial sums off, which here are far above the result."""
+    route = with_few_outputs(route)
+    data = noise(route, torch.float32)
+    data[:, 0] -= data.double().sum(1) - 0.01
+    x, dim = route.arrange(data)
+    found = ours(lambda x: x.sum(dim), x)
+    torch.testing.assert_close(found, data.double().sum(1).float(), rtol=2.5e-7, atol=0)
+
+
+def test_what_overflows_on_the_way_stays_finite_and_infinities_stay(route, ours):
+    data = with_specials(noise(route, torch.float32))
+    x, dim = route.arrange(data)
+    expected = torch.tensor([-1, 0, 1, -1, 1, 0, 0, 0]) * math.inf  # 0 * inf is NaN
+    for op in torch.sum, torch.mean:
+        found = ours(partial(op, dim=dim), x)[:8].cpu()
+        torch.testing.assert_close(found, expected, equal_nan=True)
+
+    route = with_few_outputs(route)
+    data = noise(route, torch.float32).abs().clamp(1, 3)
+    data[0], data[1], data[2] = torch.finfo().min, data[1] * 1e38, data[2] * 1e-35
+    x, dim = route.arrange(data)
+    torch.testing.assert_close(
+        ours(lambda x: x.mean(dim), x), data.double().mean(1).float(), rtol=3e-7, atol=0
+    )
+    x, dim = route.arrange(data := noise(route, torch.float32).clamp(-3, 3) * 6e18)
+    norms = ours(lambda x: torch.linalg.vector_norm(x, dim=dim), x)
+    torch.testing.assert_close(norms, data.double().norm(dim=1).float(), rtol=3e-7, atol=0)
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_no_order_of_factors_overflows_a_product(dim, force):
+    data = 1 + torch.randn(70, 1028, device="cuda") / 64
+    data[:, ::2] *= 2.0**100
+    data[:, 1::2] /= 2.0**100
+    data[0, 1], data[1, 0], data[2, 1], data[3, 1] = 0, math.inf, math.nan, 1e-42
+    expected = data.cpu().double().cumprod(1)[:, -1].float()
+    x = data if dim else data.t().contiguous()
+    found = in_both(lambda: x.prod(dim)).cpu()
+    torch.testing.assert_close(found, expected, rtol=3e-7, atol=0, equal_nan=True)
 
 
 @both_widths

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import native_core
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
@@ -118,6 +119,22 @@ def test_the_dtype_argument(op, source, dtype, force, function_of, monkeypatch):
     monkeypatch.setattr(native_core.plugin.settings, "check", True)
     (record,) = native_core.explain(function_of(op), sample(op, source), dim=1, dtype=dtype)
     assert record.kernel
+
+
+@pytest.mark.parametrize("op", NAMES)
+def test_the_shape_with_keepdim_and_no_dim_is_atens(op, force, function_of):
+    x = sample(op, torch.float32)
+    call = partial(function_of(op), x, keepdim=True, **{"dim": None} if op == "sum" else {})
+
+    def shapes():
+        try:
+            return [result.shape for result in tree_leaves(call())]
+        except TypeError:  # it has no such form
+            return None
+
+    with native_core.cutedsl.disabled():
+        expected = shapes()
+    assert shapes() == expected
 
 
 def test_bool_bytes_other_than_one_are_true(ours):

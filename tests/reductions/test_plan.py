@@ -97,11 +97,18 @@ def test_counters_widen_with_the_row():
     assert spec_of("sum", meta(2**24, dtype=torch.uint8)).recipe.acc == "int64"
 
 
-def test_slow_float64_is_a_speed_threshold():
-    consumer, x = Device("sm_89", 89, 128, 99 * 1024), meta(1 << 24)
-    assert "float64" in plan("var", x, device=consumer, force=False).reason
-    assert spec_of("var", x, device=consumer).recipe.acc == "float64"
-    assert spec_of("var", x.half(), device=consumer, force=False).recipe.acc == "float32"
+@pytest.mark.parametrize("op", NAMES)
+def test_only_float64_accumulates_in_float64(op):
+    consumer = Device("sm_89", 89, 128, 99 * 1024)
+    for x in meta(1 << 24), meta(4096, 4096), meta(4096, 4096, dtype=torch.float16):
+        assert spec_of(op, x, device=consumer, force=False).recipe.acc != "float64"
+    assert spec_of("sum", x, dtype=torch.float32).recipe.acc == "float32"
+
+
+def test_aminmax_of_everything_with_keepdim_is_atens():
+    """On CUDA, torch 2.11 drops the dims all the same."""
+    at, x = Context("aminmax", H100, True), View.of(meta(2048, 2048))
+    assert isinstance(reduction(at, x, keepdim=True), Decline) and reduction(at, x).kernel
 
 
 @pytest.mark.parametrize(
@@ -110,6 +117,8 @@ def test_slow_float64_is_a_speed_threshold():
         ("sum", meta(1024, 1024), 1, None, "too small"),
         ("linalg_vector_norm", meta(8192, 8192), 1, 2.5, "pow"),
         ("all", meta(500_000, 85, 4, dtype=torch.int8), 1, None, "narrow"),
+        ("sum", meta(4096, 1, 64).expand(-1, 64, -1), 2, None, "repeats"),
+        ("sum", meta(2**20).unfold(0, 32, 1), 1, None, "repeats"),
         ("var", meta(5, 1024, 1024).transpose(1, 2), 0, None, "scattered"),
     ],
 )

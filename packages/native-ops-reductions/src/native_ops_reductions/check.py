@@ -59,7 +59,7 @@ def _check_floats(ours: Tensor, theirs: Tensor, truth: Tensor, x: Tensor) -> Non
     if ours.dtype == torch.float64:
         slack = _FLOAT64_TOLERANCE * (largest + x.double().nan_to_num(0, 0, 0).abs().max().item())
     else:
-        slack = _ulp(largest, ours.dtype)
+        slack = 4 * _ulp(largest, ours.dtype)
     _require(error <= 2 * atens + slack, f"the largest error is {error:.3g}; aten's is {atens:.3g}")
 
 

@@ -45,6 +45,8 @@ def reduction(
     op, shape = at.op, x.shape
     if dim == () and op in ("any", "all", "logsumexp"):
         return Decline(f"to {op}, an empty list of dims does not mean all of them")
+    if op == "aminmax" and dim is None and keepdim:
+        return Decline("whether aten keeps the dims here depends on its version")
     if not isinstance(correction, int | float | None):
         return Decline("the order or correction is not a real number")
     dims = normalise_dims(dim, len(shape))
@@ -65,7 +67,7 @@ def reduction(
         return recipe
 
     layout = coalesce(shape, x.strides, dims, indexed=recipe.idx is not None)
-    if not at.force and (reason := why_not_faster(recipe, layout, at.device)):
+    if not at.force and (reason := why_not_faster(recipe, layout)):
         return Decline(reason)
     tiling = choose_tiling(recipe, layout, x.align, at.device)
     if not at.force and (reason := why_tiling_is_not_faster(recipe, layout, tiling)):
@@ -104,7 +106,7 @@ def assemble(
         splits=tiling.splits,
         block_outputs=tiling.block_outputs,
         merge_bits=tiling.merge_lanes.bit_length() - 1,
-        plane=8 * tiling.splits * layout.outputs if merged else 0,
+        plane=(4 if recipe.compensated else 8) * tiling.splits * layout.outputs if merged else 0,
     )
     overlap = merged and device.capability >= 90
     loads = tiling.family, tiling.vector, tiling.unroll
@@ -116,5 +118,7 @@ def assemble(
         # The one kernel that stores several results at once looks at their address first.
         outputs=[Allocate(shape, dtype, align=1) for dtype in recipe.results],
         launches=[Launch(spec, [x, *results, Scratch(0) if merged else None, parameter, table])],
-        scratch=[Allocate([grid.plane * recipe.fields], "uint8")] if merged else [],
+        scratch=[Allocate([grid.plane * (recipe.fields + 2 * recipe.compensated)], "uint8")]
+        if merged
+        else [],
     )

@@ -40,6 +40,8 @@ class Recipe(NamedTuple):
     idx: str | None = None
     """The type of element indices, if the trait reads them."""
     fields: int = 1
+    compensated: bool = False
+    """Its twin in `traits.compensated` replaces the trait, and has up to two more fields."""
 
 
 def integer_for(largest: int) -> str:
@@ -70,22 +72,22 @@ def choose_recipe(
     result = dtype or (source if source in FLOATS else "int64")
     if result not in FLOATS:
         return _integer_sum(op, source, result, count)
-    if op == "logsumexp":
-        # The logarithm hides drift, so only luck matters, and float64's exponential is costly.
-        acc = "float64" if result == "float32" and outputs < 32 else widened(result)
+    acc = widened(result)
+    if op == "logsumexp":  # the logarithm hides drift
         return Recipe("LogSumExpOps", source, acc, (result,), _cast(source, result), fields=2)
-    acc = "float64" if result == "float32" and needs_margin(count, outputs) else widened(result)
     if op in MOMENTS:
         return _moments(op, source, acc, number, count)
+    compensated = result == "float32" and needs_margin(count, outputs)
     if op == "linalg_vector_norm":
-        return _norm(source, acc, result, number, count)
+        return _norm(source, compensated, result, number, count)
     if op == "nansum" and source not in FLOATS:
         op = "sum"
-    return Recipe(_SUMS[op], source, acc, (result,), _cast(source, result))
+    cast = _cast(source, result)
+    return Recipe(_SUMS[op], source, acc, (result,), cast, compensated=compensated)
 
 
 def needs_margin(count: int, outputs: int) -> bool:
-    """Whether float32 arithmetic could leave us with more than twice aten's error.
+    """Whether plain float32 arithmetic could leave us with more than twice aten's error.
 
     Over many short reductions, the largest error of any sound order is about the same. Long ones
     drift, and on a few outputs aten can be exact by luck.
@@ -126,17 +128,21 @@ def _moments(op: str, source: str, acc: str, correction: float, count: int) -> R
         return Decline("no degrees of freedom are left, and aten warns of it")
     trait, results = ("VarMeanOps", 2) if op.endswith("mean") else ("WelfordOps", 1)
     options = (("take_sqrt", op.startswith("std")),)
-    return Recipe(trait, source, acc, (source,) * results, None, options, "correction", fields=3)
+    recipe = Recipe(trait, source, acc, (source,) * results, None, options, "correction", fields=3)
+    return recipe._replace(compensated=source == "float32")
 
 
-def _norm(source: str, acc: str, result: str, order: float, count: int) -> Recipe | Decline:
+def _norm(
+    source: str, compensated: bool, result: str, order: float, count: int
+) -> Recipe | Decline:
     if source not in FLOATS or (source != result and ITEMSIZE[source] >= ITEMSIZE[result]):
         return Decline(f"aten has no {result} norm of {source}")
     if order == 0:
         return Recipe("CountNonzeroOps", source, integer_for(count), (result,))
     if math.isinf(order):
         return Recipe("AbsMaxOps" if order > 0 else "AbsMinOps", source, widened(source), (result,))
-    recipe = Recipe("NormOps", source, acc, (result,), _cast(source, result))
+    recipe = Recipe("NormOps", source, widened(result), (result,), _cast(source, result))
+    recipe = recipe._replace(compensated=compensated)
     if order in (1, 2, 3, 4):
         return recipe._replace(options=(("p", int(order)),))
     return recipe._replace(parameter="p")

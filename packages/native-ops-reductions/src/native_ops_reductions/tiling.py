@@ -58,17 +58,20 @@ def choose_tiling(recipe: Recipe, layout: Layout, align: int, device: Device) ->
         # Each column needs an accumulator, and more than four of them crowd the registers.
         return _columns(layout, least(vector, greatest(4, 8 // itemsize)), itemsize, device)
 
+    one_run, row_bytes = len(layout.reduced) == 1 and along.stride == 1, along.size * itemsize
+    if one_run and row_bytes > 512:  # whatever its alignment, so one recording serves them all
+        return _rows(recipe, layout, 16 // itemsize, device)
     vector = _vector(along, layout.reduced[1:] + layout.kept, itemsize, align)
-    if len(layout.reduced) > 1 or along.stride != 1:
+    if not one_run:
         return _rows(recipe, layout, vector, device)
 
-    row_bytes, in_order = along.size * itemsize, len(layout.kept) == 1
+    in_order = len(layout.kept) == 1
     if vector * itemsize == 16:
         # A lane for each load means a butterfly for each, which only a light accumulator affords.
         loads = {4: WARP, 8: 8}.get(_accumulator_bytes(recipe), 4)
         if in_order and row_bytes <= 16 * loads:
             return _short(layout, vector)
-    elif in_order and across.stride == along.size <= 128 and row_bytes <= 512:
+    elif in_order and across.stride == along.size <= 128:
         return _staged(row_bytes)
     elif row_bytes < 128:  # mostly unaligned ends
         return _rows(recipe, layout, 1, device)
@@ -76,7 +79,7 @@ def choose_tiling(recipe: Recipe, layout: Layout, align: int, device: Device) ->
 
 
 def _accumulator_bytes(recipe: Recipe) -> int:
-    return recipe.fields * ITEMSIZE[recipe.acc]
+    return recipe.fields * ITEMSIZE[recipe.acc] * (2 if recipe.compensated else 1)
 
 
 def _vector(inner: Axis, others: tuple[Axis, ...], itemsize: int, align: int) -> int:

@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
-from native_cutedsl.device import Device
 from native_ops_reductions.layout import Layout
 from native_ops_reductions.recipes import Recipe
 from native_ops_reductions.tiling import Tiling
-
-# The data-centre chips. The others run float64 at a 32nd or a 64th of float32's rate.
-_FAST_FLOAT64 = (80, 90, 100)
 
 # On rows this long and inputs under this size, a plain reduction gains a few microseconds on the
 # GPU, which is no more than taking the call costs the host.
 _LONG_ROW, _WORTHWHILE_BYTES = 200, 16 * 1024 * 1024
 
 
-def why_not_faster(recipe: Recipe, layout: Layout, device: Device) -> str | None:
+def why_not_faster(recipe: Recipe, layout: Layout) -> str | None:
     """Asked before a tiling is chosen, so that the gate's recording of a decline is short."""
-    widened = recipe.acc == "float64" and recipe.source != "float64"
-    if widened and device.capability not in _FAST_FLOAT64:
-        return "float64 accumulation is slow on this GPU"
     if recipe.parameter == "p":
         return "a norm of this order is bound by `pow`, as aten's is"
 
@@ -29,6 +22,8 @@ def why_not_faster(recipe: Recipe, layout: Layout, device: Device) -> str | None
         small = layout.count * layout.outputs * ITEMSIZE[recipe.source] < _WORTHWHILE_BYTES
         if small and along.size >= _LONG_ROW:
             return "too small to gain, on rows this long"
+    if _is_plain(recipe) and _repeats_elements(layout):
+        return "the view repeats its elements, which aten too reads from the caches"
     return None
 
 
@@ -43,6 +38,13 @@ def why_tiling_is_not_faster(recipe: Recipe, layout: Layout, tiling: Tiling) -> 
         if across.size == 4 and tiling.lanes <= 8:
             return "aten is faster on many narrow groups of four columns"
     return None
+
+
+def _repeats_elements(layout: Layout) -> bool:
+    """As `expand` and `unfold` make it do."""
+    axes = layout.kept + layout.reduced
+    reach = 1 + sum((axis.size - 1) * axis.stride for axis in axes)
+    return 2 * reach <= layout.count * layout.outputs
 
 
 def _is_plain(recipe: Recipe) -> bool:

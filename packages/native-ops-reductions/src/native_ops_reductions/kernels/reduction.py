@@ -30,6 +30,7 @@ from native_cutedsl.ptx import select
 from native_ops_reductions import traits
 from native_ops_reductions.kernels.job import Job, locate, locate_output, read_table
 from native_ops_reductions.spec import MERGE_THREADS, MERGE_UNROLL, Spec
+from native_ops_reductions.traits.compensated import compensated
 from native_ops_reductions.traits.protocol import Index
 
 
@@ -53,7 +54,8 @@ class Reduction:
             arguments[recipe.parameter] = parameter
         if recipe.idx:
             arguments["idx"] = self.index_type
-        return getattr(traits, recipe.trait)(**arguments)
+        trait = getattr(traits, recipe.trait)(**arguments)
+        return compensated(trait, self.spec.itemsize) if recipe.compensated else trait
 
     @cute.jit
     def __call__(
