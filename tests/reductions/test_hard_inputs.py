@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import native_core
-from native_core.kit.replaying import in_both
+from native_core.kit.replaying import in_both, in_python
+from native_core.plugin import settings
 
 pytestmark = pytest.mark.gpu
 
@@ -111,6 +112,17 @@ def test_what_overflows_on_the_way_stays_finite_and_infinities_stay(route, ours)
     x, dim = route.arrange(data := noise(route, torch.float32).clamp(-3, 3) * 6e18)
     norms = ours(lambda x: torch.linalg.vector_norm(x, dim=dim), x)
     torch.testing.assert_close(norms, data.double().norm(dim=1).float(), rtol=3e-7, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_many_float32_means_of_halves(dtype, force, monkeypatch):
+    x = torch.randn(3, 2000, 512, device="cuda").to(dtype)
+    with monkeypatch.context() as patch:
+        patch.setattr(settings, "check", True)
+        in_python(lambda: x.mean(1, dtype=torch.float32))
+    limits = torch.finfo(dtype)
+    x[0, :, 0], x[0, :, 1] = limits.min, limits.tiny * limits.eps
+    assert torch.equal(in_both(lambda: x.mean(1, dtype=torch.float32))[0, :2], x[0, 0, :2].float())
 
 
 @pytest.mark.parametrize("dim", [0, 1])

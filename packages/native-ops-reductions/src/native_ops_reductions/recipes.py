@@ -83,16 +83,25 @@ def choose_recipe(
     if op == "nansum" and source not in FLOATS:
         op = "sum"
     cast = _cast(source, result)
+    if (
+        compensated
+        and op != "prod"
+        and ITEMSIZE[source] <= 2
+        and not needs_margin(count, outputs, 4096)
+    ):
+        # Narrow elements leave float32 bits to spare, and compensating them would cost time.
+        options = (("scale", 2.0**-16),) * (op == "mean" and source == "bfloat16")
+        return Recipe(_SUMS[op], source, acc, (result,), cast, options)
     return Recipe(_SUMS[op], source, acc, (result,), cast, compensated=compensated)
 
 
-def needs_margin(count: int, outputs: int) -> bool:
+def needs_margin(count: int, outputs: int, short: int = 128) -> bool:
     """Whether plain float32 arithmetic could leave us with more than twice aten's error.
 
     Over many short reductions, the largest error of any sound order is about the same. Long ones
     drift, and on a few outputs aten can be exact by luck.
     """
-    return count > 128 or outputs < 1024
+    return count > short or outputs < 1024
 
 
 def _cast(source: str, result: str) -> str | None:

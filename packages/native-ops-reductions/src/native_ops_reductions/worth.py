@@ -33,6 +33,9 @@ def why_tiling_is_not_faster(recipe: Recipe, layout: Layout, tiling: Tiling) -> 
     across = layout.kept[0]
     if across.out_stride != 1 and layout.count < 16:
         return "short columns with transposed results are bound by scattered writes, as in aten"
+    if recipe.trait == "ProdOps" and recipe.compensated:
+        if tiling.vector == 1 and layout.outputs >= 1024:
+            return "a compensated product of many unaligned columns is bound by arithmetic"
     # Each thread of a warp then reads its own cache line. aten does that too at other widths.
     if _is_plain(recipe) and len(layout.kept) > 1 and ITEMSIZE[recipe.source] <= 4:
         if across.size == 4 and tiling.lanes <= 8:

@@ -24,8 +24,21 @@ class SumOps(Trait):
 
 
 class MeanOps(SumOps):
+    #: A power of two that keeps the sum from overflowing. Down to 2**-16 it is exact on bfloat16.
+    scale = 1.0
+
+    def __init__(self, acc: Any = Float32, scale: float = 1.0) -> None:
+        super().__init__(acc)
+        self.scale = scale
+
+    def leaf(self, val: Any, idx: Any) -> Fields:
+        return (self._scaled(val),)
+
     def project(self, acc: Fields, n: Any) -> Any:
-        return acc[0] / self.acc(n)
+        return acc[0] / self._scaled(n)
+
+    def _scaled(self, number: Any) -> Any:
+        return self.acc(number) if self.scale == 1 else self.acc(number) * self.scale
 
 
 class NanSumOps(SumOps):
