@@ -1,4 +1,4 @@
-"""Other overrides of the same op: a stranger's, and from 2.14 torch's own."""
+"""Other overrides of the same op: a stranger's, and from 2.13 torch's own."""
 
 import contextlib
 import importlib
@@ -271,3 +271,31 @@ def test_a_router_that_waits_for_cuda_goes_beneath_torchs_real_override(pn, pyth
         assert owners() == ["torch", "ours"]
     """
     python.code(source, PYTORCH_SUM_INNER_TREE="1", NATIVE_OPS_GATE="0", **ANY_CUTEDSL)
+
+
+@pytest.mark.parametrize("warn_always", [False, True])
+def test_torchs_override_warning_does_not_leak_from_a_composite(python, built, warn_always):
+    """Its slot is empty, so the first kernel to replace one is the gate's."""
+    source = f"""
+        import torch
+        from native_core import activation, plugin
+
+        torch.set_warn_always({warn_always})
+        decline = lambda *args: plugin.Decline("no")
+        slot = "mine", "aten", "logsumexp", "CPU"
+        plugin.register_planned_override(*slot, decline, print, replay=print)
+        assert [bool(route.gate) for route in activation._registry.routes.values()][-1]
+        assert torch.is_warn_always_enabled() == {warn_always}
+    """
+    done = python.code(source, NATIVE_OPS_CACHE_DIR=str(built), TORCH_DISABLE_NATIVE_JIT="1")
+    assert "Warning only once" not in done.stderr
+
+
+def test_a_stranger_is_not_warned_of_a_slot_that_stock_torch_leaves_empty(python):
+    source = """
+        import torch, native_core
+
+        native_core.register_op_override("mine", "aten", "logsumexp", "CPU", bool, print)
+        torch.library.Library("aten", "IMPL").impl("logsumexp", print, "CPU")
+    """
+    assert "Warning only once" not in python.code(source, TORCH_DISABLE_NATIVE_JIT="1").stderr

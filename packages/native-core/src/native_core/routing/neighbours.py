@@ -1,4 +1,4 @@
-"""Living beside other overrides of an op: a stranger's, and from 2.14 torch's own.
+"""Living beside other overrides of an op: a stranger's, and from 2.13 torch's own.
 
 Torch removes and reinstalls its router whenever one of its switches moves, which invalidates any
 kernel chained on top. So ours always lies beneath, and to get the calls that torch's overrides
@@ -31,7 +31,8 @@ def lifted(route: Route) -> Iterator[None]:
     """Take torch's router out of the slot, and let torch put back what its switches call for."""
     target = route.target
     _retire_top(target)
-    with import_module("torch.backends.python_native").operations_disabled(target.op):
+    switches = import_module("torch.backends.python_native")
+    with dispatcher.overriding_quietly(), switches.operations_disabled(target.op):
         yield
     if route.library is not None:
         # Under a dispatch mode or subclass that runs the real kernel, torch looks a slot's Python

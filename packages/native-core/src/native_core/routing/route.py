@@ -47,7 +47,8 @@ class Route:
         dispatcher.hide_from_dynamo(kernel)
         self.library = dispatcher.install(self.target, kernel)
         if gate:
-            gate.install()
+            with dispatcher.overriding_quietly():
+                gate.install()
         self.gate = gate
 
     def uninstall(self) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Protocol
@@ -83,9 +84,35 @@ def install(target: Target, kernel: Callable[..., Any]) -> Registration:
     batch-invariant mode) would raise instead of lying on top of ours.
     """
     library = torch._C._dispatch_library("IMPL", target.lib, "", __file__, 0)
-    with warnings.catch_warnings(action="ignore"):  # torch warns about any override
+    with overriding_quietly():
         library.impl(target.op, target.key, kernel, True)  # type: ignore
     return library
+
+
+@contextmanager
+def overriding_quietly() -> Iterator[None]:
+    """A block in which laying one kernel over another gives no warning, from Python or from C++."""
+    always = torch.is_warn_always_enabled()
+    torch.set_warn_always(False)
+    try:
+        _spend_override_warning()
+        yield
+    finally:
+        torch.set_warn_always(always)
+
+
+@cache
+def _spend_override_warning() -> None:
+    """Torch warns of the first override in a process, so make one now, of an op that is not there.
+
+    A router may not be that first one, since a composite op's slot is empty. The warning would then
+    come with whatever lies on top of it: the gate, from C++ and past any filter, or a stranger.
+    """
+    library: Any = torch._C._dispatch_library("IMPL", "_native_ops", "", __file__, 0)
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(2):
+            library.impl("overridden", "CPU", print, False)
+    library.reset()
 
 
 def current_kernel(target: Target) -> Any:
