@@ -1,5 +1,7 @@
+import ctypes
 import subprocess
 import sys
+import types
 
 import pytest
 import torch
@@ -7,16 +9,17 @@ from packaging.version import Version
 
 from native_core.plugin import settings
 from native_core.torch_private.tensors import address
+from native_cutedsl import backend
 from native_cutedsl.backend import find_obstacle
 from native_cutedsl.device import resolve
 
 
-def obstacle(cuda="13.0", dsl="4.8.1", ffi="0.1.16", **libraries):
+def obstacle(cuda="13.0", dsl="4.8.1", ffi="0.1.16", driver=None, **libraries):
     """The obstacle of an install that is complete but for the arguments."""
     versions = {"nvidia-cutlass-dsl": dsl, "apache-tvm-ffi": ffi}
     for name in ("cu12", "cu13"):
         versions[f"nvidia-cutlass-dsl-libs-{name}"] = libraries.get(name, dsl)
-    return find_obstacle(cuda, lambda name: versions[name] and Version(versions[name]))
+    return find_obstacle(cuda, lambda name: versions[name] and Version(versions[name]), driver)
 
 
 @pytest.mark.parametrize(
@@ -28,6 +31,10 @@ def obstacle(cuda="13.0", dsl="4.8.1", ffi="0.1.16", **libraries):
         {"cuda": "12.8", "cu13": None},
         {"cu12": None},
         {"cu13": None},
+        {"cuda": "12.6", "driver": (12, 8)},
+        {"driver": (13, 0), "cu12": None},
+        {"cuda": "12.8", "driver": (13, 0), "cu12": None},
+        {"driver": (14, 0)},
     ],
     ids=str,
 )
@@ -51,6 +58,7 @@ SAME_VERSION = 'pip install "nvidia-cutlass-dsl[cu13]==4.8.1"'
         ({"ffi": "0.1.10"}, "tvm-ffi 0.1.10 is outside", IN_RANGE),
         ({"ffi": "0.2.0"}, "tvm-ffi 0.2.0 is outside", IN_RANGE),
         ({"cuda": "12.8", "cu12": None}, "no libraries for CUDA 12.8", SAME_VERSION),
+        ({"driver": (12, 9), "cu12": None}, "no libraries for CUDA 12.9", SAME_VERSION),
         ({"cu12": None, "cu13": None}, "no libraries for CUDA 13.0", SAME_VERSION),
         ({"cu13": "4.8.0"}, "4.8.1 has the CUDA 13 libraries of 4.8.0", SAME_VERSION),
     ],
@@ -58,6 +66,56 @@ SAME_VERSION = 'pip install "nvidia-cutlass-dsl[cu13]==4.8.1"'
 def test_obstacles_say_why_and_name_the_fix(install, why, fix):
     found = obstacle(**install)
     assert why in found.why and found.fix == fix
+
+
+@pytest.mark.parametrize("dsl", [None, "5.0.0"])
+def test_a_python_without_a_wheel_is_not_told_to_install_one(monkeypatch, dsl):
+    monkeypatch.setattr(sys, "version_info", (3, 15, 0))
+    found = obstacle(dsl=dsl)
+    assert "no wheel for Python 3.15" in found.fix and "pip" not in found.fix
+    assert obstacle() is None
+
+
+@pytest.fixture
+def with_driver(monkeypatch):
+    """The backend's obstacle, beside a driver library that has nothing but this one function."""
+
+    def ask(version, status=0):
+        def report(pointer):
+            pointer._obj.value = version
+            return status
+
+        def load(name):
+            assert name == "libcuda.so.1"
+            if version is None:
+                raise OSError(name)
+            return types.SimpleNamespace(cuDriverGetVersion=report)
+
+        monkeypatch.setattr(ctypes, "CDLL", load)
+        return backend._obstacle.__wrapped__()
+
+    monkeypatch.setattr(torch.version, "cuda", "12.6")
+    monkeypatch.setattr(
+        backend, "installed_version", lambda name: Version("0.1.16" if "ffi" in name else "4.8.1")
+    )
+    return ask
+
+
+@pytest.mark.parametrize("version, named", [(11080, "11.8"), (12040, "12.4"), (12060, "12.6")])
+def test_an_old_driver_is_an_obstacle(with_driver, monkeypatch, version, named):
+    monkeypatch.setattr(settings, "skip_version_check", True)
+    found = with_driver(version)
+    assert f"driver supports only CUDA {named}" in found.why and "575" in found.fix
+
+
+@pytest.mark.parametrize("version", [12080, 12090, 13000, 13020])
+def test_a_new_driver_is_none(with_driver, version):
+    assert with_driver(version) is None
+
+
+@pytest.mark.parametrize("version, status", [(None, 0), (0, 0), (12040, 34)])
+def test_without_a_driver_or_with_its_stub_kernels_can_still_compile(with_driver, version, status):
+    assert with_driver(version, status) is None
 
 
 def test_the_version_check_can_be_skipped(monkeypatch):

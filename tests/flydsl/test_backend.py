@@ -69,6 +69,14 @@ def test_missing_flydsl_comes_with_its_fix(install, monkeypatch):
     assert "not installed" in obstacle.why and obstacle.fix.startswith('pip install "flydsl')
 
 
+def test_a_python_without_a_wheel_is_not_told_to_install_one(install, monkeypatch):
+    install(None)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr(sys, "version_info", (3, 15, 0))
+    fix = backend.BACKEND.obstacle().fix
+    assert "no wheel for Python 3.15" in fix and "pip" not in fix
+
+
 def test_other_builds_of_torch_are_refused(install, monkeypatch):
     install("0.5.0")
     monkeypatch.setattr(torch.version, "hip", None)
@@ -95,7 +103,7 @@ def test_public_names():
 
 def test_importing_loads_neither_torch_nor_the_dsl():
     code = (
-        "import sys, native_flydsl.backend, native_flydsl.cache, native_ops_topk.rocm.target;"
+        "import sys, native_flydsl.backend, native_flydsl.cache, native_ops_topk.rocm.plan;"
         "print({'torch', 'flydsl', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

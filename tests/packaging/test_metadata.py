@@ -106,6 +106,20 @@ def test_installer_backend_and_manual_agree_on_a_compilers_range(package, compil
     assert f"| `{supported}` |" in (ROOT / "docs" / "install.md").read_text()
 
 
+def test_cutedsl_is_required_only_where_it_has_a_wheel_that_we_can_use():
+    major, minor = pytest.importorskip("native_cutedsl.versions").NEWEST_PYTHON
+
+    def required(minor, platform):
+        where = {"python_version": f"{major}.{minor}", "sys_platform": platform}
+        listed = requirements("native-cutedsl")
+        return {r.name for r in listed if not r.marker or r.marker.evaluate(where)}
+
+    compiler = {"nvidia-cutlass-dsl", "apache-tvm-ffi", "cuda-bindings"}
+    assert compiler <= required(minor, "linux")
+    assert not compiler & (required(minor + 1, "linux") | required(minor, "win32"))
+    assert f"Python 3.11 to {major}.{minor}" in (ROOT / "docs" / "install.md").read_text()
+
+
 def test_the_range_run_starts_at_the_lower_bounds():
     bounds = {
         r.name: bound.version

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,10 @@ FFI = "apache-tvm-ffi"
 SUPPORTED = {DISTRIBUTION: ">=4.8,<4.10", FFI: ">=0.1.11,<0.2"}
 #: CuTeDSL's compiler and runtime, by CUDA major. It loads the newest that the driver can run.
 LIBRARIES = {major: f"{DISTRIBUTION}-libs-cu{major}" for major in (12, 13)}
+#: The runtime of both sets looks up functions of CUDA 12.8 in the driver, to launch any kernel.
+OLDEST_DRIVER = (12, 8)
+#: The newest Python that those versions have wheels for. pyproject.toml has it too.
+NEWEST_PYTHON = (3, 14)
 
 
 @cache
@@ -26,3 +31,16 @@ def installed_version(distribution: str) -> Version | None:
         return Version(metadata.version(distribution))
     except metadata.PackageNotFoundError:
         return None
+
+
+def driver_version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver supports, or None with no driver, or only the linker's stub.
+
+    This is how CuTeDSL asks. It needs no `cuInit`, so fork stays safe.
+    """
+    version = ctypes.c_int()
+    try:
+        failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except (OSError, AttributeError):
+        return None
+    return None if failed or not version.value else divmod(version.value // 10, 100)

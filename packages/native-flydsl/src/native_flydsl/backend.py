@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cache
 from typing import TYPE_CHECKING
 
 from native_core.plugin import Backend, Decline, Obstacle, settings
 from native_flydsl.device import Device, describe, resolve_rocm_arch
-from native_flydsl.versions import installed_version
+from native_flydsl.versions import NEWEST_PYTHON, installed_version
 
 if TYPE_CHECKING:
     from packaging.version import Version
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from native_core.kit.kernels import KernelMemo
 
 SUPPORTED = ">=0.3,!=0.4.*,<0.6"
-_INSTALL = f'pip install "flydsl{SUPPORTED}"'
+_REQUIREMENT = f"flydsl{SUPPORTED}"
 
 
 @cache
@@ -40,6 +41,13 @@ def _refusal(version: Version | None) -> str:
     return f"FlyDSL version {version or 'unknown'} is not a stable 0.3 or 0.5 release"
 
 
+def _how_to_install() -> str:
+    if sys.version_info[:2] > NEWEST_PYTHON:
+        newest, python = ("{}.{}".format(*version) for version in (NEWEST_PYTHON, sys.version_info))
+        return f"use Python {newest} or older; FlyDSL has no wheel for Python {python}"
+    return f'pip install "{_REQUIREMENT}"'
+
+
 @cache  # the router asks on every call
 def find_obstacle() -> Obstacle | None:
     from importlib.util import find_spec
@@ -49,9 +57,9 @@ def find_obstacle() -> Obstacle | None:
     if torch.version.hip is None:
         return Obstacle("this torch is not a ROCm build", "install a ROCm build of torch")
     if find_spec("flydsl") is None:
-        return Obstacle("FlyDSL is not installed", _INSTALL)
+        return Obstacle("FlyDSL is not installed", _how_to_install())
     if not version_is_ok():
-        return Obstacle(_refusal(installed_version()), _INSTALL)
+        return Obstacle(_refusal(installed_version()), _how_to_install())
     return None
 
 
@@ -65,6 +73,7 @@ def _kernels() -> KernelMemo:
 class FlyDSL(Backend):
     name = "flydsl"
     platform = "rocm"
+    requirement = _REQUIREMENT
 
     def version(self) -> Version | None:
         return installed_version()

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from packaging.version import Version
 
+#: The newest Python that the supported versions have wheels for.
+NEWEST_PYTHON = (3, 14)
+
 
 def installed_version() -> Version | None:
     """FlyDSL's version, or None if it is absent or has none, as in a source checkout."""
