@@ -1,6 +1,8 @@
 """Start-up, in fresh interpreters, and the environment variables."""
 
 import json
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -189,3 +191,49 @@ def test_on_a_torch_that_lacks_a_private_name_we_stay_off_and_say_why(python):
     done = python.code(source, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
     assert done.stderr.count("this torch has no torch._C._data_address") == 1
     assert "every op: off, because this torch has no torch._C._data_address" in done.stdout
+
+
+def add_distribution(folder, name, **groups):
+    """Metadata alone, with every entry point named `mine`."""
+    info = folder / f"{name}-2.0.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 2.0\n")
+    sections = (f"[native_ops.{group}]\nmine = {value}\n" for group, value in groups.items())
+    (info / "entry_points.txt").write_text("".join(sections))
+
+
+@pytest.fixture
+def elsewhere(python, tmp_path, monkeypatch):
+    """A folder that comes last on the path, with a second plug-in module."""
+    folder = tmp_path / "elsewhere"
+    folder.mkdir()
+    (folder / "theirs.py").write_text(textwrap.dedent(PLUGIN).replace('"sign"', '"abs"'))
+    monkeypatch.setattr(sys, "path", [*sys.path, str(folder)])
+    return folder
+
+
+def overrides_by_op():
+    return {t.op: len(route.overrides) for t, route in activation._registry.routes.items()}
+
+
+def test_two_plugins_may_share_an_entry_point_name(start, elsewhere):
+    add_distribution(elsewhere, "theirs", ops="theirs:register")
+    start()
+    assert overrides_by_op() == {"neg": 2, "sign": 1, "abs": 1}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "name, module", [("mine", "mine"), ("Mine", "theirs"), ("renamed", "mine")]
+)
+def test_a_plugin_that_is_found_twice_loads_once(start, elsewhere, name, module):
+    add_distribution(elsewhere, name, ops=f"{module}:register", backends=f"{module}:BACKEND")
+    start()
+    assert overrides_by_op() == {"neg": 1, "sign": 1} and not activation._registry.broken_plugins
+
+
+def test_a_second_backend_of_one_name_is_refused_aloud(start, elsewhere):
+    add_distribution(elsewhere, "theirs", backends="theirs:BACKEND")
+    with pytest.warns(NativeOpsWarning, match="theirs:BACKEND.*already a backend named mine"):
+        start()
+    assert type(activation._registry.backends["mine"]).__module__ == "mine"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -51,13 +52,14 @@ def active_registry() -> Registry:
             from native_core.routing.registry import Registry
 
             _registry = Registry()
-            if obstacle := _registry.obstacle:
-                _warn_without_raising(f"off, because {obstacle.why}. To fix it: {obstacle.fix}")
-            else:
+            if not _registry.torch_obstacle:  # a saved program loads on any platform
                 from native_core.export import opaque_ops
 
                 opaque_ops.install_namespace()
+            if not (obstacle := _registry.obstacle):
                 _load_plugins(_registry)
+            elif EVERY_BACKEND not in _disabled_names():
+                _warn_without_raising(f"off, because {obstacle.why}. To fix it: {obstacle.fix}")
         return _registry
 
 
@@ -103,14 +105,27 @@ def _until_cuda_starts(registry: Registry) -> Iterator[None]:
 def _our_entry_points() -> EntryPoints:
     """`entry_points()` opens and parses every package, which alone takes our 20 ms in a large
     environment. This finds the few that name our groups, and leaves it only those."""
-    found: dict[tuple[str, str], EntryPoint] = {}
+    found: list[EntryPoint] = []
     for folder in filter(os.path.isdir, (path or "." for path in sys.path)):
         with contextlib.suppress(OSError):
             for package in (f"{folder}/{n}" for n in os.listdir(folder) if n.endswith("-info")):
                 if _names_our_groups(f"{package}/entry_points.txt"):
                     for entry in Distribution.at(package).entry_points:
-                        found.setdefault((entry.group, entry.name), entry)  # the first wins
-    return EntryPoints(found.values())
+                        if not any(_is_same_plugin(entry, earlier) for earlier in found):
+                            found.append(entry)
+    return EntryPoints(found)
+
+
+def _is_same_plugin(one: EntryPoint, other: EntryPoint) -> bool:
+    """A distribution can be on the path twice, and two can choose one name for their entries."""
+    if (one.group, one.name) != (other.group, other.name):
+        return False
+    return one.value == other.value or _owner(one) == _owner(other)
+
+
+def _owner(entry: EntryPoint) -> str:
+    """The normalised name of its distribution. Reading it is slow, and seldom needed."""
+    return re.sub(r"[-_.]+", "-", str(entry.dist and entry.dist.name)).lower()
 
 
 def _names_our_groups(path: str) -> bool:
@@ -125,10 +140,10 @@ def _load(registry: Registry, entry: EntryPoint) -> None:
         plugin = entry.load()
         if entry.group == OPS:
             plugin()
-        elif isinstance(plugin, Backend):
-            registry.backends[plugin.name] = plugin
-        else:
+        elif not isinstance(plugin, Backend):
             raise TypeError(f"expected a Backend instance, not {plugin!r}")
+        elif registry.backends.setdefault(plugin.name, plugin) is not plugin:
+            raise ValueError(f"there is already a backend named {plugin.name}")
     except Exception as error:
         name = f"{entry.name} ({entry.value})"
         if package := _half_imported(entry.module):

@@ -21,6 +21,8 @@ class BuildError(Exception):
 
 def build() -> Path:
     """Build the gate unless a sound one is there. It takes effect in later processes."""
+    if sys.platform != "linux":
+        raise BuildError("it needs Linux")
     path = library_path()
     _build(path, *_torch_build())
     return path
@@ -28,8 +30,8 @@ def build() -> Path:
 
 def start_in_background() -> None:
     """Start a build that outlives this process. Nothing hears of it but `doctor`."""
-    path = library_path()
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(Exception):  # this runs inside the user's call
+        path = library_path()
         disk.claim_directory(path.parent)
         # In a frozen application, `sys.executable` would start the application again.
         if not (failure_log(path).exists() or getattr(sys, "frozen", False)):

@@ -1,7 +1,7 @@
 """Where the gate's source and its built library lie."""
 
 import hashlib
-import os
+import platform
 from pathlib import Path
 
 from native_core.settings import settings
@@ -12,7 +12,7 @@ SOURCE = Path(__file__).with_name("gate.cpp")
 def library_path() -> Path:
     import torch
 
-    identity = f"{torch.__version__} {torch.version.git_version} {os.uname().machine}".encode()
+    identity = f"{torch.__version__} {torch.version.git_version} {platform.machine()}".encode()
     source = b"".join(file.read_bytes() for file in [SOURCE, *sorted(SOURCE.parent.glob("*.h"))])
     name = hashlib.sha256(identity + source).hexdigest()[:32]
     return settings.cache_dir / "gate" / f"{name}.so"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from ctypes import c_char_p, c_int64, c_uint64, c_void_p
 from functools import cache
 from typing import Any
@@ -29,6 +30,8 @@ def library() -> ctypes.CDLL | str:
     """The gate's code, or why there is none. Asked once, as the first router is installed."""
     if not settings.gate:
         return "NATIVE_OPS_GATE is 0"
+    if sys.platform != "linux":
+        return "it needs Linux"
     try:
         path = library_path()
         if not path.exists():
@@ -37,7 +40,7 @@ def library() -> ctypes.CDLL | str:
         disk.claim_directory(path.parent)
         disk.verify(path)
         code = ctypes.CDLL(str(path))
-    except OSError as error:
+    except Exception as error:  # the gate is optional, so nothing about it may stop a router
         return f"it cannot be loaded: {error}"
     for name, arguments in _SIGNATURES.items():
         getattr(code, name).argtypes = arguments

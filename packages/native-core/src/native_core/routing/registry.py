@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from ctypes import CDLL
 from importlib.metadata import EntryPoint
@@ -22,6 +23,13 @@ if TYPE_CHECKING:
     from native_core.kit.op import Op
 
 
+def _platform_obstacle() -> Obstacle | None:
+    if sys.platform == "linux":
+        return None
+    fix = "use Linux, or uninstall native-ops; NATIVE_OPS_DISABLE=all ends the warning"
+    return Obstacle(f"native-ops needs Linux, and this is {sys.platform}", fix)
+
+
 def _torch_obstacle() -> Obstacle | None:
     if name := probe.missing_name():
         return Obstacle(f"this torch has no {name}", "upgrade native-ops, or use an earlier torch")
@@ -31,8 +39,10 @@ def _torch_obstacle() -> Obstacle | None:
 class Registry:
     def __init__(self) -> None:
         self.lock = threading.RLock()
+        #: Why we cannot use this torch's internals.
+        self.torch_obstacle = _torch_obstacle()
         #: Why nothing at all can be overridden.
-        self.obstacle = _torch_obstacle()
+        self.obstacle = _platform_obstacle() or self.torch_obstacle
         self.backends: dict[str, Backend] = {}
         self.routes: dict[Target, Route] = {}
         #: The tables of the op packages that use the kit.
