@@ -111,3 +111,30 @@ def test_bad_command_lines_get_a_clear_error(python):
         in python.run("-m", "native_core", "report", "x.py", returncode=2).stderr
     )
     assert "usage: native-ops" in python.run("-m", "native_core", returncode=2).stderr
+
+
+@pytest.mark.parametrize(
+    "section, part",
+    [
+        ("Versions", "native_core.commands.doctor.metadata.entry_points"),
+        ("Devices", "torch.cuda.is_available"),
+        ("Backends", "native_core.routing.registry.Registry.backend_names"),
+        ("Ops", "native_core.commands.doctor.install_command"),
+        ("Router", "native_core.gate.link.library"),
+        ("Settings", "native_core.torch_private.modes.autoload_is_enabled"),
+    ],
+)
+def test_doctor_outlives_a_section_that_raises(monkeypatch, section, part):
+    monkeypatch.setattr(doctor, "torch_platform", lambda: "cuda")
+    monkeypatch.setattr(part, lambda *args, **kwargs: 1 / 0)
+    lines = list(doctor.examine())
+    titles = [line for line in lines if not line.startswith(" ")]
+    assert titles == ["Versions", "Devices", "Backends", "Ops", "Router", "Settings"]
+    (at,) = (i for i, line in enumerate(lines) if "could not finish: ZeroDivisionError" in line)
+    assert [line for line in lines[:at] if line in titles][-1] == section
+    assert lines[at + 1].startswith("    fix: ")
+
+
+def test_doctor_names_a_cache_folder_in_nobodys_home(python):
+    done = python.run("-m", "native_core", "doctor", NATIVE_OPS_CACHE_DIR="~nobodyhere/c")
+    assert "NATIVE_OPS_CACHE_DIR=~nobodyhere/c" in done.stdout and "Traceback" not in done.stderr

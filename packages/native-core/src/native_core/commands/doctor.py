@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from importlib import metadata
 
 import torch
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from native_core.activation import BACKENDS, OPS, active_registry
-from native_core.backend import OWN_BACKENDS, Obstacle, torch_platform
+from native_core.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
 from native_core.gate import link
 from native_core.origin import install_command
 from native_core.routing import neighbours
@@ -31,7 +34,19 @@ def examine() -> Iterator[str]:
         sections["Settings"] = _settings(registry)
     for title, lines in sections.items():
         yield title
-        yield from (f"  {line}" for line in lines)
+        yield from (f"  {line}" for line in _as_far_as_possible(lines))
+
+
+def _as_far_as_possible(lines: Iterator[str]) -> Iterator[str]:
+    """People run doctor because something is broken, so one section's error must not end it."""
+    try:
+        yield from lines
+    except Exception as error:
+        yield f"this check could not finish: {error!r}"
+        fix = "reinstall torch and native-ops"
+        if variables := ", ".join(f"{k}={v}" for k, v in sorted(settings.variables.items())):
+            fix = f"correct or unset {variables}; failing that, {fix}"
+        yield f"  fix: {fix}"
 
 
 def _off(subject: str, obstacle: Obstacle) -> Iterator[str]:
@@ -90,6 +105,30 @@ def _backend(registry: Registry, name: str) -> Iterator[str]:
     else:
         yield f"{subject}: on"
         yield from (f"  {line}" for line in (backend.devices() if backend else ()))
+    if backend and version and registry.fits(name):
+        if obstacle := _obstacle_to_torchs_kernels(backend, str(version)):
+            yield from _off(f"torch's own {name} kernels", obstacle)
+
+
+def _obstacle_to_torchs_kernels(backend: Backend, version: str) -> Obstacle | None:
+    """Torch shares the DSL with us, and silently drops its kernels on a version it has not met."""
+    accepted = sorted(native.accepted_versions(backend.name), key=_first_release)
+    if not accepted or any(SpecifierSet(f"=={v}").contains(version, False) for v in accepted):
+        return None
+    ours = Requirement(getattr(backend, "requirement", backend.name))
+    if shared := [v for v in accepted if _first_release(v) in ours.specifier]:
+        ours.specifier = SpecifierSet(f"=={shared[-1]}")
+        fix = f'pip install "{ours}"'
+    else:
+        fix = (
+            "no version suits both this torch and native-ops, so use a later torch, "
+            "or have it try this one with TORCH_NATIVE_SKIP_VERSION_CHECK=1"
+        )
+    return Obstacle(f"this torch accepts only {', '.join(accepted)}", fix)
+
+
+def _first_release(versions: str) -> Version:
+    return Version(versions.removesuffix(".*"))
 
 
 def _ops(registry: Registry) -> Iterator[str]:
@@ -132,7 +171,6 @@ def _router() -> Iterator[str]:
 
 
 def _settings(registry: Registry) -> Iterator[str]:
-    yield f"kernel cache: {settings.cache_dir}"
     yield from (f"{name}={value}" for name, value in sorted(settings.variables.items()))
     yield from settings.complaints
     if not modes.autoload_is_enabled():
@@ -140,3 +178,4 @@ def _settings(registry: Registry) -> Iterator[str]:
         yield from _off("start at `import torch`", Obstacle("torch's autoload is disabled", fix))
     for plugin, error in registry.broken_plugins.items():
         yield from _off(plugin, Obstacle(f"it raised {error}", "reinstall or remove its package"))
+    yield f"kernel cache: {settings.cache_dir}"

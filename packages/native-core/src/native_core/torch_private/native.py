@@ -1,5 +1,6 @@
-"""`torch._native`, the registry of Python overrides that torch has from 2.14. It may be absent."""
+"""`torch._native`, the registry of Python overrides that torch has from 2.13. It may be absent."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -27,6 +28,25 @@ def overrides_of(target: Target) -> list[Any]:
 
 def has_router(target: Target) -> bool:
     return any(node.active for node in overrides_of(target))
+
+
+def accepted_versions(dsl: str) -> list[str]:
+    """The versions of a DSL that torch's own kernels insist on, such as "4.8.1" or "0.3.*".
+
+    Empty if they insist on none, or if torch keeps its list in a way that we do not know.
+    """
+    names = (f"_{dsl.upper()}_{kind}" for kind in ("REQUIRED_VERSIONS", "SUPPORTED_RELEASES"))
+    try:
+        module = import_module(f"torch._native.{dsl}_utils")
+        for waiver in ("check_native_version_skip", "check_native_jit_disabled"):
+            if getattr(module, waiver, bool)():
+                return []
+        listed = next(getattr(module, name) for name in names if hasattr(module, name))
+        # An entry is a version, or the tuple that starts each release of a series.
+        versions = [".".join(map(str, (*v, "*"))) if type(v) is tuple else str(v) for v in listed]
+    except Exception:
+        return []
+    return versions if all(re.fullmatch(r"\d+(\.\d+)+(\.\*)?", v) for v in versions) else []
 
 
 @contextmanager
