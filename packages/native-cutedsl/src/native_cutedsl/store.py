@@ -8,11 +8,9 @@ import hashlib
 import os
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from native_core import disk
 from native_core.kit import sources
@@ -102,6 +100,7 @@ def load(path: Path) -> Compiled | None:
 
 
 @cache
-def _tvm_ffi() -> ModuleType:
+def _tvm_ffi() -> Any:
     with handlers_kept():
-        return import_module("tvm_ffi")
+        import tvm_ffi
+    return tvm_ffi
