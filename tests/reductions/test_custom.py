@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from native_core.kit.plan import View
-from native_core.plugin import settings
+from native_core.plugin import Obstacle, settings
 from native_cutedsl import cache
 from native_cutedsl.backend import BACKEND
 from native_cutedsl.cache import KernelCache
@@ -62,6 +62,13 @@ def test_equal_traits_share_a_kernel_and_a_changed_one_does_not():
     assert BACKEND.kernels().info().misses == compiled
     trait.p = 2
     torch.testing.assert_close(reduce(trait, x, 1), x.norm(2, 1))
+
+
+@pytest.mark.gpu
+def test_an_obstacle_is_an_error_with_its_fix(monkeypatch):
+    monkeypatch.setattr(BACKEND, "obstacle", lambda: Obstacle("the driver is old", "upgrade it"))
+    with pytest.raises(RuntimeError, match="driver is old.*upgrade it"):
+        reduce(traits.SumOps(), torch.ones(4, device="cuda"))
 
 
 @pytest.mark.gpu

@@ -30,6 +30,8 @@ class Backend:
     name: str
     #: "cuda" for NVIDIA builds of torch, "rocm" for HIP builds, None for any build.
     platform: str | None = None
+    #: The compiler's distribution and the versions that it supports, as pip takes them.
+    requirement: str | None = None
 
     def version(self) -> Version | None:
         """The version of the compiler, if it is installed."""

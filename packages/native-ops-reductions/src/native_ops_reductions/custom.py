@@ -18,14 +18,11 @@ from native_core.kit.plan import View
 from native_core.plugin import Decline, KernelUnavailable
 from native_cutedsl.backend import BACKEND
 from native_cutedsl.device import Device, describe
-from native_cutedsl.guard import handlers_kept
 from native_ops_reductions.layout import coalesce, normalise_dims, output_shape
 from native_ops_reductions.plan import assemble
 from native_ops_reductions.recipes import Recipe, integer_for
 from native_ops_reductions.tiling import choose_tiling
-
-with handlers_kept():  # it imports the DSL
-    from native_ops_reductions.traits import Trait
+from native_ops_reductions.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -57,6 +54,8 @@ def reduce(
         raise ValueError("reduce needs a strided CUDA tensor")
     if x.requires_grad and torch.is_grad_enabled():
         raise ValueError("reduce has no gradient; pass x.detach()")
+    if obstacle := BACKEND.obstacle():
+        raise RuntimeError(f"cannot reduce: {obstacle.why}. To fix it: {obstacle.fix}")
     x = x.resolve_neg()
     view, device = View.of(x), describe(x.get_device())
     planned = (

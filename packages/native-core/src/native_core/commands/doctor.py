@@ -115,7 +115,7 @@ def _obstacle_to_torchs_kernels(backend: Backend, version: str) -> Obstacle | No
     accepted = sorted(native.accepted_versions(backend.name), key=_first_release)
     if not accepted or any(SpecifierSet(f"=={v}").contains(version, False) for v in accepted):
         return None
-    ours = Requirement(getattr(backend, "requirement", backend.name))
+    ours = Requirement(backend.requirement or backend.name)
     if shared := [v for v in accepted if _first_release(v) in ours.specifier]:
         ours.specifier = SpecifierSet(f"=={shared[-1]}")
         fix = f'pip install "{ours}"'
