@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import textwrap
 import threading
@@ -303,3 +304,25 @@ def test_a_cold_call_on_the_gpu_is_picked_up_from_the_background(script):
         NATIVE_OPS_COMPILE="background",
         NATIVE_OPS_GATE="0",
     )
+
+
+# A driver that shows no GPU. A real one is slow to say so, and tells one process at a time.
+DRIVER = r"""
+#include <stdio.h>
+#include <string.h>
+int cuInit(unsigned flags) { fclose(fopen(ASKED, "w")); return 100; }
+int cuDriverGetVersion(int* version) { *version = 13000; return 0; }
+int cuGetProcAddress_v2(const char* name, void** function, int version, long flags, void* status) {
+  *function = !strcmp(name, "cuInit") ? (void*)cuInit
+      : !strcmp(name, "cuDriverGetVersion") ? (void*)cuDriverGetVersion : NULL;
+  return 0;
+}
+"""
+
+
+def test_a_worker_never_asks_the_driver_for_a_gpu(script, package, tmp_path):
+    """CuTeDSL would ask again for each failure's message, until Python's stack is full."""
+    build = ["cc", "-shared", "-fPIC", f'-DASKED="{tmp_path}/asked"', "-xc", "-"]
+    subprocess.run([*build, "-o", tmp_path / "libcuda.so.1"], input=DRIVER, text=True, check=True)
+    script(f"os.environ['LD_LIBRARY_PATH'] = {str(tmp_path)!r}; get(p.Fill(1))")
+    assert len(package.builds()) == 1 and not (tmp_path / "asked").exists()

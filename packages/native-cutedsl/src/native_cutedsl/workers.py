@@ -52,7 +52,7 @@ def _delegate(spec: Spec, arch: str, path: Path) -> Outcome:
     with suppress(IndexError, *_GONE):  # none is idle, or it has retired or been killed
         return _ask(_idle.pop(), job)
     try:
-        worker = _start()
+        worker = _start(arch)
     except _GONE:
         return Unreachable()
     try:
@@ -84,7 +84,7 @@ def _receive(worker: socket.socket) -> Any:
         return pickle.load(stream)
 
 
-def _start() -> socket.socket:
+def _start(arch: str) -> socket.socket:
     # In a frozen or an embedding application, `sys.executable` would start the application again.
     if getattr(sys, "frozen", False) or "python" not in Path(sys.executable or "").name.lower():
         raise OSError("there is no interpreter to start")
@@ -100,7 +100,7 @@ def _start() -> socket.socket:
                 stdin=its_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env=_environment(),
+                env=_environment(arch),
                 start_new_session=True,  # Ctrl-C is for the user's process
             )
         _receive(worker)
@@ -110,11 +110,14 @@ def _start() -> socket.socket:
     return worker
 
 
-def _environment() -> dict[str, str]:
+def _environment(arch: str) -> dict[str, str]:
     unwanted = "PYTHONWARNINGS", "PYTHONINSPECT"
     return {name: value for name, value in os.environ.items() if name not in unwanted} | {
         "PYTHONPATH": os.pathsep.join(_search_path()),
         "CUDA_VISIBLE_DEVICES": "",
+        # Each job's own arch overrides this. Without it, CuTeDSL asks the driver for a GPU hundreds
+        # of times, and several workers stall one another.
+        "CUTE_DSL_ARCH": arch,
         "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
         "OPENBLAS_NUM_THREADS": "1",  # NumPy would start one for each core
     }
