@@ -85,6 +85,7 @@ ROWS, ROW = MEMORY.view(-1, 4096), MEMORY[: 1 << 22].view(256, -1)
     [
         (lambda n: ROWS[:n].var(-1), 6),
         (lambda n: ROWS[:n].sum(0), 6),
+        (lambda n: MEMORY[: 4_000_001 + 2999 * n].sum(), 1),
         (lambda n: ROWS[:n].topk(8), 10),
         (lambda n: ROW[:, :n].max(-1), 10),
         (lambda n: ROW[:, :n].topk(50), 20),

@@ -132,12 +132,13 @@ def _split_rows(
     vector: int, unroll: int, rows: int, steps: int, full: int, device: Device
 ) -> Tiling:
     """A cluster spares a launch and its scratch, but packs badly beyond half of the GPU."""
-    if device.capability >= 90 and rows * steps <= _CLUSTERED_STEPS:
+    if device.capability >= 90:
         # Eight blocks are portable. A whole Hopper or Blackwell data-centre chip takes 16.
         most = 16 if device.capability in (90, 100) and device.sms >= 128 else 8
         for lanes, blocks in (256, most), (256, 8), (128, 8):
             threads = rows * lanes * blocks
-            if 2 * threads <= full and (3 * threads >= full or steps <= 4 * lanes * blocks):
+            suits = 2 * threads <= full and (3 * threads >= full or steps <= 4 * lanes * blocks)
+            if suits and rows * steps <= _CLUSTERED_STEPS:  # last, or it splits every recording
                 return Tiling("rows", vector, unroll, lanes, lanes, 1, blocks, "cluster")
     splits = least(full // (256 * rows), ceil_div(steps, 256))
     return _merged(Tiling("rows", vector, unroll, 256, 256, 1), splits)

@@ -34,7 +34,7 @@ struct Step {
 using Registers = c10::SmallVector<int64_t, 512>;
 
 // Python's result. False where that is an exception, or does not fit 64 bits.
-inline bool compute(int64_t code, int64_t a, int64_t b, int64_t& result) {
+C10_ALWAYS_INLINE bool compute(int64_t code, int64_t a, int64_t b, int64_t& result) {
   const auto give = [&](int64_t value) { return result = value, true; };
   const auto give_real = [&](double value) { return give(std::bit_cast<int64_t>(value)); };
   const double x = std::bit_cast<double>(a), y = std::bit_cast<double>(b);
