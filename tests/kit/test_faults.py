@@ -1,5 +1,7 @@
 """Failed launches, missing kernels and faulty plans."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ import toy_ops
 import native_core
 from native_core.gate import link
 from native_core.kit.plan import Allocate, Copy, Launch, Output, Plan, Scratch
-from native_core.kit.replaying import in_gate, replays
+from native_core.kit.replaying import in_gate, in_python, replays
 from native_core.plugin import NativeOpsWarning, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the launch failed")
@@ -117,6 +119,16 @@ def test_a_plan_that_cannot_bear_traced_numbers_is_pinned(toy, monkeypatch):
     for rows in 2, 3, 2, 3:
         assert torch.ones(rows, 4).cumsum(1)[-1].tolist() == SUMS[0]
     assert (len(toy.plans), replays()) == (2, 2)
+
+
+def test_without_the_gate_plans_are_remembered_by_layout(toy):
+    x = torch.rand(9)
+    first, second = x[:8].view(2, 4), torch.rand(2, 4)
+    calls = [first, second, x[1:].view(2, 4), first.view(4, 2).t(), first.view(4, 2), second]
+    for number, view in zip([1, 1, 2, 3, 4, 4], calls, strict=True):
+        result = in_python(partial(view.cumsum, 1))
+        torch.testing.assert_close(result, view.double().cumsum(1).float())
+        assert len(toy.plans) == number
 
 
 def test_a_change_of_settings_is_seen_at_once(toy, monkeypatch):

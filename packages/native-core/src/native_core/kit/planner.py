@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, partial
 from math import prod
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from native_core.kit.plan import ALIGNMENT, Context, Plan, View
 from native_core.override import Decline
 from native_core.settings import settings
 from native_core.torch_private.schema import schema_of, tensors_among
+from native_core.torch_private.tensors import address
 
 # Without the gate, a growing sequence makes a new plan for every length.
 _REMEMBERED_PLANS = 4096
@@ -40,21 +41,19 @@ class Planner:
         self.schema = schema_of(f"{op.library}::{symbol}")
         self._inputs = [p for p in self.schema.parameters if not p.is_out]
         self._too_small = Decline("too small to gain", below=op.smallest)
-        self._remembered = lru_cache(_REMEMBERED_PLANS)(self._plan_for_memo)
+        self._remembered: dict[Hashable, tuple[Plan | Decline, dict[Placement, Execution]]] = {}
 
     # The override.
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Accepted | Decline:
         if self._is_small(args):
             return self._too_small
-        question = Question(self.schema, self.schema.bind(args, kwargs))
-        at = self._context(question)
-        if isinstance(at, Decline):
-            return at
-        values = self._values(question)
-        # 1, 1.0 and True are equal keys, and so are 0.0 and -0.0.
-        spelling = tuple([repr(value) for value in values if isinstance(value, float | bool)])
-        return self._accept(question, *self._remembered(at, values, spelling))
+        values = self.schema.bind(args, kwargs)
+        key = settings.force, torch.get_default_dtype(), *map(_key, values)
+        plan, executions = self._remembered.get(key) or self._remember(key, values)
+        if self.schema.is_functional and isinstance(plan, Plan) and executions:
+            return Accepted(plan.kernel, executions[()], tensors_among(values))
+        return self._accept(Question(self.schema, values), plan, executions)
 
     def run(self, accepted: Accepted, /, *args: Any, **kwargs: Any) -> Any:
         return accepted.execution.run(self.backend.kernels(), accepted.tensors)
@@ -130,10 +129,15 @@ class Planner:
         function: Callable[..., Plan | Decline] = resolve_name(self.op.plan[self.backend.name])
         return function
 
-    def _plan_for_memo(
-        self, at: Context, values: tuple[Any, ...], spelling: tuple[str, ...]
+    def _remember(
+        self, key: Hashable, values: list[Any]
     ) -> tuple[Plan | Decline, dict[Placement, Execution]]:
-        return self.call_plan(at, values), {}
+        question = Question(self.schema, values)
+        at = self._context(question)
+        plan = at if isinstance(at, Decline) else self.call_plan(at, self._values(question))
+        if len(self._remembered) >= _REMEMBERED_PLANS:
+            self._remembered.clear()
+        return self._remembered.setdefault(key, (plan, {}))
 
     def _is_small(self, args: tuple[Any, ...], force: bool = False) -> bool:
         x = args[0]
@@ -184,6 +188,16 @@ class Planner:
             validate(execution.program, question)
             executions[placement] = execution
         return Accepted(plan.kernel, execution, question.tensors)
+
+
+def _key(value: Any) -> Any:
+    """All of an argument that a plan can see."""
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype, value.device, address(value) % ALIGNMENT
+    if type(value) is list:
+        return tuple(map(_key, value))
+    # 1, 1.0 and True are equal keys, and so are 0.0 and -0.0.
+    return (type(value), repr(value)) if isinstance(value, float | bool) else value
 
 
 def _for_plan(value: Any) -> Any:
