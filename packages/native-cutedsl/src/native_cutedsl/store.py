@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import hashlib
 import os
@@ -16,7 +15,7 @@ from native_core import disk
 from native_core.kit import sources
 from native_core.plugin import settings, warn_once
 from native_cutedsl.guard import handlers_kept
-from native_cutedsl.versions import DISTRIBUTION, FFI, LIBRARIES, installed_version
+from native_cutedsl.versions import DISTRIBUTION, FFI, LIBRARIES, driver_version, installed_version
 
 SYMBOL = "launch"
 
@@ -37,10 +36,8 @@ def source_digest(spec: object) -> str:
 @cache
 def _cuda_major() -> int:
     """Of the libraries that CuTeDSL would load: the newest that the driver, if any, can run."""
-    version = ctypes.c_int(1000 * max(LIBRARIES))
-    with contextlib.suppress(OSError):
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    return min(version.value // 1000, max(LIBRARIES))
+    driver, newest = driver_version(), max(LIBRARIES)
+    return min(driver[0], newest) if driver else newest
 
 
 def entry_path(spec: object, arch: str) -> Path:
