@@ -49,4 +49,4 @@ def test_any_k_and_n_by_force(amd, force, n, k, offset, distinct, rising):
         torch.randint(distinct, (offset + n,), generator=torch.Generator().manual_seed(n)) - 1.0
     )
     x = (buffer.sort().values if rising else buffer).to(amd.device)[offset:]
-    amd.check(amd.frontend.plan(x, k).kernel, x, k)
+    amd.check(amd.planners[0].plan(x, k).kernel, x, k)
