@@ -5,7 +5,6 @@ import pytest
 from native_core.kit.conformance import Conformance
 from native_core.plugin import Workload
 from native_ops_sort.ops import OPS
-from native_ops_sort.ranks import ATEN_USES_FLOAT64
 
 pytestmark = pytest.mark.gpu
 
@@ -24,15 +23,10 @@ class TestSorts(Conformance):
         Workload("narrowing", (70, 1027), "int32", "x.median(1, keepdim=True)"),
         Workload("passes", (2, 70_001), "float32", "x.nanmedian(1)"),
         Workload("whole", (3, 70_001), "bfloat16", "x.median()"),
-        Workload(
-            "quantile",
-            (70, 300),
-            "float32",
-            f"x.quantile({0.375 if ATEN_USES_FLOAT64 else 0.3}, 1)",
-        ),
+        Workload("quantile", (70, 300), "float32", "x.quantile(0.3, 1)"),
         Workload(
             "quantiles",
-            (1, 2**24 + 1) if ATEN_USES_FLOAT64 else (2, 70_001),
+            (2, 70_001),
             "float32",
             "x.nanquantile(q, 1, interpolation='nearest')",
             setup="q = like(3).sigmoid()",

@@ -6,14 +6,13 @@ import pytest
 import torch
 
 import native_core
+from native_core.gate.link import forget
 from native_core.kit.accuracy import assert_equal, bits_of
 from native_core.kit.replaying import in_both, in_python
 from native_cutedsl.sorting.plan import DTYPES
-from native_ops_sort.ranks import ATEN_USES_FLOAT64
+from native_ops_sort import ranks
 
 pytestmark = pytest.mark.gpu
-takes_any_q = pytest.mark.skipif(ATEN_USES_FLOAT64, reason="on this torch, most q decline")
-Q = 0.375 if ATEN_USES_FLOAT64 else 0.37
 
 
 def any_bits(shape, dtype):
@@ -66,7 +65,7 @@ def assert_sorts_and_selects(ours, route, data):
         assert_is(ours(x.kthvalue, rank + 1, dim, True), order[:, rank : rank + 1])
     ours(x.median, dim), ours(x.nanmedian, dim), ours(x.median), ours(x.nanmedian)
     if data.dtype == torch.float32:
-        ours(x.quantile, Q, dim), ours(x.nanquantile, Q, dim)
+        ours(x.quantile, 0.37, dim), ours(x.nanquantile, 0.37, dim)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -90,7 +89,6 @@ def test_medians_of_nans(ours, route):
     assert (median[1:] == (route.length - 1) // 2).all()  # the lower middle
 
 
-@takes_any_q
 @pytest.mark.parametrize("interpolation", ["linear", "lower", "higher", "nearest", "midpoint"])
 @pytest.mark.parametrize("op", [torch.quantile, torch.nanquantile], ids=lambda op: op.__name__)
 def test_quantiles_are_atens_to_the_bit(ours, route, op, interpolation):
@@ -107,10 +105,16 @@ def test_quantiles_are_atens_to_the_bit(ours, route, op, interpolation):
         )
 
 
-@takes_any_q
-def test_a_rank_is_rounded_in_float32(ours):
-    x = torch.arange(101.0, device="cuda")
-    assert ours(x.quantile, 0.29, interpolation="lower") == 29
+@pytest.mark.parametrize("length, q", [(11, 0.7), (101, 0.29), (100_001, 0.29)])
+@pytest.mark.parametrize("in_float64", [False, True])
+def test_a_rank_is_rounded_as_each_torch_does(ours, monkeypatch, length, q, in_float64):
+    monkeypatch.setattr(ranks, "ATEN_USES_FLOAT64", in_float64)
+    forget()
+    x = torch.arange(float(length), device="cuda").repeat(5 + in_float64, 1)  # a plan of its own
+    whole = round(q * (length - 1))
+    assert (ours(x.quantile, q, 1, interpolation="lower") == whole - in_float64).all()
+    ours(x.nanquantile, torch.tensor([0.1, q], device="cuda"), 1)
+    forget()
 
 
 def test_a_quantile_of_more_than_2_to_the_24(ours):
@@ -122,7 +126,6 @@ def test_a_quantile_of_more_than_2_to_the_24(ours):
     assert ours(x.nanquantile, q.cuda()) == torch.tensor(q.item() * (n - 1) - rank)
 
 
-@takes_any_q
 def test_a_bad_q_on_the_gpu_gives_nan(ours, route):
     x, dim = route.arrange(torch.randn(route.rows, route.length, device="cuda"))
     q = torch.tensor([nan, -0.1, 0.5, 1.0001, inf, -1e30], device="cuda")
@@ -148,7 +151,7 @@ def test_views(ours, view):
             with native_core.disabled():
                 strides = [part.stride() for part in call(dim)]
             assert [part.stride() for part in ours(call, dim)] == strides
-    ours(x.median), ours(x.quantile, Q)
+    ours(x.median), ours(x.quantile, 0.37)
 
 
 def test_out_may_be_the_input(ours, route):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from native_core.kit.common import plans_of, specs_of
 from native_core.kit.dtypes import ITEMSIZE
-from native_core.kit.plan import Context, Copy, Plan, View, contiguous_strides
+from native_core.kit.plan import Context, Copy, View, contiguous_strides
 from native_cutedsl.device import A100, H100, Device
 from native_cutedsl.sorting import spec as sorting
 from native_cutedsl.sorting.plan import DTYPES
@@ -20,11 +20,6 @@ from native_ops_sort.plans import select, sort
 from native_ops_sort.variants import variants
 
 DEVICES = st.sampled_from([A100, H100, Device("sm_89", 89, 128, 99 * 1024)])
-
-
-@pytest.fixture
-def ranks_in_float32(monkeypatch):
-    monkeypatch.setattr(ranks, "ATEN_USES_FLOAT64", False)
 
 
 def meta(*shape, dtype=torch.float32):
@@ -52,47 +47,13 @@ def test_each_route_reaches_its_kernels(route):
         (lambda x: x.quantile(meta(3), 1), meta(4096, 4096), "one sort"),
     ],
 )
-def test_declines(call, x, reason, ranks_in_float32):
+def test_declines(call, x, reason):
     assert reason in plan_of(call, x).reason
 
 
 def test_we_know_how_this_torch_rounds_a_rank():
     lower = torch.arange(101.0).quantile(0.29, interpolation="lower")
     assert lower == (28 if ranks.ATEN_USES_FLOAT64 else 29)
-
-
-@pytest.mark.parametrize("op", ["quantile", "nanquantile"])
-@pytest.mark.parametrize(
-    "q, length, is_taken",
-    [
-        (0.29, 101, False),
-        (View((), (), "float32"), 101, False),
-        (0.75, 2**23, False),
-        (0.75, 2**22, True),
-        (0.5, 2**24, True),
-        (0, 101, True),
-        (0.29, 2**24 + 1, True),
-    ],
-)
-def test_a_rank_that_aten_would_round_otherwise_declines(monkeypatch, op, q, length, is_taken):
-    def plan(aten_uses_float64):
-        monkeypatch.setattr(ranks, "ATEN_USES_FLOAT64", aten_uses_float64)
-        return select.quantile(Context(op, H100, force=True), View((length,), (1,), "float32"), q)
-
-    assert isinstance(plan(False), Plan)
-    assert isinstance(plan(True), Plan) == is_taken
-
-
-def test_a_rank_that_is_taken_is_the_same_in_float32_and_float64(monkeypatch):
-    monkeypatch.setattr(ranks, "ATEN_USES_FLOAT64", True)
-    rng, taken = random.Random(0), 0
-    for _ in range(2000):
-        q = round(rng.random() * (steps := 1 << rng.randrange(26))) / steps
-        length = rng.randint(2, 2 << rng.randrange(24))
-        if ranks.rounds_as_aten(q, length):
-            last, taken = length - 1 - torch.arange(min(length, 64)), taken + 1
-            assert torch.equal((torch.tensor(q) * last).double(), torch.tensor(q).double() * last)
-    assert 500 < taken < 1500
 
 
 def test_many_quantiles_of_a_row_that_torch_refuses_are_taken():
@@ -113,7 +74,7 @@ def layouts(plan):
     return [(tuple(o.shape), tuple(o.strides or contiguous_strides(o.shape))) for o in plan.outputs]
 
 
-def test_outputs_are_laid_out_as_atens(ranks_in_float32):
+def test_outputs_are_laid_out_as_atens():
     rng, at = random.Random(0), Context("quantile", H100, force=True)
     for _ in range(1000):
         (x, dim), keepdim = random_view(rng), rng.random() < 0.5

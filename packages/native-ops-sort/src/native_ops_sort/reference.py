@@ -14,8 +14,7 @@ import torch
 from torch import Tensor
 
 from native_core.kit.accuracy import assert_elements, stable_order
-from native_ops_sort.ranks import ATEN_USES_FLOAT64
-from native_ops_sort.spec import EXACT_IN_FLOAT32
+from native_ops_sort.ranks import longest_in_float32
 
 Aten = Callable[..., Any]
 
@@ -71,7 +70,7 @@ def expected_quantile(
     q = torch.as_tensor(q, dtype=x.dtype, device=x.device)
     valid, nans = (q >= 0) & (q <= 1), rows.isnan().sum(-1, keepdim=True)
     last = (n - 1 - nans * skips_nans).clamp(min=0)
-    in_float64 = ATEN_USES_FLOAT64 or n > EXACT_IN_FLOAT32
+    in_float64 = n > longest_in_float32()
     ranks = q.where(valid, 0).to(torch.float64 if in_float64 else x.dtype) * last
     if interpolation in _ROUNDING:
         values = ordered.gather(-1, _ROUNDING[interpolation](ranks).long())

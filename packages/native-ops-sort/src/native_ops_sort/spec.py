@@ -15,7 +15,7 @@ NANS_ARE_LAST, NAN_WINS, NANS_ARE_SKIPPED = range(3)
 DOWN, UP, NEAREST, HALFWAY, LINEAR = range(5)
 
 EXACT_IN_FLOAT32 = 1 << 24
-"""A quantile's rank is a float32 in rows of up to this many elements, and a float64 beyond."""
+"""A float32 holds every rank of a row of up to this many elements."""
 
 NETWORK_THREADS = 128
 NETWORK_SIZES = 8, 16, 32
@@ -39,6 +39,7 @@ class Wanted(NamedTuple):
     """Quantiles for each row. Their results lie side by side."""
     first: Any = 0
     """Bytes from one `q` to the next."""
+    longest_in_float32: Any = 0
 
 
 class Parts(NamedTuple):

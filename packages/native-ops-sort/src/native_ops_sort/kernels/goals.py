@@ -1,6 +1,6 @@
 """Which ranks a call wants of a row, and writing its result from the elements found there.
 
-A quantile's rank is rounded and interpolated in the very steps that torch 2.11 takes.
+A quantile's rank is rounded and interpolated in the very steps that aten takes.
 """
 
 from __future__ import annotations
@@ -18,7 +18,6 @@ from native_cutedsl.ptx import compute, larger, select
 from native_cutedsl.sorting.seats import Row
 from native_ops_sort.spec import (
     DOWN,
-    EXACT_IN_FLOAT32,
     HALFWAY,
     NAN_WINS,
     NANS_ARE_SKIPPED,
@@ -47,8 +46,7 @@ class Aim(NamedTuple):
     """Whether `q` is from 0 to 1. If not, the result is NaN."""
 
 
-def aim_at(call: Call, goal: Goal, n: Int32, nans: Int32, query: Int32, long: bool = False) -> Aim:
-    """Only in a kernel for `long` rows may a rank need float64, which is slow on many GPUs."""
+def aim_at(call: Call, goal: Goal, n: Int32, nans: Int32, query: Int32) -> Aim:
     wanted = call.wanted
     last = select(wanted.nans == NANS_ARE_SKIPPED, larger(n - nans - 1, Int32(0)), n - 1)
     if goal == "element":
@@ -59,21 +57,19 @@ def aim_at(call: Call, goal: Goal, n: Int32, nans: Int32, query: Int32, long: bo
         q = select(is_tensor, q, call.q)
         is_valid = (q >= 0) & (q <= 1)
         q = select(is_valid, q, 0)
-        position = compute("mul.rn.f32", Float32, q, Float32(last))
-        if long:
-            position = select(n > EXACT_IN_FLOAT32, Float64(q) * Float64(last), Float64(position))
+        rounded = Float64(compute("mul.rn.f32", Float32, q, Float32(last)))
+        position = select(n > wanted.longest_in_float32, Float64(q) * Float64(last), rounded)
         aim = _around(position, goal, wanted.interpolation)._replace(is_valid=is_valid)
     poisoned = (wanted.nans == NAN_WINS) & (nans > 0)
     return aim._replace(ranks=[select(poisoned, n - nans, rank) for rank in aim.ranks])
 
 
-def _around(position: Any, goal: Goal, interpolation: Int32) -> Aim:
-    kind = f"s32.f{type(position).width}"
+def _around(position: Float64, goal: Goal, interpolation: Int32) -> Aim:
     down, up, nearest = (
-        compute(f"cvt.{to}.{kind}", Int32, position) for to in ("rmi", "rpi", "rni")
+        compute(f"cvt.{to}.s32.f64", Int32, position) for to in ("rmi", "rpi", "rni")
     )
     if goal == "between":
-        weight = Float32(position - type(position)(down))
+        weight = Float32(position - Float64(down))
         return Aim([down, up], select(interpolation == HALFWAY, 0.5, weight))
     return Aim([select(interpolation == DOWN, down, select(interpolation == UP, up, nearest))])
 

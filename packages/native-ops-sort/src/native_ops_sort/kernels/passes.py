@@ -168,7 +168,7 @@ class Passes:
         if self.dtype in FLOATS:  # nothing else has their first digit
             bins = self.histogram(job, Search(row, Int32(0)), 0)
             nans = Int32(load_global(bins + 4 * (_BINS - 1), 4)[0])
-        return aim_at(job.call, self.spec.goal, job.rows.length, nans, query, long=True)
+        return aim_at(job.call, self.spec.goal, job.rows.length, nans, query)
 
     def advance(self, job: Job, search: Search, number: Any, rank: Int32) -> tuple[Key, Int32]:
         """The key's bits after pass `number`, and its rank among the keys that have them."""

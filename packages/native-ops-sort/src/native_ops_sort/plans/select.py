@@ -7,7 +7,7 @@ from native_core.kit.steps import Steps
 from native_ops_sort import spec
 from native_ops_sort.plans.tiling import Question, add_selection
 from native_ops_sort.plans.worth import no_gain_on_selection, unfit
-from native_ops_sort.ranks import rounds_as_aten
+from native_ops_sort.ranks import longest_in_float32
 from native_ops_sort.spec import Goal, Wanted, ranks_in
 
 _INTERPOLATIONS: dict[str, tuple[Goal, int]] = {
@@ -43,7 +43,7 @@ def quantile(
     if interpolation not in _INTERPOLATIONS:
         return Decline("the interpolation is unknown")
     goal, way = _INTERPOLATIONS[interpolation]
-    wanted = Wanted(nans=_nans(at), interpolation=way)
+    wanted = Wanted(nans=_nans(at), interpolation=way, longest_in_float32=longest_in_float32())
     if not isinstance(q, View):
         if not 0 <= q <= 1:
             return Decline("q is out of range")
@@ -63,9 +63,6 @@ def _plan(at: Context, x: View, dim: int | None, keepdim: bool, asked: Question)
     if reason := unfit([x.numel], 0, queries) if dim is None else unfit(x.shape, dim, queries):
         return reason
     length, searches = x.numel if dim is None else x.shape[dim], queries * ranks_in(asked.goal)
-    number = None if isinstance(asked.q, View) else asked.q
-    if asked.goal != "element" and not rounds_as_aten(number, length):
-        return Decline("this torch finds ranks in float64, and float32 might find another")
     if not at.force and (reason := no_gain_on_selection(length, searches)):
         return reason
     reduced = range(rank) if dim is None else [dim % rank]
