@@ -142,6 +142,48 @@ def random_selection(rng: random.Random) -> Workload:
     return with_few_bits(rng, workload(stored, setup, dtype, f"x.{op}({', '.join(arguments)})"))
 
 
+def random_scan(rng: random.Random) -> Workload:
+    shape = rounded(rng, random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4])))
+    op = rng.choice(["cumsum"] * 4 + ["cumprod", "logcumsumexp", "cummax", "cummin"])
+    dim = rng.choice([-1, rng.randrange(len(shape))])
+    dtype = rng.choice(FLOATS[:3] + FLOATS + INTEGERS * (op != "logcumsumexp"))
+    stored, setup = random_rows(rng, shape)
+    widens = op in ("cumsum", "cumprod") and dtype != "float64" and rng.random() < 0.15
+    call = f"x.{op}({dim}{', dtype=torch.float32' * widens})"
+    case = workload(stored, setup, dtype, call)
+    return replace(case, high=2) if dtype == "bool" or (widens and dtype in INTEGERS) else case
+
+
+def random_pointwise(rng: random.Random) -> Workload:
+    """Every call is in scope: it has a broadcast, a stride or a cast."""
+    shape = rounded(rng, random_shape(rng, rng.choice([2, 2, 3, 3, 4, 4, 5]), least_bits=18))
+    dtype = rng.choice(FLOATS[:3])
+    other = rng.choice([name for name in FLOATS[:3] if name != dtype])
+    stored, setup = random_rows(rng, shape)
+    order, dim = list(range(len(shape))), rng.randrange(len(shape))
+    while order == sorted(order):
+        rng.shuffle(order)
+    back, op = [order.index(d) for d in range(len(shape))], rng.choice("+-**/")
+    shared = [1 if d == dim or rng.random() < 0.4 else size for d, size in enumerate(shape)]
+    cut = max(dim, 1)  # the parts of the first dim would be contiguous
+    middle = max(shape[cut] // 2, 1)
+    more, call = rng.choice(
+        [
+            ("", f"x.to(torch.{other})"),
+            ("", f"x.permute({order}).contiguous()"),
+            ("", f"x.permute({order}).contiguous()"),
+            ("", f"x[..., : {max(shape[-1] // 2, 1)}].contiguous()"),
+            (f"y = like(*{shared})", f"x {op} y"),
+            (f"y = like(*{shared})", f"y {op} x"),
+            (f"y = like(*{shared})", "x.add_(y, alpha=0.5)"),
+            (f"y = like(*x.shape).to(torch.{other})", f"x {op} y"),
+            (f"y = like(*{[shape[d] for d in order]}).permute({back})", f"x {op} y"),
+            ("", f"torch.cat(x.tensor_split([{middle}], {cut})[::-1], {cut})"),
+        ]
+    )
+    return workload(stored, setup + more, dtype, call)
+
+
 def with_few_bits(rng: random.Random, case: Workload) -> Workload:
     """Half of the wide integers are as small as indices are. Booleans are mixed."""
     high = 2 if case.dtype == "bool" else None
@@ -150,10 +192,10 @@ def with_few_bits(rng: random.Random, case: Workload) -> Workload:
     return replace(case, high=high, name=f"{case.name} below {high}") if high else case
 
 
-def random_shape(rng: random.Random, rank: int) -> tuple[int, ...]:
+def random_shape(rng: random.Random, rank: int, least_bits: int = 14) -> tuple[int, ...]:
     """The bits of a log-uniform size, shared out among the dims."""
     shares = [rng.random() + 0.05 for _ in range(rank)]
-    bits = rng.uniform(14, math.log2(MOST_ELEMENTS))
+    bits = rng.uniform(least_bits, math.log2(MOST_ELEMENTS))
     return tuple(int(2 ** (bits * share / sum(shares))) + 1 for share in shares)
 
 
@@ -191,6 +233,8 @@ FAMILIES = {
     "norm": random_norm,
     "sort": random_sort,
     "select": random_selection,
+    "scan": random_scan,
+    "pointwise": random_pointwise,
 }
 
 
@@ -220,9 +264,9 @@ def measure(case: Workload) -> Timing:
     return Timing(case.name, kernel, ours, aten, 2 + moved / 3.2e6)
 
 
-def summarise(timings: list[Timing]) -> None:
+def summarise(timings: list[Timing], slack: float) -> None:
     accepted = sorted((t for t in timings if t.kernel), key=lambda t: t.aten / t.ours)
-    worthwhile = [t for t in timings if t.aten > max(20, 1.25 * t.floor)]
+    worthwhile = [t for t in timings if t.aten > max(20, slack * t.floor)]
     print("The least gains, in µs:")
     for t in accepted[:12]:
         print(f"  {t.aten / t.ours:5.2f}x  ours {t.ours:8.1f}  aten {t.aten:8.1f}  {t.name}")
@@ -231,7 +275,7 @@ def summarise(timings: list[Timing]) -> None:
     print(f"over 5% slower than aten: {sum(t.ours > 1.05 * t.aten for t in accepted)}")
     print(
         f"accepted {sum(bool(t.kernel) for t in worthwhile)} of the {len(worthwhile)} calls "
-        "on which aten takes over 20 µs and over 1.25 times the floor"
+        f"on which aten takes over 20 µs and over {slack} times the floor"
     )
 
 
@@ -251,7 +295,7 @@ def main() -> None:
             call, x = case.prepare("cuda")
             call(x)
     timings = [measure(case) for case in cases]
-    summarise(timings)
+    summarise(timings, 1.5 if options.family == "scan" else 1.25)
     if options.json:
         options.json.write_text(json.dumps([timing._asdict() for timing in timings], indent=1))
 

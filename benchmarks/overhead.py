@@ -28,6 +28,14 @@ SMALL_CALLS = {
     "x.var(-1)": (1, 4096),
     "torch.argmax(x, -1, out=out)": (1, 4096),
     "x.topk(8, sorted=False)": (64, 256),
+    "x * w": (1, 4096),
+    "x + x": (1, 4096),
+    "x * 2": (1, 4096),
+    "y.copy_(x)": (1, 4096),
+    "torch.cat((x, x))": (1, 4096),
+    "y.add_(x)": (256, 4096),
+    "x.mul_(1)": (256, 4096),
+    "torch.mul(x, w, out=t)": (256, 4096),  # which the plan declines, for the layout of `t`
 }
 
 # Our whole share of `import torch` is the entry point that it calls as its last step.
@@ -73,8 +81,12 @@ def small_calls() -> None:
     """The host's speed drifts by more than we cost, so only neighbouring turns are compared."""
     inputs = {text: torch.randn(shape, device="cuda") for text, shape in SMALL_CALLS.items()}
     names = {"torch": torch, "out": torch.empty(0, dtype=torch.int64, device="cuda")}
-    calls = [eval(f"lambda: {text}", names | {"x": x}) for text, x in inputs.items()]
-    kernels = [native_core.explain(call)[0].kernel or "declined" for call in calls]
+    others = [
+        {"x": x, "y": x.clone(), "w": x[0].clone(), "t": x.t().contiguous().t()}
+        for x in inputs.values()
+    ]
+    calls = [eval(f"lambda: {text}", names | own) for text, own in zip(inputs, others, strict=True)]
+    kernels = [next((r.kernel for r in native_core.explain(call)), "") for call in calls]
     turns: dict[bool, list[list[float]]] = {True: [], False: []}
     for number in range(TURNS):
         for ours in (True, False) if number % 2 else (False, True):
@@ -85,7 +97,9 @@ def small_calls() -> None:
         stock = median(times[i] for times in turns[False])
         pairs = zip(turns[True], turns[False], strict=True)
         low, extra, high = quantiles(ours[i] - theirs[i] for ours, theirs in pairs)
-        print(f"{text:30}{stock:7.2f}{extra:7.2f}  {low:5.2f} to {high:5.2f}  {kernels[i]}")
+        print(
+            f"{text:30}{stock:7.2f}{extra:7.2f}  {low:5.2f} to {high:5.2f}  {kernels[i] or 'declined'}"
+        )
 
 
 def in_new_process(code: str, **variables: str) -> list[float]:

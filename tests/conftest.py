@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 import functools
 import os
@@ -15,7 +16,7 @@ import torch
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from native_core import activation, warn
+from native_core import activation, controls, warn
 from native_core.gate import build, link
 from native_core.kit.replaying import assert_same_bits, in_gate, in_python
 from native_core.plugin import installed_backends, settings, torch_platform
@@ -79,6 +80,15 @@ def pytest_runtest_setup(item):
             pytest.skip(missing)
         if plans_of and "python" in item.fixturenames:
             pytest.skip("starts a process, which --plans-of does not reach")
+
+
+@pytest.fixture(autouse=True)
+def pointwise_is_off(request):
+    """A GPU test accounts for every routed call, and would hear of its own copies and casts."""
+    ops = activation.active_registry().ops if request.node.get_closest_marker("gpu") else ()
+    names = [op.name for op in ops if op.screens_below]
+    with controls.operations_disabled(*names) if names else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture

@@ -6,6 +6,9 @@
 import pytest
 import torch
 
+from native_core import enable_operations
+from native_core.kit import compiling
+
 pytestmark = pytest.mark.gpu
 
 
@@ -131,3 +134,32 @@ def test_sorting_and_selection(ours, dtype, layout, rows, n):
     ours(torch.sort, x, dim), ours(torch.nanmedian, x, dim)
     if dtype == torch.float32:
         ours(torch.quantile, x, torch.tensor([0, 1, 2, torch.nan], device="cuda"), dim)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)
+@pytest.mark.parametrize(
+    "layout, rows, n",
+    [
+        ("unaligned", 301, 5),
+        ("rows", 141, 208),
+        ("rows", 3, 40_016),
+        ("rows", 1, 40_015),
+        ("unaligned", 2, 40_001),
+        ("columns", 48, 3001),
+        ("columns", 5, 9001),
+    ],
+)
+def test_scans(ours, dtype, layout, rows, n):
+    x, dim = on_gpu(layout, rows, n, dtype, "normal")
+    ours(torch.cumsum, x, dim), ours(torch.cummax, x, dim)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("layout, rows, n", [("rows", 136, 200), ("unaligned", 131, 77)])
+def test_pointwise(ours, dtype, layout, rows, n):
+    x, _ = on_gpu(layout, rows, n, dtype, "normal")
+    other, row = on_gpu("columns", rows, n, torch.float16, "normal")[0].t(), x[0].clone()
+    enable_operations("copy_", "cat", "mul", "add")
+    with compiling.awaited():
+        ours(x.mul, row), ours(x.add, other), ours(other.contiguous)
+        ours(torch.cat, [x[:, 8:], x[:, :8]], 1), ours(torch.cat, [other, x], 0)

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.installs
 
 HERE = Path(__file__).parent
 PAGE = (HERE.parents[1] / "docs" / "install.md").read_text()
-NVIDIA_ONLY = {"native-ops-reductions", "native-ops-norm", "native-ops-sort"}
+NVIDIA_ONLY = {f"native-ops-{name}" for name in ("reductions", "norm", "sort", "scan", "pointwise")}
 OURS = {
     "NVIDIA": {"native-core", "native-cutedsl", "native-ops-topk", *NVIDIA_ONLY},
     "AMD": {"native-core", "native-flydsl", "native-ops-topk"},

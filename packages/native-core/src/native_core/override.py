@@ -78,6 +78,8 @@ class Override(NamedTuple):
     supersedes: bool = False
     #: It declines while another library overrides one of these slots.
     yields_to: Sequence[Target] = ()
+    #: See `Op.screens_below`.
+    screens_below: int = 0
 
 
 class CondImpl:

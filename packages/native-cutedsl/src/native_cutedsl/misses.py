@@ -11,6 +11,7 @@ from native_core import disk
 from native_core.backend import Track
 from native_core.kit import compiling
 from native_core.kit.kernels import CompileError, Spec, brief
+from native_core.override import KernelMissing
 from native_core.plugin import record_compile
 from native_cutedsl import build, store, workers
 from native_cutedsl.background import BACKLOG
@@ -23,8 +24,9 @@ _HOPELESS = 4
 
 def compile_one(spec: Spec, arch: str, path: Path | None) -> store.Compiled:
     """For a call that needs it now. `path` is None if it is not to be saved."""
+    is_optional = compiling.is_optional(spec)
     if path:
-        if compiling.policy() == "background":
+        if is_optional or compiling.policy() == "background":
             outcome = BACKLOG.fill(spec, arch, path)
         else:
             compiling.announce_wait()
@@ -38,6 +40,8 @@ def compile_one(spec: Spec, arch: str, path: Path | None) -> store.Compiled:
                 store.warn_unsaved(error)
                 path = None
 
+    if is_optional:
+        raise KernelMissing("a kernel cannot be compiled in the background, or cannot be saved")
     compiling.announce_wait()
     compiled = _compile_here(spec, arch)
     if path:

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <ATen/core/IListRef.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 
@@ -25,7 +26,7 @@ class Call {
   Registers registers;
   bool has_names = false;
 
-  // `sizes` has a bit for each argument that is a SymInt, or a list of them.
+  // `sizes` has a bit for each argument that is a SymInt, a list of them, or an `alpha`.
   explicit Call(uint64_t sizes) : sizes(sizes) {
     words.push_back(static_cast<int64_t>(c10::get_default_dtype_as_scalartype()));
   }
@@ -47,7 +48,7 @@ class Call {
   }
 
  private:
-  enum Tag : int64_t { kNone, kTensor, kSize, kInteger, kBool, kReal, kString, kList };
+  enum Tag : int64_t { kNone, kTensor, kSize, kInteger, kBool, kReal, kOpenReal, kString, kList };
   c10::SmallVector<int64_t, 48> words;
   uint64_t sizes;
   bool is_known = true;
@@ -80,7 +81,17 @@ class Call {
   }
 
   void add(bool value) { words.append({kBool, value}); }
-  void add(double value) { words.append({kReal, std::bit_cast<int64_t>(value)}); }
+
+  void add(double value) {
+    if (sizes & 1) return words.push_back(kOpenReal), registers.push_back(std::bit_cast<int64_t>(value));
+    words.append({kReal, std::bit_cast<int64_t>(value)});
+  }
+
+  void add(const at::ITensorListRef& list) {
+    words.append({kList, static_cast<int64_t>(list.size())});
+    for (const at::Tensor& tensor : list) add(tensor);
+  }
+
   void add(const c10::SymInt& size) { size.is_heap_allocated() ? void(is_known = false) : add(size.as_int_unchecked()); }
   void add(at::ScalarType dtype) { add(static_cast<int64_t>(dtype)); }
   void add(const at::Scalar& number) { add(c10::IValue(number)); }

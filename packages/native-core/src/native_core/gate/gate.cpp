@@ -41,7 +41,8 @@ struct Boxed : c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
     if (gate->is_composite && !is_plain(keys, gate->key)) return gate->previous.callBoxed(op, keys, stack);
     const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
-    if (!arguments.empty() && arguments[0].isTensor() && gate->declines_as_small(arguments[0].toTensor())) {
+    if (gate->screen.stops_boxed(arguments) ||
+        (!arguments.empty() && arguments[0].isTensor() && gate->declines_as_small(arguments[0].toTensor()))) {
       return gate->previous.callBoxed(op, keys, stack);
     }
     Call call(gate->sizes);
@@ -136,6 +137,14 @@ void gate_decline_below(Gate* gate, uint64_t* counter, int64_t elements) {
   if (!question || question->epoch != epoch) return;
   gate->declined_counter = counter;
   gate->declined_below = elements;
+}
+
+void gate_screen(Gate* gate, uint64_t* counter, int64_t elements, bool is_on) {
+  gate->screen.set(counter, elements, is_on);
+}
+
+void gate_force(bool force) {
+  forced = force;
 }
 
 // `words` is the inputs as Python read them, the steps, and the answer.

@@ -20,6 +20,8 @@ _SIGNATURES: dict[str, list[Any]] = {
     "gate_dtype": [c_char_p],
     "gate_is_asking": [c_void_p],
     "gate_decline_below": [c_void_p, c_void_p, c_int64],
+    "gate_screen": [c_void_p, c_void_p, c_int64, c_bool],
+    "gate_force": [c_bool],
     "gate_remember": [c_void_p, c_char_p],
 }
 
@@ -47,7 +49,8 @@ def library() -> ctypes.CDLL | str:
         getattr(code, name).argtypes = arguments
     code.gate_create.restype = c_void_p
     _loaded.append(code)
-    settings.observers.append(forget)
+    code.gate_force(settings.force)
+    settings.observers.append(_follow_settings)
     return code
 
 
@@ -57,6 +60,12 @@ def build_for_later_processes() -> None:
         from native_core.gate import build
 
         build.start_in_background()
+
+
+def _follow_settings() -> None:
+    for code in _loaded:
+        code.gate_force(settings.force)
+    forget()
 
 
 def forget() -> None:

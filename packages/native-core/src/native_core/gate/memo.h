@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "program.h"
+#include "screen.h"
 
 namespace gate {
 
@@ -37,10 +38,6 @@ struct Answer {
   }
 };
 
-inline void count(uint64_t* counter) {
-  std::atomic_ref(*counter).fetch_add(1, std::memory_order_relaxed);
-}
-
 // A plan that pins a size has a recording for every length, so the memo is bounded.
 constexpr size_t kMostRecordings = 4096;
 
@@ -62,6 +59,7 @@ struct Gate {
 
   std::atomic<int64_t> declined_below{0};  // elements of the first argument
   std::atomic<uint64_t*> declined_counter{nullptr};
+  Screen screen;
 
   std::mutex mutex;  // guards the rest and the stores above, and is never held across a call
   std::unordered_map<std::string, std::unique_ptr<Recording<Answer>>, SignatureHash, std::equal_to<>> recordings;

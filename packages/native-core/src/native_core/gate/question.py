@@ -1,7 +1,7 @@
 """The numbers of a call that one recording leaves open. `call.h` reads them in the same order.
 
-They are each tensor's address, storage, sizes and strides, and each `SymInt`. All else is the
-call's *signature*, and has recordings of its own: dtypes, ranks, dims, flags and other numbers.
+They are each tensor's address, storage, sizes and strides, each `SymInt`, and `alpha`. All else is
+the call's *signature*, and has recordings of its own: dtypes, ranks, dims, flags, other numbers.
 """
 
 from __future__ import annotations
@@ -63,7 +63,8 @@ class Question:
             operand = Operand.of(len(self.operands), value)
             self.operands.append(_traced(operand, self.tape.input) if self.tape else operand)
             return self.operands[-1]
-        return self.tape.input(value) if self.tape and is_size and value is not None else value
+        is_open = is_size and type(value) in (int, float)
+        return self.tape.input(value) if self.tape and is_open else value
 
 
 def _traced(operand: Operand, trace: Callable[[int], Number]) -> Operand:

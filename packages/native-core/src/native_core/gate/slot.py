@@ -37,6 +37,10 @@ class Gate:
     def remove(self) -> None:
         self._code.gate_remove(self._handle)
 
+    def screen(self, elements: int, is_on: bool, counter: c_uint64) -> None:
+        """See `screen.h`. Unless the op `is_on`, no call passes. With 0 `elements`, all do."""
+        self._code.gate_screen(self._handle, addressof(counter), elements, is_on)
+
     def question(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Question | None:
         """The call being routed, on a new tape. None if the gate would not keep its answer."""
         if not self._code.gate_is_asking(self._handle):

@@ -47,9 +47,9 @@ class Tape:
         self.steps: list[int] = []
         self._registers: dict[tuple[int, int, int], int] = {}
 
-    def input(self, value: int) -> Traced:
+    def input(self, value: float) -> Traced:
         """All inputs come before the first step."""
-        self.inputs.append(value)
+        self.inputs.append(bits(value) if isinstance(value, float) else value)
         return Traced(self, len(self.inputs) - 1, value)
 
     def step(self, code: int, a: Number, b: Number, value: Any) -> Traced:

@@ -19,32 +19,42 @@ const c10::KernelFunction* function_of(const Safe& safe) {
   return nullptr;
 }
 
-template <class Result, class... Rest>
+template <class Result, class First, class... Rest>
 struct Typed : c10::OperatorKernel {
-  using Signature = Result(const at::Tensor&, Rest...);
+  using Signature = Result(First, Rest...);
   Gate* gate;
   explicit Typed(Gate* gate) : gate(gate) {}
 
-  Result operator()(c10::DispatchKeySet keys, const at::Tensor& x, Rest... rest) {
+  Result operator()(c10::DispatchKeySet keys, First x, Rest... rest) {
     const c10::KernelFunction* next = function_of(gate->previous);
-    if (!gate->declines_as_small(x)) {
+    if (!declines_at_once(x, rest...)) {
       Call call(gate->sizes);
       call.take(x), (call.take(rest), ...);
       Results results;
       const Outcome outcome = gate->answer(call, &results);
-      if (outcome == Outcome::kReplayed) return returned(results, std::tie(rest...));
+      if (outcome == Outcome::kReplayed) return returned(results, std::tie(x, rest...));
       if (outcome != Outcome::kDeclined) next = &gate->asking;
     }
-    return next->template call<Result, const at::Tensor&, Rest...>(gate->op, keys, x, std::forward<Rest>(rest)...);
+    return next->template call<Result, First, Rest...>(gate->op, keys, x, std::forward<Rest>(rest)...);
   }
 
-  // An out= form returns references to its last arguments.
+  bool declines_at_once(const at::Tensor& x, const auto&... rest) {
+    const auto& second = std::get<0>(std::tie(rest..., x));
+    if constexpr (sizeof...(rest) > 0 && std::is_same_v<decltype(second), const at::Tensor&>) {
+      if (gate->screen.stops(x, second)) return true;
+    }
+    return gate->declines_as_small(x);
+  }
+
+  bool declines_at_once(const at::ITensorListRef& list, const auto&...) { return gate->screen.stops(list); }
+
+  // An in-place form returns a reference to its first argument, and an out= form to its last ones.
   static Result returned(Results& results, auto rest) {
-    constexpr size_t kLast = sizeof...(Rest) - 1;
+    constexpr size_t kLast = sizeof...(Rest);
     if constexpr (std::is_same_v<Result, at::Tensor>) {
       return std::move(results[0]);
     } else if constexpr (std::is_same_v<Result, at::Tensor&>) {
-      return std::get<kLast>(rest);
+      return std::get<std::is_same_v<First, at::Tensor&> ? 0 : kLast>(rest);
     } else if constexpr (std::is_same_v<Result, std::tuple<at::Tensor, at::Tensor>>) {
       return {std::move(results[0]), std::move(results[1])};
     } else if constexpr (std::is_same_v<Result, std::tuple<at::Tensor, at::Tensor, at::Tensor>>) {
@@ -85,6 +95,13 @@ class TypedKernel {
     three<Tensor, Tensor, Tensor, Weight, Size, Size, Size, int64_t, std::array<bool, 3>>();
 
     two<std::optional<bool>, Dim, bool>(), two<Size, Dim, bool>();
+
+    one<Dim>(), one<Dim, Dtype>(), two<Dim>(), in_place<Dim, Dtype>();
+
+    one<Tensor>(), one<Tensor, const at::Scalar&>();
+    in_place<Tensor>(), in_place<Tensor, const at::Scalar&>(), in_place<Tensor, bool>();
+    consider<Typed<at::Tensor, const at::ITensorListRef&, Dim>>();
+    consider<Typed<at::Tensor&, const at::ITensorListRef&, Dim, at::Tensor&>>();
   }
 
  private:
@@ -93,19 +110,24 @@ class TypedKernel {
   // The arguments after the first tensor, of an op with one result or two, and of its out= form.
   template <class... Rest>
   void one() {
-    consider<Typed<at::Tensor, Rest...>>();
-    consider<Typed<at::Tensor&, Rest..., at::Tensor&>>();
+    consider<Typed<at::Tensor, const at::Tensor&, Rest...>>();
+    consider<Typed<at::Tensor&, const at::Tensor&, Rest..., at::Tensor&>>();
   }
 
   template <class... Rest>
   void two() {
-    consider<Typed<std::tuple<at::Tensor, at::Tensor>, Rest...>>();
-    consider<Typed<std::tuple<at::Tensor&, at::Tensor&>, Rest..., at::Tensor&, at::Tensor&>>();
+    consider<Typed<std::tuple<at::Tensor, at::Tensor>, const at::Tensor&, Rest...>>();
+    consider<Typed<std::tuple<at::Tensor&, at::Tensor&>, const at::Tensor&, Rest..., at::Tensor&, at::Tensor&>>();
   }
 
   template <class... Rest>
   void three() {
-    consider<Typed<std::tuple<at::Tensor, at::Tensor, at::Tensor>, Rest...>>();
+    consider<Typed<std::tuple<at::Tensor, at::Tensor, at::Tensor>, const at::Tensor&, Rest...>>();
+  }
+
+  template <class... Rest>
+  void in_place() {
+    consider<Typed<at::Tensor&, at::Tensor&, Rest...>>();
   }
 
   template <class Kernel>

@@ -61,18 +61,30 @@ def strides_like(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...
     axes = merged(Axis(size, (stride,)) for stride, size in by_stride)
     if not axes or (len(axes) == 1 and axes[0].stride == 1):  # it is dense
         return tuple(strides)
+    return dense_strides(shape, strides)
+
+
+def dense_strides(shape: Sequence[int], *strides: Sequence[int]) -> tuple[int, ...]:
+    """Those of a new tensor whose dims aten orders by these operands': the first that can tell."""
+
+    def compare(inner: int, outer: int) -> int:
+        for own in strides:
+            if own[inner] == 0 or own[outer] == 0:  # which says nothing of its place
+                continue
+            if own[inner] < own[outer]:
+                return -1
+            if own[inner] > own[outer] or shape[inner] > shape[outer]:
+                return 1
+        return 0
 
     order = list(reversed(range(len(shape))))  # innermost first
     for last in range(1, len(order)):
         at = last
         for before in reversed(range(last)):
-            inner, outer = order[before], order[at]
-            if strides[inner] == 0 or strides[outer] == 0:  # which says nothing of its place
-                continue
-            if strides[inner] < strides[outer]:
+            if (verdict := compare(order[before], order[at])) < 0:
                 break
-            if strides[inner] > strides[outer] or shape[inner] > shape[outer]:
-                order[before], order[at], at = outer, inner, before
+            if verdict > 0:
+                order[before], order[at], at = order[at], order[before], before
     dense, step = [0] * len(shape), 1
     for dim in order:
         dense[dim], step = step, step * greatest(shape[dim], 1)

@@ -14,6 +14,7 @@ from native_core.settings import CompilePolicy, settings
 from native_core.warn import warn_once
 
 _required = ContextVar("required", default=False)
+_awaited = ContextVar("awaited", default=False)
 
 
 @contextmanager
@@ -24,6 +25,21 @@ def required() -> Iterator[None]:
         yield
     finally:
         _required.reset(token)
+
+
+@contextmanager
+def awaited() -> Iterator[None]:
+    """In this block, even a kernel whose spec says `is_optional` follows NATIVE_OPS_COMPILE."""
+    token = _awaited.set(True)
+    try:
+        yield
+    finally:
+        _awaited.reset(token)
+
+
+def is_optional(spec: object) -> bool:
+    """Whether aten gives the same bits, so that no call should wait for this kernel."""
+    return getattr(spec, "is_optional", False) and not (_awaited.get() or is_required())
 
 
 def is_required() -> bool:

@@ -21,6 +21,7 @@ from torch import Tensor
 
 from native_core.controls import disabled
 from native_core.gate import link
+from native_core.kit import compiling
 from native_core.kit.op import Op
 from native_core.kit.replaying import assert_same_bits, has_gate, in_gate, in_python, replays
 from native_core.observe import explain
@@ -73,8 +74,10 @@ class Conformance:
             metafunc.parametrize("opinfo_name", self.opinfo)
 
     @pytest.fixture(autouse=True)
-    def _forced(self, monkeypatch: pytest.MonkeyPatch) -> None:
+    def _forced(self, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
         monkeypatch.setattr(settings, "force", True)
+        with compiling.awaited():
+            yield
 
     def ready(self, case: Workload, seed: int = 0) -> Callable[[], Any]:
         call, x = case.prepare(self.device, seed)

@@ -38,6 +38,10 @@ class Op(NamedTuple):
     composite: bool = False
     """The op has no kernel, only an implicit composite of other ops, as `quantile` has. That keeps
     the calls that need a derivative or are traced."""
+    screens_below: int = 0
+    """For an op that every program calls all the time, on two tensors or on a list. The gate itself
+    declines a result of fewer elements, and what `gate/screen.h` lists, and `explain` hears of none
+    of those. The op is installed only with the gate, and exported programs keep it as it is."""
 
     @property
     def symbols(self) -> list[str]:

@@ -31,8 +31,9 @@ def register(ops: Iterable[Op], dispatch_key: str = "CUDA") -> None:
             for name in filter(registry.backends.__contains__, op.plan):
                 override = _override(op, symbol, registry.backends[name], dispatch_key)
                 registry.add(op.library, symbol, dispatch_key, override, op.composite)
-            # A hint is not worth a router in a slot that every device shares.
-            if native in op.plan and native not in registry.backends and not op.composite:
+            # A hint is not worth a router that every device, or nearly every call, would pay for.
+            is_costly = op.composite or op.screens_below
+            if native in op.plan and native not in registry.backends and not is_costly:
                 hint = partial(_install_hint, op.name, native)
                 warn_if_no_backend(op.library, symbol, dispatch_key, hint)
 
@@ -58,7 +59,8 @@ def _override(op: Op, symbol: str, backend: Backend, key: str) -> Override:
     check = method("check") if op.check else None
     hooks = check, method("traceable"), planner
     others = [Target(op.library, other, key) for other in op.yields_to]
-    return Override(backend.name, method("plan"), method("run"), *hooks, op.supersedes, others)
+    rules = op.supersedes, others, op.screens_below
+    return Override(backend.name, method("plan"), method("run"), *hooks, *rules)
 
 
 def _install_hint(op: str, backend: str) -> str:

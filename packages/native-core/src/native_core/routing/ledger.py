@@ -38,13 +38,19 @@ class Tally(dict[str, int]):
         """Where the gate counts the calls that it answers, for a text already counted here."""
         return self._gated.setdefault(text if text in self else "(others)", c_uint64())
 
+    def standing_counter(self, text: str) -> c_uint64:
+        """As `counter`, for calls that never reach Python at all."""
+        self.setdefault(text, 0)
+        return self.counter(text)
+
     def by_gate(self) -> int:
         """How many of the calls never entered Python."""
         return sum(counter.value for counter in list(self._gated.values()))
 
     def totals(self) -> dict[str, int]:
         gated = {text: counter.value for text, counter in list(self._gated.items())}
-        return {text: count + gated.get(text, 0) for text, count in list(self.items())}
+        totals = ((text, count + gated.get(text, 0)) for text, count in list(self.items()))
+        return {text: count for text, count in totals if count}
 
 
 class Ledger:

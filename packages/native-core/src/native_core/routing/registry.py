@@ -22,6 +22,9 @@ from native_core.warn import warn_once
 if TYPE_CHECKING:
     from native_core.kit.op import Op
 
+_SCREENED = "small, contiguous in one dtype, or not between floating-point tensors on one device"
+_BLOCKED = "its backend is off"
+
 
 def _platform_obstacle() -> Obstacle | None:
     if sys.platform == "linux":
@@ -149,12 +152,20 @@ class Registry:
             usable = any(o.backend and o.backend not in self._blocked for o in enabled)
             # Our ROCm kernels are not known to beat torch's, so there they have to be forced.
             self._loans.settle(route, usable and (settings.force or torch_platform() != "rocm"))
+            if route.gate and any(override.screens_below for override in route.overrides):
+                tally = self.ledger.declined[target.label]
+                counter = tally.standing_counter(_SCREENED if usable else why_off or _BLOCKED)
+                route.gate.screen(route.screens_below, usable, counter)
 
     def _install(self, route: Route) -> None:
         from native_core.gate.slot import Gate  # `import torch` seldom needs these
         from native_core.routing.router import make_router
 
         code = link.library() if any(override.recorder for override in route.overrides) else None
+        if route.screens_below and not isinstance(code, CDLL):
+            if all(other.screens_below for other in self.routes.values()):
+                link.build_for_later_processes()  # which no call would reach us to ask for
+            return
         watched = {target for override in route.overrides for target in override.yields_to}
         gate = None
         if isinstance(code, CDLL):

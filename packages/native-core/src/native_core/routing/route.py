@@ -49,6 +49,11 @@ class Route:
         """Whether we replace torch's own override of this slot, rather than leave it its calls."""
         return any(override.supersedes for override in self.overrides)
 
+    @property
+    def screens_below(self) -> int:
+        """0 unless every override leaves the screening of calls to the gate."""
+        return min((override.screens_below for override in self.overrides), default=0)
+
     def install(self, kernel: Callable[..., Any], gate: Gate | None) -> None:
         self.kernel = kernel
         dispatcher.hide_from_dynamo(kernel)

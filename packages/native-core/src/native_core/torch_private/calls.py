@@ -32,8 +32,12 @@ class _Recorder(TorchDispatchMode):
         if is_decomposed and _name(op) not in self.whole:
             with self:
                 return op._op_dk(_COMPOSITE, *args, **(kwargs or {}))
-        self.calls.append(AtenCall(op, args, kwargs or {}))
-        return op(*args, **(kwargs or {}))
+        result = op(*args, **(kwargs or {}))
+        if _name(op) in ("clone", "_to_copy"):  # which allocate, and leave the work to `copy_`
+            self.calls.append(AtenCall(torch.ops.aten.copy_.default, (result, args[0]), {}))
+        else:
+            self.calls.append(AtenCall(op, args, kwargs or {}))
+        return result
 
 
 class _WithoutAutograd(TorchFunctionMode):

@@ -16,7 +16,8 @@ class Parameter(NamedTuple):
     is_tensor: bool
     """Or an optional one, or a list."""
     is_size: bool
-    """A `SymInt`, or an optional one, or a list: torch's mark of what changes with the shape."""
+    """A `SymInt`, or an optional one, or a list: torch's mark of what changes with the shape.
+    Or an `alpha`, which a learning rate's schedule changes on every step."""
     is_written: bool
     is_out: bool
 
@@ -70,7 +71,8 @@ def _parameter(argument: Any) -> Parameter:
         argument.default_value,
         argument.kwarg_only,
         element.kind() == "TensorType",
-        element.kind() == "SymIntType",
+        element.kind() == "SymIntType"
+        or (element.kind(), argument.name) == ("NumberType", "alpha"),
         argument.is_write,
         argument.is_out,
     )

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cutlass import Boolean, Int32, Int64, Uint32, cute
+from cutlass import Boolean, Int32, Int64, Uint32, Uint64, cute
 
-from native_cutedsl.ptx import emit
+from native_cutedsl.ptx import emit, join, split
 
 Word = Any
 """A 32-bit CuTe number, or a Python int."""
@@ -64,9 +64,21 @@ def publish(address: Pointer, word: Word, where: Where = None) -> None:
     _store("relaxed.gpu.global", address, [word], where, 0)
 
 
-def prefetch_global(address: Pointer) -> None:
+def publish_flagged(address: Pointer, word: Word, where: Where) -> None:
+    """As `publish`, for a word of any value. It goes with a flag, into 8 bytes that were zero."""
+    _predicated("st.relaxed.gpu.global.b64 [$0], $1;", [], [address, join(word, 1)], where)
+
+
+def load_flagged(address: Pointer, where: Where) -> tuple[Uint32, Boolean]:
+    """The word, and whether it has been published."""
+    text = "@$2 ld.relaxed.gpu.global.b64 $0, [$1];"
+    word, flag = split(emit(text, [Uint64], address, Boolean(where), Uint64(0), updates=True)[0])
+    return word, flag != 0
+
+
+def prefetch_global(address: Pointer, where: Where = None) -> None:
     """Start bringing the line at `address` into L2."""
-    emit("prefetch.global.L2 [$0];", [], address)
+    _predicated("prefetch.global.L2 [$0];", [], [address], where)
 
 
 def store_global(
@@ -101,15 +113,18 @@ def fetch_add_shared(address: Pointer, value: Word, where: Where = None) -> Int3
     return Int32(_predicated("atom.shared.add.u32 $0, [$1], $2;", [0], [address, value], where)[0])
 
 
-def start_copy(shared: Int32, source: Int64, nbytes: Int32 | None = None) -> None:
+def start_copy(
+    shared: Int32, source: Int64, nbytes: Int32 | None = None, where: Where = None
+) -> None:
     """Copy 16 aligned bytes from global to shared memory, holding no registers meanwhile.
 
     With `nbytes`, only so many are read, and zeros take the place of the rest.
     """
     if nbytes is None:
-        emit("cp.async.cg.shared.global [$0], [$1], 16;", [], shared, source)
+        _predicated("cp.async.cg.shared.global [$0], [$1], 16;", [], [shared, source], where)
     else:
-        emit("cp.async.cg.shared.global [$0], [$1], 16, $2;", [], shared, source, nbytes)
+        text = "cp.async.cg.shared.global [$0], [$1], 16, $2;"
+        _predicated(text, [], [shared, source, nbytes], where)
 
 
 def start_word_copy(shared: Int32, source: Int64, where: Where = None) -> None:

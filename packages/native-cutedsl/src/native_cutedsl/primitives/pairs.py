@@ -40,6 +40,11 @@ def multiply(a: Pair, b: Pair) -> Pair:
     return high, cute.math.fma(a[0], b[1], cute.math.fma(a[1], b[0], error))
 
 
+def times(a: Pair, b: Float32) -> Pair:
+    high, error = two_product(a[0], b)
+    return high, cute.math.fma(a[1], b, error)
+
+
 def total(values: Sequence[Float32]) -> Pair:
     pairs = [two_sum(a, b) for a, b in zip(values[::2], values[1::2], strict=False)]
     return tree(add, pairs + [(values[-1], Float32(0))] * (len(values) % 2))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from native_core.kit.axes import Axis
+from native_core.kit.integers import least
 
 VECTOR_BYTES = 16
 KEY_BYTES = 8  # a rank key
@@ -63,6 +64,15 @@ def levels_of(axes: Sequence[Axis], *units: int) -> list[Level]:
 def table(*records: Iterable[int]) -> list[int]:
     """What a plan gives a launch, for `launch.read_records`."""
     return [entry for record in records for entry in record]
+
+
+FLAGGED_BYTES = 8
+"""A word that `memory.publish_flagged` writes."""
+
+
+def chain_nodes(tiles: int, team: int) -> int:
+    """The totals that a `scan.Chain` publishes: its tiles', and those of groups of them."""
+    return tiles + tiles // (least(team, 32) - 1)
 
 
 def histogram_end(threads: int) -> int:

@@ -14,6 +14,7 @@ from native_core import disabled, explain
 from native_core.activation import active_registry
 from native_core.commands.bench import timing
 from native_core.commands.bench.floor import floor_us
+from native_core.kit import compiling
 from native_core.plugin import Workload, settings, warn_once
 from native_core.torch_private import native
 
@@ -60,9 +61,10 @@ def measure(
     start = time.perf_counter()
     try:
         call, x = workload.prepare(device)
-        result.floor_us = floor_us(
-            [x, call.keywords], _checked_output(result, workload, call, x), tb_s
-        )
+        with compiling.awaited():
+            output = _checked_output(result, workload, call, x)
+        result.floor_us = floor_us([x, call.keywords], output, tb_s)
+        del output
         result.ours_us = timing.device_time_us(call, x)
         result.ours_eager_us = timing.eager_time_us(call, x)
         with stock_torch():

@@ -1,0 +1,4 @@
+"""Faster copies and arithmetic for PyTorch on NVIDIA GPUs. Installing the package is enough.
+
+A call flows `ops` -> `plan` -> `tiling` -> `kernels`.
+"""

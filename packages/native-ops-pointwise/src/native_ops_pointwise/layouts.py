@@ -1,0 +1,92 @@
+"""aten's rules for the dtype, the shape and the strides of a result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from native_core.kit.axes import Axis, dense_strides, is_run, merged
+from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.plan import View, contiguous_strides
+
+
+def promoted(dtypes: Sequence[str]) -> str:
+    """Of floats."""
+    widest = max(dtypes, key=ITEMSIZE.__getitem__)
+    return "float32" if ITEMSIZE[widest] == 2 and len(set(dtypes)) > 1 else widest
+
+
+def common_dtype(a: View, b: View) -> str:
+    """A 0-dim float has no say beside a tensor with dims."""
+    return promoted([view.dtype for view in (a, b) if view.shape] or [a.dtype, b.dtype])
+
+
+def broadcast_shape(a: View, b: View) -> tuple[int, ...] | None:
+    pairs = list(zip_longest(reversed(a.shape), reversed(b.shape), fillvalue=1))
+    if any(m != n and m != 1 and n != 1 for m, n in pairs):
+        return None
+    return tuple(n if m == 1 else m for m, n in reversed(pairs))
+
+
+def broadcast_strides(view: View, shape: Sequence[int]) -> tuple[int, ...]:
+    new = len(shape) - len(view.shape)
+    dims = zip(view.shape, view.strides, shape[new:], strict=True)
+    return *[0] * new, *(stride if size == full else 0 for size, stride, full in dims)
+
+
+def elementwise_strides(a: View, b: View, shape: Sequence[int]) -> tuple[int, ...]:
+    if a.shape == b.shape:  # these differ from the general rule only in dims of size 1
+        if is_run(shape, a.strides) and is_run(shape, b.strides):
+            return contiguous_strides(shape)
+        if len(shape) == 4 and all(is_run(_nhwc(shape), _nhwc(v.strides)) for v in (a, b)):
+            return channels_last_strides(shape)
+        if a.strides == b.strides and is_dense(a):
+            return a.strides
+    return dense_strides(shape, broadcast_strides(a, shape), broadcast_strides(b, shape))
+
+
+def cat_strides(views: Sequence[View], shape: Sequence[int]) -> tuple[int, ...]:
+    if all(map(_suggests_channels_last, views)):
+        return channels_last_strides(shape)
+    return contiguous_strides(shape)
+
+
+def channels_last_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    first, *spatial, channels = contiguous_strides(_nhwc(shape))
+    return first, channels, *spatial
+
+
+def is_dense(view: View) -> bool:
+    axes = by_stride(view)
+    return not axes or (len(axes) == 1 and axes[0].stride == 1)
+
+
+def by_stride(view: View) -> tuple[Axis, ...]:
+    dims = zip(view.shape, view.strides, strict=True)
+    axes = [Axis(size, (stride,)) for size, stride in dims if size != 1]
+    return merged(sorted(axes, key=lambda axis: axis.stride))
+
+
+def may_overlap_itself(view: View) -> bool:
+    reach = 0
+    for axis in by_stride(view):
+        if axis.stride <= reach:
+            return True
+        reach += (axis.size - 1) * axis.stride
+    return False
+
+
+def _nhwc(numbers: Sequence[int]) -> list[int]:
+    return [numbers[0], *numbers[2:], numbers[1]]
+
+
+def _suggests_channels_last(view: View) -> bool:
+    """Its dims come in that order in memory. Where that is ambiguous, they do not."""
+    if len(view.shape) not in (4, 5) or view.strides[1] == 0 or view.numel == 0:
+        return False
+    reach = 0
+    for d in reversed(_nhwc(range(len(view.shape)))):
+        if view.strides[d] < reach or (d == 0 and reach == view.strides[1]):
+            return False
+        reach = view.strides[d] * view.shape[d]
+    return True

@@ -1,0 +1,143 @@
+"""From a call to its launches. What aten would refuse is declined, and so gets aten's error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+from native_core.kit.axes import is_run
+from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.plan import ALIGNMENT, Allocate, Context, Decline, Launch, Output, Plan, View
+from native_ops_pointwise import layouts, tiling
+from native_ops_pointwise.ops import DTYPES, SMALLEST
+from native_ops_pointwise.spec import MOST, MOST_INPUTS, FlatSpec, Recipe, TilesSpec
+from native_ops_pointwise.tiling import Side
+from native_ops_pointwise.worth import no_gain
+
+_MOST_PARTS = 8  # of a `cat`. Beyond a few, a launch for each would cost the host too much.
+_MISMATCH = Decline("the shapes do not fit together")
+_CONTIGUOUS = Decline("aten is at the memory floor on contiguous operands of one dtype")
+
+
+def copy(at: Context, target: View, source: View, non_blocking: bool = False) -> Plan | Decline:
+    if reason := _unfit([target, source]):
+        return reason
+    if layouts.broadcast_shape(target, source) != target.shape:
+        return _MISMATCH
+    return _elementwise(at, _copying([source], target.dtype), [source], target)
+
+
+def arithmetic(at: Context, a: View, b: View, *, alpha: Any = 1) -> Plan | Decline:
+    if reason := _unfit([a, b]):
+        return reason
+    limit = 3e38 if isinstance(alpha, float) else 1 << 53
+    if isinstance(alpha, bool | complex) or not (alpha <= limit and alpha >= -limit):
+        return Decline("alpha is not a number that float32 can hold")
+    shape, in_place = layouts.broadcast_shape(a, b), at.op.endswith("_")
+    if shape is None or (in_place and shape != a.shape):
+        return _MISMATCH
+    name, common = at.op.rstrip("_"), layouts.common_dtype(a, b)
+    kind: Any = "add" if name == "sub" else name
+    recipe = Recipe(kind, (a.dtype, b.dtype), common, a.dtype if in_place else common)
+    target = a if in_place else Allocate(shape, common, layouts.elementwise_strides(a, b, shape))
+    # An integer 0 is negated before it becomes a float, and so has no sign.
+    return _elementwise(at, recipe, [a, b], target, (alpha * -1 if name == "sub" else alpha) * 1.0)
+
+
+def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
+    if len(tensors) > _MOST_PARTS:
+        return Decline("there are too many tensors")
+    if reason := _unfit(tensors):
+        return reason
+    shaped = [view for view in tensors if view.shape != (0,)]  # which fits beside any shape
+    rank = len(shaped[0].shape) if shaped else 0
+    if not -rank <= dim < rank:
+        return Decline("the dim is out of range, or there is none")
+    dim %= rank
+    before, after = shaped[0].shape[:dim], shaped[0].shape[dim + 1 :]
+    if any(
+        (len(view.shape), view.shape[:dim], view.shape[dim + 1 :]) != (rank, before, after)
+        for view in shaped
+    ):
+        return _MISMATCH
+    views = [view for view in shaped if view.shape[dim] != 0]
+    starts = [0, *accumulate(view.shape[dim] for view in views)]
+    shape, dtype = (*before, starts[-1], *after), layouts.promoted([v.dtype for v in tensors])
+    if reason := _out_of_range(at, shape):
+        return reason
+    if all(view.dtype == dtype and is_run(view.shape, view.strides) for view in tensors):
+        return _CONTIGUOUS
+
+    strides = layouts.cat_strides(tensors, shape)
+    sides, result = [Side(v, v.strides, v.align) for v in views], Side(Output(0), strides)
+    fused = None
+    if 1 < len(views) <= MOST_INPUTS:
+        fused = tiling.joining(_copying(views, dtype), shape, dim, starts, sides, result)
+    launches = [fused] if fused else []
+    for view, side, start in () if fused else zip(views, sides, starts, strict=False):
+        part = result._replace(start=start * strides[dim])
+        axes = tiling.axes_of(view.shape, [side, part])
+        if reason := tiling.too_deep(axes):
+            return reason
+        launches.append(tiling.launch(_copying([view], dtype), axes, [side, part], 1.0))
+    return Plan(_name(launches), [Allocate(shape, dtype, strides)], launches)
+
+
+def _elementwise(
+    at: Context, recipe: Recipe, views: Sequence[View], target: View | Allocate, alpha: float = 1.0
+) -> Plan | Decline:
+    if reason := _out_of_range(at, target.shape):
+        return reason
+    sides = [Side(v, layouts.broadcast_strides(v, target.shape), v.align) for v in views]
+    if isinstance(target, Allocate):
+        sides.append(Side(Output(0), target.strides or (), ALIGNMENT))
+    elif layouts.may_overlap_itself(target):
+        return Decline("an output's elements may share memory")
+    else:
+        sides.append(Side(target, target.strides, target.align))
+    axes = tiling.axes_of(target.shape, sides)
+    if len({*recipe.sources, recipe.result}) == 1 and len(axes) == 1:
+        if all(stride == 1 for stride in axes[0].strides):
+            return _CONTIGUOUS
+    if reason := tiling.too_deep(axes):
+        return reason
+    launch = tiling.launch(recipe, axes, sides, alpha)
+    assert isinstance(launch.spec, FlatSpec | TilesSpec)
+    if not at.force and (reason := no_gain(launch.spec, axes)):
+        return reason
+    return Plan(_name([launch]), [target], [launch], in_place=True)
+
+
+def _copying(views: Sequence[View], dtype: str) -> Recipe:
+    """Without a cast, the kernels of one width serve every type."""
+    sources = tuple(view.dtype for view in views)
+    if set(sources) == {dtype}:
+        dtype = f"int{8 * ITEMSIZE[dtype]}"
+        sources = (dtype,) * len(views)
+    return Recipe("copy", sources, dtype, dtype)
+
+
+def _unfit(views: Sequence[Any]) -> Decline | None:
+    if not all(isinstance(view, View) and view.dtype in DTYPES for view in views):
+        return Decline("an operand is not a floating-point tensor")
+    for view in views:
+        if sum((n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True)) > MOST:
+            return Decline("an operand spans too many elements")
+    return None
+
+
+def _out_of_range(at: Context, shape: Sequence[int]) -> Decline | None:
+    if prod(shape) > MOST:
+        return Decline("the result has too many elements")
+    return Decline("too small to gain") if prod(shape) < (1 if at.force else SMALLEST) else None
+
+
+def _name(launches: Sequence[Launch]) -> str:
+    specs = [launch.spec for launch in launches]
+    names = (
+        ("vectors" if spec.width > 1 else "elements") if isinstance(spec, FlatSpec) else "tiles"
+        for spec in specs
+    )
+    return " ".join(dict.fromkeys(names))

@@ -1,0 +1,85 @@
+"""What the plans and the kernels agree on: what is compiled in, and a call's numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from native_core.kit.dtypes import ITEMSIZE
+from native_cutedsl.primitives.tiles import Access, Room
+
+MOST = 2**31 - 2**16
+"""Elements that a tensor may span. Offsets are 32-bit, and counters overshoot by a block."""
+
+MOST_INPUTS = 4
+FLAT_THREADS = 128
+MOST_TILE_THREADS = 256
+
+
+class Recipe(NamedTuple):
+    """What is computed, wherever the elements lie."""
+
+    kind: Literal["copy", "add", "mul", "div"]
+    """A copy of several sources takes each element from one of them, as `cat` does."""
+    sources: tuple[str, ...]
+    common: str
+    """aten casts each operand to this type."""
+    result: str
+
+    @property
+    def itemsizes(self) -> list[int]:
+        return [ITEMSIZE[dtype] for dtype in (*self.sources, self.result)]
+
+    @property
+    def room(self) -> Room:
+        """A thread's runs of the sources lie side by side. Its results take their place."""
+        *sources, result = self.itemsizes
+        return Room(5 if max(self.itemsizes) == 2 else 4, max(sum(sources), result))
+
+
+@dataclass(frozen=True)
+class FlatSpec:
+    is_optional: ClassVar[bool] = True
+    recipe: Recipe
+    width: int
+    """Neighbouring elements that a thread takes together."""
+    rank: int
+    turns: int
+    """It has so many such loads of each source in flight."""
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_pointwise.kernels.flat:Flat")(self)
+
+
+@dataclass(frozen=True)
+class TilesSpec:
+    is_optional: ClassVar[bool] = True
+    recipe: Recipe
+    accesses: tuple[Access, ...]
+    """Of each source, and of the result."""
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_pointwise.kernels.tiles:Tiled")(self)
+
+
+class Span(NamedTuple):
+    """The work of one launch."""
+
+    count: Any
+    """Steps of the spec's width, or tiles."""
+    start: Any = 0
+    """Elements from the result's address to the first that is written."""
+
+
+class Part(NamedTuple):
+    """The places of a `cat`'s dim that come from one source."""
+
+    start: Any = 0
+    size: Any = 0
+    shift: Any = 0
+    """Added to each offset, which counts those places from 0."""
+
+
+class Step(NamedTuple):
+    stride: Any

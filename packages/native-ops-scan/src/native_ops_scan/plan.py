@@ -1,0 +1,120 @@
+"""From a call to a launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import product
+from math import prod
+from typing import Any, get_args
+
+from native_core.kit.axes import is_run
+from native_core.kit.dtypes import FLOATS, ITEMSIZE
+from native_core.kit.integers import ceil_div, greatest
+from native_core.kit.plan import ALIGNMENT, Context, Decline, Launch, Plan, View
+from native_core.kit.steps import Steps
+from native_cutedsl.primitives.sizes import (
+    FLAGGED_BYTES,
+    LEVELS,
+    VECTOR_BYTES,
+    Level,
+    chain_nodes,
+    levels_of,
+    table,
+)
+from native_cutedsl.primitives.tiles import Access, Tiles
+from native_ops_scan import tiling
+from native_ops_scan.spec import MOST, NODES, Grid, Recipe, ScanSpec
+from native_ops_scan.worth import no_gain
+
+
+def accumulate(at: Context, x: View, dim: int, *, dtype: str | None = None) -> Plan | Decline:
+    """`cumsum` and `cumprod`."""
+    in_place = at.op.endswith("_")
+    result = dtype or (x.dtype if in_place or x.dtype in FLOATS else "int64")
+    if result not in ITEMSIZE or result == "bool" or (x.dtype in FLOATS and result not in FLOATS):
+        return Decline(f"{x.dtype} is not accumulated as {result}")
+    return _plan(at, x, dim, result)
+
+
+def logcumsumexp(at: Context, x: View, dim: int) -> Plan | Decline:
+    return _plan(at, x, dim, x.dtype)
+
+
+def extremes(at: Context, x: View, dim: int) -> Plan | Decline:
+    """`cummax` and `cummin`."""
+    return _plan(at, x, dim, x.dtype)
+
+
+def variants(at: Context) -> Iterator[ScanSpec]:
+    """Every kernel that floating-point tensors can need, for `native-ops warm --all`."""
+    dtypes = "float32", "bfloat16", "float16"
+    recipes = {_recipe(at, dtype, dtype, long): None for dtype in dtypes for long in (False, True)}
+    for recipe, access, chained in product(recipes, get_args(Access), (False, True)):
+        yield ScanSpec(recipe, access, chained, chained & at.device.can_overlap)
+
+
+def _recipe(at: Context, source: str, result: str, is_long_row: bool) -> Recipe:
+    kind: Any = at.op.strip("_")
+    return Recipe(kind, source, result, tiling.choose_run_bits(kind, source, result, is_long_row))
+
+
+def _plan(at: Context, x: View, dim: int, result: str) -> Plan | Decline:
+    if not -len(x.shape) <= dim < len(x.shape):
+        return Decline("the dim is out of range, or there is none")
+    dim %= len(x.shape)
+    if x.shape[dim] < 2 or x.numel == 0:
+        return Decline("there is nothing to accumulate")
+    recipe = _recipe(at, x.dtype, result, x.shape[dim] > 2048 and prod(x.shape[dim + 1 :]) == 1)
+
+    steps = Steps(at.device)
+    walks = (
+        is_run(x.shape, x.strides) or len(tiling.lay_out(x.shape, x.strides, dim).rest) <= LEVELS
+    )
+    source = steps.source(x, walks)
+    layout = tiling.lay_out(x.shape, source.strides, dim)
+    if greatest(x.numel // x.shape[dim], x.shape[dim]) > MOST:
+        return Decline("there are too many rows, or they are too long")
+    bits = tiling.choose_tile(recipe, layout, at.device)
+    body, access = _choose_access(recipe, layout, bits, source.align)
+    if not at.force and (reason := no_gain(recipe, x, dim, access, at.device)):
+        return reason
+    tail = x.shape[dim] - body.dims[0].size
+    tiles, *across = layout.counts(bits)
+    chains = prod(across) * prod(axis.size for axis in layout.rest)
+    if chains * tiles > MOST:
+        return Decline("there are too many rows, or they are too long")
+
+    chained, scratch, nodes, vectors = tiles > 1, None, 0, 0
+    if chained:
+        nodes = chain_nodes(tiles, 1 << bits[0] - recipe.run_bits)
+        nbytes = (chains << bits[1] + bits[2]) * nodes * recipe.words * FLAGGED_BYTES
+        vectors = ceil_div(NODES + nbytes, VECTOR_BYTES)
+        scratch = steps.scratch([vectors * VECTOR_BYTES], "uint8")
+    width = VECTOR_BYTES // ITEMSIZE[result] if access == "across" else 1
+    sizes = table(
+        Grid(tiles, tiling.blocks_ahead(recipe, bits, at.device), tail, nodes, vectors),
+        *body.records(bits, recipe.room, width),
+        *layout.strides(bits, 0),
+        *layout.strides(bits, 1),
+        *map(Level.of, [chains, *across]),
+        *levels_of(layout.rest, 1, 1),
+    )
+    outputs = [steps.output(x.shape, dtype) for dtype in recipe.outputs]
+    spec = ScanSpec(recipe, access, chained, chained and at.device.can_overlap)
+    steps.launches.append(Launch(spec, [source.reference, outputs[0], outputs[-1], scratch, sizes]))
+    steps.names.append(access + "+chain" * chained)
+    return steps.plan(in_place=True)  # a block has read its tile before it writes any of it
+
+
+def _choose_access(
+    recipe: Recipe, layout: Tiles, bits: list[int], align: int
+) -> tuple[Tiles, Access]:
+    """With the part of the layout that it covers: a lone row may have a tail."""
+    sizes, (row, *across) = [ITEMSIZE[recipe.source], ITEMSIZE[recipe.result]], layout.dims
+    body, width = layout, VECTOR_BYTES // min(sizes)
+    if across[0].size == 1 and row.size >= width:
+        body = layout._replace(dims=(row._replace(size=row.size & -width), *across))
+    access = body.access(bits, 0, sizes[0], align)
+    if access != "single" and access == body.access(bits, 1, sizes[1], ALIGNMENT):
+        return body, access
+    return layout, "single"

@@ -1,0 +1,23 @@
+"""Kernels compile for each generation of GPU, with none present."""
+
+import pytest
+
+from native_cutedsl.build import compile_spec
+from native_ops_pointwise.spec import FlatSpec, Recipe, TilesSpec
+
+pytestmark = pytest.mark.compiles
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_100"])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        FlatSpec(Recipe("add", ("bfloat16", "float64"), "bfloat16", "bfloat16"), 2, 4, 1),
+        FlatSpec(Recipe("copy", ("float16", "float32", "float32"), "float32", "float32"), 1, 6, 4),
+        TilesSpec(Recipe("copy", ("int16",), "int16", "int16"), ("across", "along")),
+        TilesSpec(Recipe("div", ("float32", "float16"), "float32", "float16"), ("single",) * 3),
+    ],
+    ids=["vectors", "cat", "transpose", "tiles"],
+)
+def test_each_kind_of_kernel(spec, arch):
+    assert compile_spec(spec, arch) is not None

@@ -1,0 +1,105 @@
+"""Plans, which need no GPU. aten's rules for a result's layout are the same on the CPU."""
+
+import pytest
+import torch
+
+from native_core.kit.common import plans_of
+from native_core.kit.dtypes import type_name
+from native_core.kit.plan import Context, Plan, View
+from native_cutedsl.device import H100
+from native_ops_pointwise import layouts, plan
+from native_ops_pointwise.reference import assert_same_numbers
+
+
+def meta(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def plan_of(call, x):
+    (found,) = plans_of(call, x, "cutedsl", H100)
+    return found
+
+
+def layout_of(found):
+    (output,) = found.outputs
+    return tuple(output.shape), output.dtype, tuple(output.strides)
+
+
+def test_arithmetic_is_laid_out_as_atens(draw):
+    rng, taken = draw(0, "cpu"), 0
+    for _ in range(1500):
+        shape = [min(size, 7) for size in rng.shape()]
+        a, b = (rng.broadcast(shape, torch.float32) for _ in range(2))
+        found = plan.arithmetic(Context("mul", H100, force=True), View.of(a), View.of(b))
+        if isinstance(found, Plan):
+            result, taken = a * b, taken + 1
+            assert layout_of(found) == (result.shape, "float32", result.stride())
+    assert taken > 1000
+
+
+def test_a_cat_is_laid_out_as_atens(draw):
+    rng, channels_last = draw(1, "cpu"), 0
+    for _ in range(800):
+        shape = [rng.choice([1, 2, 3]) for _ in range(rng.choice([2, 4, 4, 5]))]
+        parts = [rng.tensor(shape, rng.dtype(torch.float16)) for _ in range(2)]
+        if rng.random() < 0.5:
+            parts = [part.movedim(1, -1).contiguous().movedim(-1, 1) for part in parts]
+        dim = rng.randrange(len(shape))
+        found = plan.cat(Context("cat", H100, force=True), list(map(View.of, parts)), dim)
+        if isinstance(found, Plan):
+            result = torch.cat(parts, dim)
+            assert layout_of(found) == (result.shape, type_name(result.dtype), result.stride())
+            channels_last += not result.is_contiguous()
+    assert channels_last > 50
+
+
+def test_dtypes_are_promoted_as_by_aten():
+    dtypes = torch.float16, torch.bfloat16, torch.float32, torch.float64
+    tensors = [torch.ones(shape, dtype=dtype) for dtype in dtypes for shape in ((), (1,))]
+    for a in tensors:
+        for b in tensors:
+            assert layouts.common_dtype(View.of(a), View.of(b)) == type_name((a * b).dtype)
+
+
+@pytest.mark.parametrize(
+    "call, kernel",
+    [
+        (lambda x: x * x[0], "vectors"),
+        (lambda x: x.double(), "vectors"),
+        (lambda x: x[:, 1:] + x[0, 1:], "elements"),
+        (lambda x: x.t().contiguous(), "tiles"),
+        (lambda x: x[:, :1] - x[0], "vectors"),
+        (lambda x: x.view(-1, 8, 16).transpose(1, 2).contiguous(), "elements"),
+        (lambda x: torch.cat([x[:, 64:], x[:, :64]], 1), "vectors"),
+        (lambda x: torch.cat([x.t(), x]), "tiles vectors"),
+    ],
+)
+def test_kernels(call, kernel):
+    assert plan_of(call, meta(2048, 2048)).kernel == kernel
+
+
+@pytest.mark.parametrize(
+    "call, reason",
+    [
+        (lambda x: x[:8] * x[0], "too small"),
+        (lambda x: x + x, "contiguous"),
+        (lambda x: x.t() * x.t(), "contiguous"),
+        (lambda x: torch.cat([x, x]), "contiguous"),
+        (lambda x: x.half(), "half type"),
+        (lambda x: x.t() * 2, "not a floating-point tensor"),
+        (lambda x: x * meta(2048, dtype=torch.int64), "not a floating-point tensor"),
+        (lambda x: x.expand(1024, -1, -1) * x[0], "too many elements"),
+        (lambda x: x.view(-1).unfold(0, 64, 32).copy_(x[0, :64]), "share memory"),
+        (lambda x: x.view([4] * 11).permute(*range(10, -1, -1)).contiguous(), "too many dims"),
+    ],
+)
+def test_declines(call, reason):
+    assert reason in plan_of(call, meta(2048, 2048)).reason
+
+
+def test_the_check_tells_zeros_apart_but_not_nans():
+    x = torch.tensor([0.0, torch.nan])
+    assert_same_numbers(x, torch.tensor([0.0, -torch.nan]))
+    for wrong in [-0.0, torch.nan], [0.0, torch.inf]:
+        with pytest.raises(AssertionError, match="differ from aten's"):
+            assert_same_numbers(torch.tensor(wrong), x)
