@@ -86,7 +86,8 @@ def small_calls() -> None:
         for x in inputs.values()
     ]
     calls = [eval(f"lambda: {text}", names | own) for text, own in zip(inputs, others, strict=True)]
-    kernels = [next((r.kernel for r in native_core.explain(call)), "") for call in calls]
+    taken = ((r.kernel for r in native_core.explain(call) if r.kernel) for call in calls)
+    kernels = [next(names, "declined") for names in taken]
     turns: dict[bool, list[list[float]]] = {True: [], False: []}
     for number in range(TURNS):
         for ours in (True, False) if number % 2 else (False, True):
@@ -97,9 +98,7 @@ def small_calls() -> None:
         stock = median(times[i] for times in turns[False])
         pairs = zip(turns[True], turns[False], strict=True)
         low, extra, high = quantiles(ours[i] - theirs[i] for ours, theirs in pairs)
-        print(
-            f"{text:30}{stock:7.2f}{extra:7.2f}  {low:5.2f} to {high:5.2f}  {kernels[i] or 'declined'}"
-        )
+        print(f"{text:30}{stock:7.2f}{extra:7.2f}  {low:5.2f} to {high:5.2f}  {kernels[i]}")
 
 
 def in_new_process(code: str, **variables: str) -> list[float]:

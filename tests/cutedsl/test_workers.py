@@ -272,6 +272,21 @@ def test_in_the_background_aten_runs_until_the_kernel_is_ready(routed, package, 
     assert len(package.builds()) == 1
 
 
+def test_no_call_waits_for_an_optional_kernel(package, monkeypatch, tmp_path):
+    monkeypatch.setattr(package.Fill, "is_optional", True, raising=False)
+    package.hold.touch()
+    memo = KernelCache()
+    with pytest.raises(KernelUnavailable, match="in the background"):
+        memo.get(package.Fill(1), "sm_90")
+    package.hold.unlink()
+    soon(package.builds)
+
+    monkeypatch.setattr(package.Fill, "persistent", False, raising=False)
+    with pytest.raises(KernelUnavailable, match="cannot be saved"):
+        memo.get(package.Fill(2), "sm_90")
+    assert os.getpid() not in [process for process, _, _ in package.builds()]
+
+
 def test_a_failure_in_the_background_is_reported(package, monkeypatch):
     monkeypatch.setattr(settings, "compile", "background")
     memo, reasons = KernelCache(), []

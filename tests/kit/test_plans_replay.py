@@ -20,6 +20,7 @@ OPS = [
     # The RMS norm has no kernel at the CPU key to lie on.
     *(op for op in pytest.importorskip("native_ops_norm.ops").OPS if "rms" not in op.name),
     *(op for op in pytest.importorskip("native_ops_sort.ops").OPS if not op.composite),
+    *pytest.importorskip("native_ops_scan.ops").OPS,
 ]
 MEMORY = torch.empty(1 << 26)
 # How many pointers lead a launch's arguments, and how long the table is that ends them.
@@ -34,6 +35,7 @@ TABLED = {
     "NetworkSpec": (4, 24),
     "NarrowingSpec": (4, 34),
     "PassesSpec": (6, 27),
+    "ScanSpec": (4, 58),
 }
 
 
@@ -113,13 +115,14 @@ CALLS |= {
     "softmax": lambda rng, x: partial(x.softmax, rng.choice([1, 2])),
     "sort": lambda rng, x: partial(x.sort, rng.choice([1, 2])),
     "kthvalue": lambda rng, x: partial(x.kthvalue, log_uniform(rng, x.shape[2])),
+    "cumsum": lambda rng, x: partial(x.cumsum, rng.choice([1, 2]) if min(x.shape[1:]) > 1 else 0),
     "layer backward": layer_backward,
     "group backward": group_backward,
 }
 
 
 @pytest.mark.parametrize(
-    "name", ["softmax", "sort", "kthvalue", "layer backward", "group backward"]
+    "name", ["softmax", "sort", "kthvalue", "cumsum", "layer backward", "group backward"]
 )
 def test_random_float_views(launched, force, name):
     test_random_views(launched, force, name, torch.float32, count=300)
@@ -143,6 +146,9 @@ ROWS, ROW = MEMORY.view(-1, 4096), MEMORY[: 1 << 22].view(256, -1)
         (lambda n: MEMORY[: 1000 * n].sort(), 6),
         (lambda n: MEMORY[: 1000 * n].median(), 4),
         (lambda n: ROW[:, :n].kthvalue(n // 3), 4),
+        (lambda n: ROWS[:n].cumsum(0), 6),
+        (lambda n: ROW[:, :n].cumsum(-1), 10),
+        (lambda n: MEMORY[: 999 * n].cumsum(0), 4),
         (lambda n: ROWS[:n].topk(8), 10),
         (lambda n: ROW[:, :n].max(-1), 10),
         (lambda n: ROW[:, :n].topk(50), 20),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from native_core.activation import active_registry
-from native_core.routing.ledger import CallRecord
+from native_core.routing.ledger import CallRecord, Tally
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[CallRecord]:
@@ -37,7 +37,11 @@ def stats() -> dict[str, dict[str, Any]]:
     """
     ledger = active_registry().ledger
     return {
-        "accepted": {op: tally.totals() for op, tally in list(ledger.accepted.items()) if tally},
-        "declined": {op: tally.totals() for op, tally in list(ledger.declined.items()) if tally},
+        "accepted": _totals(ledger.accepted),
+        "declined": _totals(ledger.declined),
         "compile_seconds": dict(ledger.compile_seconds),
     }
+
+
+def _totals(tallies: dict[str, Tally]) -> dict[str, dict[str, int]]:
+    return {op: totals for op, tally in list(tallies.items()) if (totals := tally.totals())}
