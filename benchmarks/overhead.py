@@ -34,6 +34,7 @@ SMALL_CALLS = {
     "y.copy_(x)": (1, 4096),
     "torch.cat((x, x))": (1, 4096),
     "y.add_(x)": (256, 4096),
+    "h.copy_(x)": (256, 4096),  # a cast that the plan declines
     "x.mul_(1)": (256, 4096),
     "torch.mul(x, w, out=t)": (256, 4096),  # which the plan declines, for the layout of `t`
 }
@@ -82,7 +83,7 @@ def small_calls() -> None:
     inputs = {text: torch.randn(shape, device="cuda") for text, shape in SMALL_CALLS.items()}
     names = {"torch": torch, "out": torch.empty(0, dtype=torch.int64, device="cuda")}
     others = [
-        {"x": x, "y": x.clone(), "w": x[0].clone(), "t": x.t().contiguous().t()}
+        {"x": x, "y": x.clone(), "h": x.half(), "w": x[0].clone(), "t": x.t().contiguous().t()}
         for x in inputs.values()
     ]
     calls = [eval(f"lambda: {text}", names | own) for text, own in zip(inputs, others, strict=True)]

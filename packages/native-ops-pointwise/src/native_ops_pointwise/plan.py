@@ -12,9 +12,9 @@ from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.plan import ALIGNMENT, Allocate, Context, Decline, Launch, Output, Plan, View
 from native_ops_pointwise import layouts, tiling
 from native_ops_pointwise.ops import DTYPES, SMALLEST
-from native_ops_pointwise.spec import MOST, MOST_INPUTS, FlatSpec, Recipe, TilesSpec
+from native_ops_pointwise.spec import MOST, MOST_INPUTS, FlatSpec, Recipe
 from native_ops_pointwise.tiling import Side
-from native_ops_pointwise.worth import no_gain
+from native_ops_pointwise.worth import no_gain, no_gain_on_cast, no_gain_on_part
 
 _MOST_PARTS = 8  # of a `cat`. Beyond a few, a launch for each would cost the host too much.
 _MISMATCH = Decline("the shapes do not fit together")
@@ -22,6 +22,8 @@ _CONTIGUOUS = Decline("aten is at the memory floor on contiguous operands of one
 
 
 def copy(at: Context, target: View, source: View, non_blocking: bool = False) -> Plan | Decline:
+    if not at.force and isinstance(source, View) and (reason := no_gain_on_cast(target, source)):
+        return reason
     if reason := _unfit([target, source]):
         return reason
     if layouts.broadcast_shape(target, source) != target.shape:
@@ -82,6 +84,8 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
         if reason := tiling.too_deep(axes):
             return reason
         launches.append(tiling.launch(_copying([view], dtype), axes, [side, part], 1.0))
+        if not at.force and (reason := no_gain_on_part(launches[-1].spec)):
+            return reason
     return Plan(_name(launches), [Allocate(shape, dtype, strides)], launches)
 
 
@@ -104,7 +108,6 @@ def _elementwise(
     if reason := tiling.too_deep(axes):
         return reason
     launch = tiling.launch(recipe, axes, sides, alpha)
-    assert isinstance(launch.spec, FlatSpec | TilesSpec)
     if not at.force and (reason := no_gain(launch.spec, axes)):
         return reason
     return Plan(_name([launch]), [target], [launch], in_place=True)

@@ -47,13 +47,12 @@ def launch(recipe: Recipe, axes: Sequence[Axis], sides: Sequence[Side], alpha: f
 
 
 def padding(recipe: Recipe, axes: Sequence[Axis]) -> int:
-    """The elements that tiles would cover, in percent of those that there are."""
+    """See `Tiles.padding`."""
     crossing = _crossing(recipe, axes)
     if crossing is None:
         return 100
     tiles = _lay_out(recipe, axes, *crossing)
-    bits = choose_tile(recipe, tiles)
-    return 100 * (prod(tiles.counts(bits)) << sum(bits)) // prod(a.size for a in tiles.dims)
+    return tiles.padding(choose_tile(recipe, tiles))
 
 
 def joining(

@@ -6,20 +6,33 @@ from collections.abc import Sequence
 from math import prod
 
 from native_core.kit.axes import Axis
-from native_core.kit.plan import Decline
-from native_ops_pointwise.spec import FlatSpec, TilesSpec
+from native_core.kit.kernels import Spec
+from native_core.kit.plan import Decline, View
+from native_ops_pointwise.layouts import is_dense
+from native_ops_pointwise.spec import TilesSpec
 from native_ops_pointwise.tiling import padding
 
 
-def no_gain(spec: FlatSpec | TilesSpec, axes: Sequence[Axis]) -> Decline | None:
-    recipe = spec.recipe
-    if recipe.sources == ("float32",) and recipe.itemsizes[-1] == 2:
-        if len(axes) == 1 and axes[0].strides == (1, 1):
+def no_gain_on_cast(target: View, source: View) -> Decline | None:
+    """Autocast makes many of these, so it is asked before anything that takes the gate long."""
+    if source.dtype == "float32" and target.itemsize == 2 and source.shape == target.shape:
+        if source.strides == target.strides and is_dense(source):
             return Decline("aten is at the memory floor on a contiguous cast to a half type")
+    return None
+
+
+def no_gain_on_part(spec: Spec) -> Decline | None:
+    """Of a `cat`."""
+    if isinstance(spec, TilesSpec) and spec.accesses[-1] == "single":
+        return Decline("its parts are transposed, and would be written out of line")
+    return None
+
+
+def no_gain(spec: Spec, axes: Sequence[Axis]) -> Decline | None:
     if isinstance(spec, TilesSpec) and "single" in spec.accesses:
-        is_arithmetic = recipe.kind != "copy"
+        is_arithmetic = spec.recipe.kind != "copy"
         if prod(axis.size for axis in axes) < (1 << 22 if is_arithmetic else 1 << 21):
             return Decline("too small to gain, in this layout")
-        if padding(recipe, axes) > (180 if is_arithmetic else 300):
+        if padding(spec.recipe, axes) > (180 if is_arithmetic else 300):
             return Decline("its dims would leave our tiles too empty")
     return None

@@ -76,7 +76,9 @@ def _plan(at: Context, x: View, dim: int, result: str) -> Plan | Decline:
         return Decline("there are too many rows, or they are too long")
     bits = tiling.choose_tile(recipe, layout, at.device)
     body, access = _choose_access(recipe, layout, bits, source.align)
-    if not at.force and (reason := no_gain(recipe, x, dim, access, at.device)):
+    if not at.force and (
+        reason := no_gain(recipe, x, dim, access, layout.padding(bits), at.device)
+    ):
         return reason
     tail = x.shape[dim] - body.dims[0].size
     tiles, *across = layout.counts(bits)

@@ -53,13 +53,13 @@ struct Gate {
   bool is_composite;  // it then lies in the composite's slot, for the calls of `key`
   uint64_t sizes;
   c10::SafeKernelFunction previous;
+  Screen screen;
   std::optional<c10::SafeKernelFunction> router;
   c10::KernelFunction asking;  // goes to the router, for a call that could not be replayed
   std::optional<c10::RegistrationHandleRAII> registration;
 
   std::atomic<int64_t> declined_below{0};  // elements of the first argument
   std::atomic<uint64_t*> declined_counter{nullptr};
-  Screen screen;
 
   std::mutex mutex;  // guards the rest and the stores above, and is never held across a call
   std::unordered_map<std::string, std::unique_ptr<Recording<Answer>>, SignatureHash, std::equal_to<>> recordings;

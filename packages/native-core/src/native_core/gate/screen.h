@@ -25,8 +25,8 @@ class Screen {
  public:
   void set(uint64_t* tally, int64_t elements, bool on) { counter = tally, is_on = on, smallest = elements; }
 
-  bool stops(const at::Tensor& a, const at::Tensor& b) {
-    return is_set() && verdict(is_on && a.defined() && b.defined() && passes(a, b));
+  [[gnu::always_inline]] bool stops(const at::Tensor& a, const at::Tensor& b) {
+    return is_set() && verdict(is_on && may_be_large(a, b) && a.defined() && b.defined() && passes(a, b));
   }
 
   bool stops(const at::ITensorListRef& list) { return is_set() && verdict(is_on && passes(list)); }
@@ -50,7 +50,15 @@ class Screen {
     return !passed;
   }
 
-  bool passes(const at::Tensor& a, const at::Tensor& b) const {
+  // A result is no larger than the product of its operands' sizes. Where their last dims are the
+  // same, that counts once.
+  [[gnu::always_inline]] bool may_be_large(const at::Tensor& a, const at::Tensor& b) const {
+    const at::IntArrayRef p = a.sizes(), q = b.sizes();
+    const double shared = !p.empty() && !q.empty() && p.back() == q.back() ? p.back() : 1;
+    return forced || static_cast<double>(a.numel()) * b.numel() >= shared * smallest;
+  }
+
+  [[gnu::noinline]] bool passes(const at::Tensor& a, const at::Tensor& b) const {
     const int64_t elements = broadcast_elements(a.sizes(), b.sizes());
     if (!is_large(elements) || !is_plain(a, b.device()) || !is_plain(b, a.device())) return false;
     if (a.dtype() != b.dtype() || a.numel() != elements || b.numel() != elements) return true;

@@ -25,20 +25,27 @@ struct Typed : c10::OperatorKernel {
   Gate* gate;
   explicit Typed(Gate* gate) : gate(gate) {}
 
+  // In a real program this code is cold, so the commonest path touches as few lines as it can.
   Result operator()(c10::DispatchKeySet keys, First x, Rest... rest) {
-    const c10::KernelFunction* next = function_of(gate->previous);
-    if (!declines_at_once(x, rest...)) {
-      Call call(gate->sizes);
-      call.take(x), (call.take(rest), ...);
-      Results results;
-      const Outcome outcome = gate->answer(call, &results);
-      if (outcome == Outcome::kReplayed) return returned(results, std::tie(x, rest...));
-      if (outcome != Outcome::kDeclined) next = &gate->asking;
-    }
-    return next->template call<Result, First, Rest...>(gate->op, keys, x, std::forward<Rest>(rest)...);
+    if (!declines_at_once(x, rest...)) [[unlikely]] return look_up(keys, x, std::forward<Rest>(rest)...);
+    return pass(*function_of(gate->previous), keys, x, std::forward<Rest>(rest)...);
   }
 
-  bool declines_at_once(const at::Tensor& x, const auto&... rest) {
+  [[gnu::noinline]] Result look_up(c10::DispatchKeySet keys, First x, Rest... rest) {
+    Call call(gate->sizes);
+    call.take(x), (call.take(rest), ...);
+    Results results;
+    const Outcome outcome = gate->answer(call, &results);
+    if (outcome == Outcome::kReplayed) return returned(results, std::tie(x, rest...));
+    const c10::KernelFunction* next = outcome == Outcome::kDeclined ? function_of(gate->previous) : &gate->asking;
+    return pass(*next, keys, x, std::forward<Rest>(rest)...);
+  }
+
+  [[gnu::always_inline]] Result pass(const c10::KernelFunction& next, c10::DispatchKeySet keys, First x, Rest... rest) {
+    return next.template call<Result, First, Rest...>(gate->op, keys, x, std::forward<Rest>(rest)...);
+  }
+
+  [[gnu::always_inline]] bool declines_at_once(const at::Tensor& x, const auto&... rest) {
     const auto& second = std::get<0>(std::tie(rest..., x));
     if constexpr (sizeof...(rest) > 0 && std::is_same_v<decltype(second), const at::Tensor&>) {
       if (gate->screen.stops(x, second)) return true;

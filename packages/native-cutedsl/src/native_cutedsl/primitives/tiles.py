@@ -8,6 +8,7 @@ strides of an `Axis`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, Literal, NamedTuple
 
 from native_core.kit.axes import Axis
@@ -103,6 +104,10 @@ class Tiles(NamedTuple):
 
     def counts(self, bits: Sequence[int]) -> list[int]:
         return [ceil_div(axis.size, 1 << b) for axis, b in zip(self.dims, bits, strict=True)]
+
+    def padding(self, bits: Sequence[int]) -> int:
+        """The elements that the tiles cover, in percent of those that there are."""
+        return 100 * (prod(self.counts(bits)) << sum(bits)) // prod(a.size for a in self.dims)
 
     def access(self, bits: Sequence[int], side: int, itemsize: int, align: int) -> Access:
         width = VECTOR_BYTES // itemsize
