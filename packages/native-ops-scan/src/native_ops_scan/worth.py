@@ -27,7 +27,7 @@ def no_gain(
         if not is_wide or recipe.kind not in ("cumsum", "cumprod"):
             return None
         is_quicker = not is_sum or x.dtype != "float32" or access == "single"
-        return _NEAR_THE_FLOOR if is_quicker else None
+        return _NEAR_THE_FLOOR if is_quicker else _SMALL if 4096 < length < 1 << 19 else None
     if inner == 1:
         return _SMALL if length <= 128 and x.numel < 1 << 17 else None
 

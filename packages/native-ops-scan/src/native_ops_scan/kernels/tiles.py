@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Float32, Int32, Int64, cute
+from cutlass import Boolean, Float32, Int32, Int64, cute
 
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
 from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream, read_records
@@ -112,14 +112,20 @@ class Scan:
 
     def scan_tile(self, job: Job) -> None:
         tile, (source, *outputs) = job.tile, job.operands
-        ticket = self.take_ticket(job) if self.spec.chained else block.index()
+        ticket, prefetches = block.index(), self.spec.access == "along"
+        prefetches &= self.recipe.kind != "logcumsumexp"  # which arithmetic bounds, and not memory
+        if self.spec.chained:
+            if prefetches:  # the first tiles, which no earlier block asks for
+                self.prefetch(job, ticket, ticket < job.grid.ahead)
+            ticket = self.take_ticket(job)
         number, chain, places, offsets = self.find(job, ticket)
         start = shared_base() + self.recipe.tile_start(tile.team.threads)
 
         arrive = self.stages[0].request(tile, source, Corner(places, offsets[0], start))
+        if prefetches:
+            last = job.levels[0].size * job.grid.tiles - job.grid.ahead
+            self.prefetch(job, ticket + job.grid.ahead, ticket < last)
         if self.spec.access == "along":
-            if self.recipe.kind != "logcumsumexp":  # which arithmetic bounds, and not memory
-                self.prefetch(job, ticket)
             self.move_tail(job, 0, places[0], start)
         arrive()
         block.sync()
@@ -147,9 +153,9 @@ class Scan:
                 self.move_tail(job, 1 + k, places[0], start + skips[k])
 
     @cute.jit
-    def prefetch(self, job: Job, ticket: Int32) -> None:
-        if ticket < job.levels[0].size * job.grid.tiles - job.grid.ahead:
-            later = self.find(job, ticket + job.grid.ahead)
+    def prefetch(self, job: Job, ticket: Int32, where: Boolean) -> None:
+        if where:
+            later = self.find(job, ticket)
             self.stages[0].prefetch(job.tile, job.operands[0], Corner(later[2], later[3][0], 0))
 
     @cute.jit
