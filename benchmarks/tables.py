@@ -23,6 +23,8 @@ TITLES = {
     "reductions": "Reductions",
     "softmax": "Softmax",
     "norm": "Norms",
+    "scan": "Scans",
+    "pointwise": "Pointwise",
 }
 MEANS = {  # a heading of the summary, with its key and its unit
     "Speed-up over aten": ("speedup", "×"),

@@ -33,6 +33,6 @@ def no_gain(spec: Spec, axes: Sequence[Axis]) -> Decline | None:
         is_arithmetic = spec.recipe.kind != "copy"
         if prod(axis.size for axis in axes) < (1 << 22 if is_arithmetic else 1 << 21):
             return Decline("too small to gain, in this layout")
-        if padding(spec.recipe, axes) > (180 if is_arithmetic else 300):
+        if padding(spec.recipe, axes) > {"copy": 300, "div": 130}.get(spec.recipe.kind, 180):
             return Decline("its dims would leave our tiles too empty")
     return None
