@@ -16,10 +16,30 @@ _OPS = {
     **{f"{name}_": ("arithmetic", ("Tensor",)) for name in _ARITHMETIC},
 }
 
-# `native-ops warm` covers the workloads, and these.
+# `native-ops warm` covers the workloads, and these layouts of a square: aligned, odd, of many dims,
+# transposed, and beside another dtype.
+_COPIES = (
+    "x[:, 1:].clone()",
+    "x.view(4, 8, 8, 8, 8, 8, 32).permute(0, 2, 1, 4, 3, 5, 6).contiguous()",
+    "x.t().bfloat16().contiguous()",
+    "x[1:].t().contiguous()",
+    "x[:, 1:].t().contiguous()",
+)
+_OPERANDS = (
+    "x, x[0]",
+    "x[:, 4:], x[0, 4:]",
+    "x[:, 1:], x[0, 1:]",
+    "x.view(-1, 32, 2048)[..., 1:], x[:32, 1:]",
+    "x.view(-1, 8, 4, 2048)[..., 1:], x[:8, None, 1:]",
+    "x, x[0].float()",
+    "x, x.t()",
+    "x, x.new_empty(2048, 2049)[:, 1:].t()",
+    "x.new_empty(2049, 2049)[1:], x.new_empty(2049, 2048).t()",
+)
 _CALLS = {
-    "copy_": ["x[:, 1:].clone()", "x.t().bfloat16().contiguous()"],
-    **{name: [f"x.{name}(x[0])", f"x.{name}(x.t())"] for name in _ARITHMETIC},
+    "copy_": _COPIES,
+    **{name: [f"torch.{name}({pair})" for pair in _OPERANDS] for name in ("add", "mul")},
+    "div": [f"torch.div({pair})" for pair in _OPERANDS[:3]],
 }
 
 OPS = [
