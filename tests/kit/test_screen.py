@@ -11,7 +11,7 @@ import native_core
 from native_core.commands.doctor import examine
 from native_core.kit import table
 from native_core.kit.replaying import replays
-from native_core.plugin import Backend, settings
+from native_core.plugin import Backend, register_op_override, settings
 
 H100 = pytest.importorskip("native_cutedsl.device").H100
 OPS = pytest.importorskip("native_ops_pointwise.ops").OPS
@@ -146,3 +146,13 @@ def test_without_the_gate_nothing_is_installed(registry, reload, tmp_path, monke
 
 def test_exported_programs_keep_plain_aten_ops(launches):
     assert not native_core.native_decomp_table(overrides_only=True)
+
+
+def test_a_users_own_override_gets_every_call(launches, registry):
+    small, large = torch.ones(3), torch.ones(N, N)
+    register_op_override(
+        "own", "aten", "mul.Tensor", "CPU", lambda a, b: a is b, lambda a, b: a + 6
+    )
+    assert (small * small).tolist() == [7] * 3 and (small * 2).tolist() == [2] * 3
+    ours = registry.routes["aten", "mul.Tensor", "CPU"].overrides[0]
+    assert not ours.traceable(large, large[0])

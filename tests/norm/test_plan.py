@@ -29,7 +29,7 @@ def meta(*shape, dtype=torch.bfloat16):
 
 
 def plan_of(call, x, device=H100, force=False):
-    (plan,) = plans_of(call, x, "cutedsl", device, force)
+    *_, plan = plans_of(call, x, "cutedsl", device, force)  # after those of the arguments' copies
     return plan
 
 

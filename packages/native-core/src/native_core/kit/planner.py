@@ -68,6 +68,8 @@ class Planner:
 
     def traceable(self, /, *args: Any, **kwargs: Any) -> bool:
         x = tensors_among(args)[0]
+        if self.op.screens_below:  # even where a user's own override has put the op in the table
+            return False
         if self.op.dtypes is not None and type_name(x.dtype) not in self.op.dtypes:
             return False
         return isinstance(x.numel(), torch.SymInt) or not self._is_small(args)  # it may grow
