@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from native_core.kit.accuracy import ulp
+from native_core.kit.accuracy import equal_or_nan, ulp
 
 Reference = Callable[..., Any]
 
@@ -48,7 +48,7 @@ def _assert_accurate(scan: Reference, result: Tensor, x: Tensor, dim: int) -> No
     # On a GPU, a stretch of factors can overflow by itself even in float64.
     truth = scan(x.double().cpu() if scan is torch.cumprod else x.double(), -1).to(x.device)
     rounded = truth.to(dtype)
-    agrees = _same(ours, rounded) | _same(ours, theirs)
+    agrees = equal_or_nan(ours, rounded) | equal_or_nan(ours, theirs)
     if scan is torch.cumprod:  # once that has overflowed, what follows depends on the order
         overflows = (truth.abs() > torch.finfo(torch.promote_types(dtype, torch.float32)).max) & (
             x.isfinite().cumprod(-1) != 0
@@ -70,7 +70,3 @@ def _assert_accurate(scan: Reference, result: Tensor, x: Tensor, dim: int) -> No
             f"{int(wrong.sum())} results are too far from float64's, first at {at}, with the "
             f"scanned dim last: {ours[at].item()}, not {truth[at].item()}"
         )
-
-
-def _same(a: Tensor, b: Tensor) -> Tensor:
-    return (a == b) | (a.isnan() & b.isnan())

@@ -15,7 +15,8 @@ def assert_same_layout(ours: Tensor, theirs: Tensor) -> None:
 def assert_same_kind(ours: Tensor, theirs: Tensor, truth: Tensor) -> None:
     """NaNs and infinities are aten's. Where aten overflows on the way, the truth is right too."""
     rounded = truth.to(ours.dtype)
-    right = _same(ours, theirs) | _same(ours, rounded) | (ours.isfinite() & truth.isfinite())
+    right = equal_or_nan(ours, theirs) | equal_or_nan(ours, rounded)
+    right |= ours.isfinite() & truth.isfinite()
     if not right.all():
         raise AssertionError(f"{int((~right).sum())} results differ in NaN or infinity")
 
@@ -62,5 +63,5 @@ def bits_of(tensor: Tensor) -> Tensor:
     return (bits != 0).char() if tensor.dtype == torch.bool else bits
 
 
-def _same(a: Tensor, b: Tensor) -> Tensor:
+def equal_or_nan(a: Tensor, b: Tensor) -> Tensor:
     return (a == b) | (a.isnan() & b.isnan())
