@@ -45,6 +45,8 @@ def test_each_op_has_a_typed_kernel(launches):
         lambda x: x / x,
         lambda x: x.t() - x.t()[None],
         lambda x: x.t().clone(),
+        lambda x: x.half(),
+        lambda x: x.t().bfloat16(),
         lambda x: torch.cat([x, x], 1),
         lambda x: x.view(torch.int32).t().contiguous(),
         lambda x: torch.empty(N, N).copy_(torch._neg_view(x.t())),
@@ -77,6 +79,8 @@ def test_screened_calls_are_counted_and_get_atens_result(launches):
         lambda x: x[0] * x,
         lambda x: x[:, :1] - x[0],
         lambda x: x.double(),
+        lambda x: torch.empty(N, N, dtype=torch.half).copy_(x.t()),
+        lambda x: torch.empty(N, N, dtype=torch.half) + x,
         lambda x: x.t().contiguous(),
         lambda x: torch.empty(N, N).div_(x[0]),
         lambda x: torch.mul(x, x[0], out=torch.empty(0)),
@@ -93,8 +97,8 @@ def test_a_broadcast_stride_or_cast_passes_unless_switched_off(launches, call):
 
 
 def test_force_lets_small_calls_pass(launches, force):
-    torch.ones(2, 4).mul(torch.ones(4))
-    assert len(launches) == 1
+    torch.ones(2, 4).mul(torch.ones(4)).half()
+    assert len(launches) == 2
 
 
 def test_the_gate_follows_alpha(launches):

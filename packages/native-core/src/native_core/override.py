@@ -80,6 +80,7 @@ class Override(NamedTuple):
     yields_to: Sequence[Target] = ()
     #: See `Op.screens_below`.
     screens_below: int = 0
+    screens_downcasts: bool = False
 
 
 class CondImpl:

@@ -51,6 +51,7 @@ OPS = [
         check="native_ops_pointwise.reference:same_bits",
         warm=[((2048, 2048), call) for call in _CALLS.get(name, ())],
         screens_below=SMALLEST,
+        screens_downcasts=plan == "copy",  # autocast makes many, and aten has a kernel for them
     )
     for name, (plan, overloads) in _OPS.items()
 ]

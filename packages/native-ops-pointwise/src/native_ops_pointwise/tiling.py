@@ -65,8 +65,8 @@ def joining(
 ) -> Launch | None:
     """A whole `cat`, so that its parts fill lines of memory together. None if that needs tiles."""
     # One more side counts the places along the dim, which also keeps that dim from merging.
-    sides, counter = [*sources, result], Side(result.reference, [0] * len(shape))
-    counter = counter._replace(strides=[int(d == dim) for d in range(len(shape))])
+    sides = [*sources, result]
+    counter = Side(result.reference, [int(d == dim) for d in range(len(shape))])
     counted = axes_of(shape, [*sources, counter, result])
     axes = [Axis(axis.size, (*axis.strides[:-2], axis.out_stride)) for axis in counted]
     if too_deep(axes) or _crossing(recipe, axes):

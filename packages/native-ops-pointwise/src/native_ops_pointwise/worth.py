@@ -14,7 +14,7 @@ from native_ops_pointwise.tiling import padding
 
 
 def no_gain_on_cast(target: View, source: View) -> Decline | None:
-    """Autocast makes many of these, so it is asked before anything that takes the gate long."""
+    """The gate screens these out. This is for whoever plans a call without it, as `warm` does."""
     if source.dtype == "float32" and target.itemsize == 2 and source.shape == target.shape:
         if source.strides == target.strides and is_dense(source):
             return Decline("aten is at the memory floor on a contiguous cast to a half type")

@@ -76,7 +76,7 @@ Gate* gate_create(const char* name, const char* overload, const char* key_name, 
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
   const auto key = c10::parseDispatchKey(key_name);
   const std::lock_guard lock(gates_mutex);
-  return gates.emplace_back(new Gate{op, key, is_composite, sizes, op.getComputedKernelForDispatchKey(key)});
+  return gates.emplace_back(new Gate{{}, op, op.getComputedKernelForDispatchKey(key), key, is_composite, sizes});
 }
 
 // Its answers hold only while that op has the kernel that it has now, at the same dispatch key.
@@ -139,12 +139,8 @@ void gate_decline_below(Gate* gate, uint64_t* counter, int64_t elements) {
   gate->declined_below = elements;
 }
 
-void gate_screen(Gate* gate, uint64_t* counter, int64_t elements, bool is_on) {
-  gate->screen.set(counter, elements, is_on);
-}
-
-void gate_force(bool force) {
-  forced = force;
+void gate_screen(Gate* gate, uint64_t* counter, int64_t elements, bool downcasts, bool is_on) {
+  gate->screen.set(counter, elements, downcasts, is_on);
 }
 
 // `words` is the inputs as Python read them, the steps, and the answer.

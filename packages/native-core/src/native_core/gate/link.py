@@ -20,8 +20,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "gate_dtype": [c_char_p],
     "gate_is_asking": [c_void_p],
     "gate_decline_below": [c_void_p, c_void_p, c_int64],
-    "gate_screen": [c_void_p, c_void_p, c_int64, c_bool],
-    "gate_force": [c_bool],
+    "gate_screen": [c_void_p, c_void_p, c_int64, c_bool, c_bool],
     "gate_remember": [c_void_p, c_char_p],
 }
 
@@ -49,8 +48,7 @@ def library() -> ctypes.CDLL | str:
         getattr(code, name).argtypes = arguments
     code.gate_create.restype = c_void_p
     _loaded.append(code)
-    code.gate_force(settings.force)
-    settings.observers.append(_follow_settings)
+    settings.observers.append(forget)
     return code
 
 
@@ -60,12 +58,6 @@ def build_for_later_processes() -> None:
         from native_core.gate import build
 
         build.start_in_background()
-
-
-def _follow_settings() -> None:
-    for code in _loaded:
-        code.gate_force(settings.force)
-    forget()
 
 
 def forget() -> None:

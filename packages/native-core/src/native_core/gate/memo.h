@@ -47,13 +47,14 @@ struct SignatureHash : std::hash<std::string_view> {
   using is_transparent = void;  // so that a look-up makes no string
 };
 
-struct Gate {
+// All that a screened call reads comes first, and shares a cache line or two.
+struct alignas(128) Gate {
+  Screen screen;
   c10::OperatorHandle op;
+  c10::SafeKernelFunction previous;
   c10::DispatchKey key;
   bool is_composite;  // it then lies in the composite's slot, for the calls of `key`
   uint64_t sizes;
-  c10::SafeKernelFunction previous;
-  Screen screen;
   std::optional<c10::SafeKernelFunction> router;
   c10::KernelFunction asking;  // goes to the router, for a call that could not be replayed
   std::optional<c10::RegistrationHandleRAII> registration;

@@ -15,15 +15,22 @@
 
 namespace gate {
 
-inline std::atomic<bool> forced{false};  // NATIVE_OPS_FORCE: no call is too small
-
 inline void count(uint64_t* counter) {
   std::atomic_ref(*counter).fetch_add(1, std::memory_order_relaxed);
 }
 
+// A locked add waits for its cold line and for every store before it, which would be most of what
+// a screened call costs. Threads that race here may lose a count.
+inline void count_roughly(uint64_t* counter) {
+  const std::atomic_ref total(*counter);
+  total.store(total.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+}
+
 class Screen {
  public:
-  void set(uint64_t* tally, int64_t elements, bool on) { counter = tally, is_on = on, smallest = elements; }
+  void set(uint64_t* tally, int64_t elements, bool downcasts, bool on) {
+    counter = tally, stops_downcasts = downcasts, is_on = on, smallest = elements;
+  }
 
   [[gnu::always_inline]] bool stops(const at::Tensor& a, const at::Tensor& b) {
     return is_set() && verdict(is_on && may_be_large(a, b) && a.defined() && b.defined() && passes(a, b));
@@ -39,14 +46,14 @@ class Screen {
 
  private:
   std::atomic<int64_t> smallest{0};
-  std::atomic<bool> is_on{false};
+  std::atomic<bool> is_on{false}, stops_downcasts{false};
   std::atomic<uint64_t*> counter{nullptr};
 
   bool is_set() const { return smallest.load(std::memory_order_acquire) != 0; }
-  bool is_large(int64_t elements) const { return elements >= (forced ? 1 : smallest.load()); }
+  bool is_large(int64_t elements) const { return elements >= smallest; }
 
   bool verdict(bool passed) {
-    if (!passed) count(counter);
+    if (!passed) count_roughly(counter);
     return !passed;
   }
 
@@ -55,13 +62,15 @@ class Screen {
   [[gnu::always_inline]] bool may_be_large(const at::Tensor& a, const at::Tensor& b) const {
     const at::IntArrayRef p = a.sizes(), q = b.sizes();
     const double shared = !p.empty() && !q.empty() && p.back() == q.back() ? p.back() : 1;
-    return forced || static_cast<double>(a.numel()) * b.numel() >= shared * smallest;
+    return static_cast<double>(a.numel()) * b.numel() >= shared * smallest;
   }
 
   [[gnu::noinline]] bool passes(const at::Tensor& a, const at::Tensor& b) const {
     const int64_t elements = broadcast_elements(a.sizes(), b.sizes());
     if (!is_large(elements) || !is_plain(a, b.device()) || !is_plain(b, a.device())) return false;
-    if (a.dtype() != b.dtype() || a.numel() != elements || b.numel() != elements) return true;
+    if (a.numel() != elements || b.numel() != elements) return true;
+    const bool is_downcast = a.itemsize() == 2 && b.scalar_type() == at::kFloat;
+    if (a.dtype() != b.dtype() && !(is_downcast && stops_downcasts)) return true;
     if (a.is_contiguous() && b.is_contiguous()) return false;
     if (!a.is_non_overlapping_and_dense()) return true;
     for (int64_t back = 1; back <= std::min(a.dim(), b.dim()); ++back) {

@@ -13,6 +13,7 @@ from native_core.gate.program import Code, InvalidProgram, Program, written_slot
 from native_core.gate.question import Question
 from native_core.gate.tape import Tape
 from native_core.override import Target
+from native_core.settings import settings
 from native_core.torch_private.schema import schema_of
 
 _DECLINE, _REPLAY, _ASK_ROUTER = range(3)  # `memo.h` has the same list
@@ -28,18 +29,28 @@ class Gate:
         self._code, self.schema = code, schema_of(target.qualified)
         sizes = sum(p.is_size << position for position, p in enumerate(self.schema.parameters))
         self._handle = code.gate_create(*_names(target), target.key.encode(), composite, sizes)
+        self._screen: tuple[int, bool, bool, c_uint64] | None = None
         for other in watched:
             code.gate_watch(self._handle, *_names(other))
 
     def install(self) -> None:
         self._code.gate_install(self._handle)
+        settings.observers.append(self._follow_settings)
 
     def remove(self) -> None:
+        settings.observers.remove(self._follow_settings)
         self._code.gate_remove(self._handle)
 
-    def screen(self, elements: int, is_on: bool, counter: c_uint64) -> None:
+    def screen(self, elements: int, downcasts: bool, is_on: bool, counter: c_uint64) -> None:
         """See `screen.h`. Unless the op `is_on`, no call passes. With 0 `elements`, all do."""
-        self._code.gate_screen(self._handle, addressof(counter), elements, is_on)
+        self._screen = elements, downcasts, is_on, counter
+        self._follow_settings()
+
+    def _follow_settings(self) -> None:
+        if self._screen:
+            elements, downcasts, is_on, counter = self._screen
+            rules = (min(elements, 1), False) if settings.force else (elements, downcasts)
+            self._code.gate_screen(self._handle, addressof(counter), *rules, is_on)
 
     def question(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Question | None:
         """The call being routed, on a new tape. None if the gate would not keep its answer."""

@@ -42,6 +42,8 @@ class Op(NamedTuple):
     """For an op that every program calls all the time, on two tensors or on a list. The gate itself
     declines a result of fewer elements, and what `gate/screen.h` lists, and `explain` hears of none
     of those. The op is installed only with the gate, and exported programs keep it as it is."""
+    screens_downcasts: bool = False
+    """It also declines a half-precision first tensor beside a float32 one of its dense layout."""
 
     @property
     def symbols(self) -> list[str]:

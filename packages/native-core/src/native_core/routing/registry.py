@@ -22,7 +22,7 @@ from native_core.warn import warn_once
 if TYPE_CHECKING:
     from native_core.kit.op import Op
 
-_SCREENED = "small, contiguous in one dtype, or not between floating-point tensors on one device"
+_SCREENED = "small, contiguous, or not between floating-point tensors on one device"
 _BLOCKED = "its backend is off"
 
 
@@ -155,7 +155,8 @@ class Registry:
             if route.gate and any(override.screens_below for override in route.overrides):
                 tally = self.ledger.declined[target.label]
                 counter = tally.standing_counter(_SCREENED if usable else why_off or _BLOCKED)
-                route.gate.screen(route.screens_below, usable, counter)
+                downcasts = all(override.screens_downcasts for override in route.overrides)
+                route.gate.screen(route.screens_below, downcasts, usable, counter)
 
     def _install(self, route: Route) -> None:
         from native_core.gate.slot import Gate  # `import torch` seldom needs these
