@@ -9,6 +9,7 @@ from typing import Any
 from native_core.activation import activate, active_registry
 from native_core.controls import (
     BackendControl,
+    batch_invariant,
     deregister_op_overrides,
     disable_dispatch_keys,
     disable_operations,
@@ -16,8 +17,10 @@ from native_core.controls import (
     enable_dispatch_keys,
     enable_operations,
     get_dsl_operations,
+    is_batch_invariant,
     operations_disabled,
     reenable_op_overrides,
+    set_batch_invariant,
     set_dsl_order,
 )
 from native_core.export.table import native_decomp_table
@@ -31,6 +34,7 @@ __all__ = [
     "activate",
     "all_dsls",
     "available_dsls",
+    "batch_invariant",
     "cutedsl",
     "deregister_op_overrides",
     "disable_dispatch_keys",
@@ -41,10 +45,12 @@ __all__ = [
     "explain",
     "flydsl",
     "get_dsl_operations",
+    "is_batch_invariant",
     "native_decomp_table",
     "operations_disabled",
     "reenable_op_overrides",
     "register_op_override",
+    "set_batch_invariant",
     "set_dsl_order",
     "stats",
 ]

@@ -12,7 +12,7 @@ from importlib.metadata import Distribution, EntryPoint, EntryPoints
 from typing import TYPE_CHECKING
 
 from native_core.backend import Backend
-from native_core.routing.switches import EVERY_BACKEND, Name, names_of
+from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND, Name, names_of
 from native_core.settings import settings
 from native_core.warn import warn_once
 
@@ -66,6 +66,8 @@ def active_registry() -> Registry:
 def _load_plugins(registry: Registry) -> None:
     installed = _our_entry_points()
     registry.switches.set(_disabled_names(), on=False)
+    if settings.starts_invariant:
+        registry.switches.set([BATCH_DEPENDENCE], on=False)
     with _until_cuda_starts(registry):
         for group in (BACKENDS, OPS):
             for entry in sorted(installed.select(group=group), key=lambda entry: entry.name):

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from native_core.activation import active_registry
-from native_core.routing.switches import EVERY_BACKEND, Kind, Name
+from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND, Kind, Name
 
 if TYPE_CHECKING:
     from packaging.version import Version
@@ -72,6 +72,20 @@ def enable_dispatch_keys(*dispatch_keys: str) -> None:
 def disabled() -> AbstractContextManager[None]:
     """Switch every backend off, in every thread, for a `with` block."""
     return active_registry().switches.off([EVERY_BACKEND])
+
+
+def set_batch_invariant(on: bool = True) -> None:
+    """Make each row's result the same bits whatever else is in its batch, or stop doing so."""
+    active_registry().switches.set([BATCH_DEPENDENCE], on=not on)
+
+
+def batch_invariant() -> AbstractContextManager[None]:
+    """Switch the batch-invariant mode on, in every thread, for a `with` block."""
+    return active_registry().switches.off([BATCH_DEPENDENCE])
+
+
+def is_batch_invariant() -> bool:
+    return active_registry().is_invariant
 
 
 def set_dsl_order(*dsl_names: str) -> None:

@@ -21,6 +21,10 @@ class Decline(NamedTuple):
     below: int = 0
 
 
+class Trivial(str):
+    """The reason of a `Decline` whose call combines no elements, and so is batch-invariant."""
+
+
 class KernelUnavailable(Exception):
     """Raised by `run`, before it writes anything, to send the call to the previous kernel."""
 
@@ -81,6 +85,8 @@ class Override(NamedTuple):
     #: See `Op.screens_below`.
     screens_below: int = 0
     screens_downcasts: bool = False
+    #: See `Op.invariant`.
+    invariant: bool = False
 
 
 class CondImpl:

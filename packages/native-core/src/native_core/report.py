@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from native_core.console import plain_console
-from native_core.routing.ledger import CallRecord, Ledger
+from native_core.routing.ledger import NOT_INVARIANT, CallRecord, Ledger
 from native_core.warn import warn_once
 
 # A growing sequence has a new shape at every step, so only the commonest are listed.
@@ -30,10 +30,16 @@ class Report:
     def accelerated(self) -> int:
         return sum(count for call, count in self.calls.most_common() if call.kernel)
 
+    @property
+    def not_invariant(self) -> int:
+        calls = self.calls.most_common()
+        return sum(count for call, count in calls if (call.reason or "").endswith(NOT_INVARIANT))
+
     def as_json(self) -> str:
         document = {
             "routed": self.calls.total(),
             "accelerated": self.accelerated,
+            "not_invariant": self.not_invariant,
             "compile_seconds": dict(self._ledger.compile_seconds),
             "calls": [call._asdict() | {"count": n} for call, n in self.calls.most_common()],
         }
@@ -47,6 +53,8 @@ class Report:
         console.print(self._table())
         total = self.calls.total()
         console.print(f"native-ops: {self.accelerated} of {total} routed calls were accelerated.")
+        if self.not_invariant:
+            console.print(f"{self.not_invariant} calls were not batch-invariant.")
         if compiles := self._ledger.compile_seconds:
             console.print(f"Compiling took {sum(compiles.values()):.1f} s.")
 

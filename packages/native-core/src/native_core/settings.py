@@ -25,6 +25,8 @@ class Settings:
 
         self.force = _FLAGS[self._choice("FORCE", _FLAGS, "0")]
         self.check = _FLAGS[self._choice("CHECK", _FLAGS, "0")]
+        #: Only the start-up value: `native_core.set_batch_invariant` is the switch.
+        self.starts_invariant = _FLAGS[self._choice("BATCH_INVARIANT", _FLAGS, "0")]
         self.skip_version_check = _FLAGS[self._choice("SKIP_VERSION_CHECK", _FLAGS, "0")]
         self.gate = _FLAGS[self._choice("GATE", _FLAGS, "1")]
         self.compile = _POLICIES[self._choice("COMPILE", _POLICIES, "allow")]

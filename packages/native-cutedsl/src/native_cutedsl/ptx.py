@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cutlass import Boolean, Float32, Float64, Int32, Int64, Uint32, Uint64
+from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 
 _CONSTRAINTS = {
@@ -50,6 +51,25 @@ def compute(opcode: str, dtype: Any, *operands: Any) -> Any:
     """One instruction with one result and no side effect: `compute("max.u32", Uint32, a, b)`."""
     registers = ", ".join(f"${i}" for i in range(len(operands) + 1))
     return emit(f"{opcode} {registers};", [dtype], *operands, effects=False)[0]
+
+
+def forbid_fusing() -> None:
+    """As a kernel's last step: round each product that it has made, before anything adds to it.
+
+    Left to choose which product of `a * b + c * d` to fuse, the compiler may choose differently in
+    two kernels, or in two places of one. An explicit `fma` stays as it is.
+    """
+
+    def visit(operation: Any) -> Any:
+        if operation.name == "arith.mulf":
+            number = Float32 if isinstance(operation.result.type, ir.F32Type) else Float64
+            with ir.InsertionPoint(operation):
+                factors = map(number, operation.operands)
+                rounded = compute(f"mul.rn.f{number.width}", number, *factors)
+            operation.result.replace_all_uses_with(rounded.ir_value())
+        return ir.WalkResult.ADVANCE
+
+    ir.InsertionPoint.current.block.owner.operation.walk(visit)
 
 
 def select(condition: Any, if_true: Any, if_false: Any) -> Any:

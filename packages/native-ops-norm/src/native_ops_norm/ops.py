@@ -52,6 +52,7 @@ OPS = [
         warm=[(shape, call.replace("OP", f"aten.{name}")) for shape in shapes for call in calls],
         variants={"cutedsl": "native_ops_norm.variants:variants"},
         yields_to=_INVARIANT if plan.startswith("layer") else (),
+        invariant=True,
     )
     for name, (plan, shapes, calls) in _OPS.items()
 ]

@@ -79,6 +79,8 @@ class ColumnsSpec(_Spec):
     """Rows that it holds at once."""
     finish: Finish
     overlap: bool = False
+    unfused: bool = False
+    """Every product is rounded, so that each width gives the same bits."""
 
 
 @dataclass(frozen=True)

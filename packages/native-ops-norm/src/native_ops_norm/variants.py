@@ -25,7 +25,7 @@ def variants(at: Context) -> Iterator[Spec]:
             yield RowsSpec(recipe, width, finish, overlap and rows.is_followed(recipe, finish))
         if "softmax" in kind:
             for width, depth in columns.TILES:
-                yield ColumnsSpec(recipe, width, depth, "block")
+                yield ColumnsSpec(recipe, width, depth, "block", unfused=at.invariant)
                 yield ColumnsSpec(recipe, width, depth, "split", overlap)
         elif backward:
             yield TotalsSpec(recipe.source, recipe.parameters, overlap)

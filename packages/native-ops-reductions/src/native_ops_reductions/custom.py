@@ -11,6 +11,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from native_core import is_batch_invariant
 from native_core.kit import compiling
 from native_core.kit.dtypes import ITEMSIZE, type_name, widened
 from native_core.kit.execute import Execution
@@ -19,6 +20,7 @@ from native_core.plugin import Decline, KernelUnavailable
 from native_cutedsl.backend import BACKEND
 from native_cutedsl.device import Device, describe
 from native_ops_reductions.layout import coalesce, normalise_dims, output_shape
+from native_ops_reductions.ordering import ordered_tiling
 from native_ops_reductions.plan import assemble
 from native_ops_reductions.recipes import Recipe, integer_for
 from native_ops_reductions.tiling import choose_tiling
@@ -95,15 +97,18 @@ def plan_trait(
     recipe = Recipe(
         snapshot, source, widened(source), tuple(results), idx=index, fields=len(trait.fdtypes)
     )
-    return _execution(recipe, x, dims, keepdim, device)
+    return _execution(recipe, x, dims, keepdim, device, is_batch_invariant())
 
 
 @lru_cache(maxsize=1024)
 def _execution(
-    recipe: Recipe, x: View, dims: frozenset[int], keepdim: bool, device: Device
+    recipe: Recipe, x: View, dims: frozenset[int], keepdim: bool, device: Device, invariant: bool
 ) -> Execution | Decline:
     layout = coalesce(x.shape, x.strides, dims, indexed=True)
-    tiling = choose_tiling(recipe, layout, x.align, device)
+    if invariant and x.numel:
+        tiling = ordered_tiling(recipe, layout, x.align)
+    else:
+        tiling = choose_tiling(recipe, layout, x.align, device)
     plan = assemble(x, recipe, layout, tiling, output_shape(x.shape, dims, keepdim), 0.0, device)
     if isinstance(plan, Decline):
         return plan

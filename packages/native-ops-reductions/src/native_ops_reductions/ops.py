@@ -85,6 +85,7 @@ OPS = [
         check="native_ops_reductions.check:check_override",
         warm=_common_calls(name),
         variants={"cutedsl": "native_ops_reductions.variants:variants"},
+        invariant=True,
     )
     for name, (smallest, overloads) in _OVERLOADS.items()
 ]

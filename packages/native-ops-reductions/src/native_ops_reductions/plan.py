@@ -8,10 +8,21 @@ from typing import Any
 from native_core.kit.axes import Axis
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
 from native_core.kit.integers import ceil_div
-from native_core.kit.plan import Allocate, Context, Decline, Launch, Output, Plan, Scratch, View
+from native_core.kit.plan import (
+    Allocate,
+    Context,
+    Decline,
+    Launch,
+    Output,
+    Plan,
+    Scratch,
+    Trivial,
+    View,
+)
 from native_cutedsl.device import Device
 from native_ops_reductions import geometry
 from native_ops_reductions.layout import Layout, coalesce, normalise_dims, output_shape
+from native_ops_reductions.ordering import ordered_tiling
 from native_ops_reductions.recipes import Recipe, choose_recipe
 from native_ops_reductions.spec import Spec
 from native_ops_reductions.tiling import Tiling, choose_tiling
@@ -51,20 +62,26 @@ def reduction(
         return Decline("the order or correction is not a real number")
     dims = normalise_dims(dim, len(shape))
     if dims is None:
-        return Decline("a dim is out of range or repeated")
+        return Decline(Trivial("a dim is out of range or repeated"))
     count = math.prod(shape[d] for d in dims)
     outputs = math.prod(size for d, size in enumerate(shape) if d not in dims)
     if count < 2 or outputs == 0:
-        return Decline("there is nothing to reduce")
+        return Decline(Trivial("there is nothing to reduce"))
 
     if op in ("max", "min") and dim is not None:
         op += ".dim"
     if op == "logsumexp" and x.dtype not in FLOATS:
         dtype = at.default_dtype
     parameter = 1.0 if correction is None else float(correction)
-    recipe = choose_recipe(op, x.dtype, dtype, parameter, count, outputs)
+    recipe = choose_recipe(op, x.dtype, dtype, parameter, count, 1 if at.invariant else outputs)
     if isinstance(recipe, Decline):
         return recipe
+
+    out_shape = output_shape(shape, dims, keepdim)
+    if at.invariant and not recipe.is_exact:
+        layout = coalesce(shape, x.strides, dims, indexed=True)
+        tiling = ordered_tiling(recipe, layout, x.align)
+        return assemble(x, recipe, layout, tiling, out_shape, parameter, at.device)
 
     layout = coalesce(shape, x.strides, dims, indexed=recipe.idx is not None)
     if not at.force and (reason := why_not_faster(recipe, layout)):
@@ -72,7 +89,6 @@ def reduction(
     tiling = choose_tiling(recipe, layout, x.align, at.device)
     if not at.force and (reason := why_tiling_is_not_faster(recipe, layout, tiling)):
         return Decline(reason)
-    out_shape = output_shape(shape, dims, keepdim)
     return assemble(x, recipe, layout, tiling, out_shape, parameter, at.device)
 
 
@@ -86,7 +102,7 @@ def assemble(
     device: Device,
 ) -> Plan | Decline:
     kept, reduced = layout
-    if tiling.family != "columns":  # count the innermost reduced axis in loads
+    if tiling.family != "columns" and not tiling.tile:  # count the innermost reduced axis in loads
         size, (stride, place) = reduced[0]
         reduced = (Axis(size // tiling.vector, (stride * tiling.vector, place)), *reduced[1:])
     length = math.prod(axis.size for axis in reduced)
@@ -110,11 +126,12 @@ def assemble(
     )
     overlap = merged and device.can_overlap
     loads = tiling.family, tiling.vector, tiling.unroll
-    spec = Spec(recipe, *loads, len(reduced), tiling.finish, overlap)
+    spec = Spec(recipe, *loads, len(reduced), tiling.finish, overlap, tiling.tile)
     results = Output(0), Output(len(recipe.results) - 1)
     table = geometry.table(grid, kept, reduced, ITEMSIZE[recipe.source])
+    name = tiling.family + ("" if tiling.finish == "block" else f"+{tiling.finish}")
     return Plan(
-        tiling.family + ("" if tiling.finish == "block" else f"+{tiling.finish}"),
+        f"ordered {name}" if tiling.tile else name,
         # The one kernel that stores several results at once looks at their address first.
         outputs=[Allocate(shape, dtype, align=1) for dtype in recipe.results],
         launches=[Launch(spec, [x, *results, Scratch(0) if merged else None, parameter, table])],

@@ -18,6 +18,7 @@ _INDEXED = {
     "max.dim": "MaxDimOps",
     "min.dim": "MinDimOps",
 }
+_CHOOSING = *_EXTREMA.values(), *_INDEXED.values(), "AMinMaxOps", "AbsMaxOps", "AbsMinOps"
 _SUMS = {"sum": "SumOps", "nansum": "NanSumOps", "mean": "MeanOps", "prod": "ProdOps"}
 _LOGICAL = {"any": "AnyOps", "all": "AllOps"}
 _ON_BOOL = {"amax": "any", "max": "any", "amin": "all", "min": "all"}
@@ -42,6 +43,11 @@ class Recipe(NamedTuple):
     fields: int = 1
     compensated: bool = False
     """Its twin in `traits.compensated` replaces the trait, and has up to two more fields."""
+
+    @property
+    def is_exact(self) -> bool:
+        """No order of the elements could change its bits."""
+        return isinstance(self.trait, str) and (self.acc not in FLOATS or self.trait in _CHOOSING)
 
 
 def integer_for(largest: int) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, Literal
 
 from native_core.kit.dtypes import ITEMSIZE
@@ -16,6 +16,7 @@ COLUMN_THREADS = 256
 MERGE_THREADS = 512
 MERGE_UNROLL = 8
 MAX_ROW_THREADS = 1024
+MAX_ORDERED_THREADS = 512
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Spec:
     """What joins the work on one output: its block, its cluster of blocks, or a second launch."""
     overlap: bool = False
     """Whether the second launch may start before the first has ended."""
+    tile: int = 0
+    """Unless 0, it follows the order of `ordering.py`, and `unroll` counts tiles of this size."""
 
     @property
     def itemsize(self) -> int:
@@ -42,5 +45,5 @@ class Spec:
         return isinstance(self.recipe.trait, str)
 
     def build(self) -> Any:
-        module = import_module(f"native_ops_reductions.kernels.{self.family}")
-        return getattr(module, self.family.capitalize())(self)
+        name = "ordered" if self.tile else self.family
+        return resolve_name(f"native_ops_reductions.kernels.{name}:{name.capitalize()}")(self)

@@ -25,7 +25,7 @@ WARP = 32
 # Memory saturates with about this much in flight. More only adds accumulators to join.
 _BYTES_PER_SM = 64 * 1024
 # Many small stages overlap one another's copies and arithmetic better than a few large ones.
-_STAGE_BYTES = 4 * 1024
+STAGE_BYTES = 4 * 1024
 # About 40 MB. On more, filling the whole GPU gains more than a second launch costs.
 _CLUSTERED_STEPS = 600_000
 # From here on, reading longer pieces of each row gains more than a second launch costs.
@@ -45,6 +45,8 @@ class Tiling(NamedTuple):
     splits: int = 1
     finish: Finish = "block"
     merge_lanes: int = 1
+    tile: int = 0
+    """See `Spec.tile`."""
 
 
 def choose_tiling(recipe: Recipe, layout: Layout, align: int, device: Device) -> Tiling:
@@ -53,15 +55,13 @@ def choose_tiling(recipe: Recipe, layout: Layout, align: int, device: Device) ->
     if layout.count * layout.outputs == 0:
         return Tiling("rows", 1, 8, 128, 1, 128)
     across, along = layout.kept[0], layout.reduced[0]
-    if 0 < across.stride < (along.stride or math.inf):
-        vector = _vector(across, layout.kept[1:] + layout.reduced, itemsize, align)
-        # Each column needs an accumulator, and more than four of them crowd the registers.
-        return _columns(layout, least(vector, greatest(4, 8 // itemsize)), itemsize, device)
+    if vector := column_vector(layout, itemsize, align):
+        return _columns(layout, vector, itemsize, device)
 
     one_run, row_bytes = len(layout.reduced) == 1 and along.stride == 1, along.size * itemsize
     if one_run and row_bytes > 512:  # whatever its alignment, so one recording serves them all
         return _rows(recipe, layout, 16 // itemsize, device)
-    vector = _vector(along, layout.reduced[1:] + layout.kept, itemsize, align)
+    vector = widest_load(along, layout.reduced[1:] + layout.kept, itemsize, align)
     if not one_run:
         return _rows(recipe, layout, vector, device)
 
@@ -78,11 +78,20 @@ def choose_tiling(recipe: Recipe, layout: Layout, align: int, device: Device) ->
     return _rows(recipe, layout, 16 // itemsize, device)
 
 
+def column_vector(layout: Layout, itemsize: int, align: int) -> int:
+    """The outputs that one load serves, or 0 if memory runs along the reduced dims."""
+    if not 0 < layout.kept[0].stride < (layout.reduced[0].stride or math.inf):
+        return 0
+    vector = widest_load(layout.kept[0], layout.kept[1:] + layout.reduced, itemsize, align)
+    # Each column needs an accumulator, and more than four of them crowd the registers.
+    return least(vector, greatest(4, 8 // itemsize))
+
+
 def _accumulator_bytes(recipe: Recipe) -> int:
     return recipe.fields * ITEMSIZE[recipe.acc] * (2 if recipe.compensated else 1)
 
 
-def _vector(inner: Axis, others: tuple[Axis, ...], itemsize: int, align: int) -> int:
+def widest_load(inner: Axis, others: tuple[Axis, ...], itemsize: int, align: int) -> int:
     """The most elements of `inner` that one aligned load can take everywhere."""
     if inner.stride != 1:
         return 1
@@ -96,7 +105,7 @@ def _short(layout: Layout, vector: int) -> Tiling:
 
 
 def _staged(row_bytes: int) -> Tiling:
-    fitting = greatest(_STAGE_BYTES // row_bytes, WARP)
+    fitting = greatest(STAGE_BYTES // row_bytes, WARP)
     threads = least(power_below(fitting), 128)
     return Tiling("staged", 1, 8, threads, 1, fitting // threads * threads)
 
@@ -141,7 +150,7 @@ def _split_rows(
             if suits and rows * steps <= _CLUSTERED_STEPS:  # last, or it splits every recording
                 return Tiling("rows", vector, unroll, lanes, lanes, 1, blocks, "cluster")
     splits = least(full // (256 * rows), ceil_div(steps, 256))
-    return _merged(Tiling("rows", vector, unroll, 256, 256, 1), splits)
+    return with_merge(Tiling("rows", vector, unroll, 256, 256, 1), splits)
 
 
 def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tiling:
@@ -164,21 +173,21 @@ def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tili
     large = nbytes >= _LARGE_COLUMNS_BYTES
     lanes = lanes_down_to(128 if large else 64)
     if 2.2 * lanes * columns >= full or steps <= 2 * lanes:  # too little left for a second launch
-        return _column_blocks(vector, unroll, lanes)
+        return column_blocks(vector, unroll, lanes)
     if nbytes <= _ONE_LAUNCH_BYTES and layout.count <= _ONE_LAUNCH_COUNT:
-        return _column_blocks(vector, unroll, lanes_down_to(32))
-    tiling = _column_blocks(vector, unroll, lanes_down_to(256 if large and load >= 8 else 128))
+        return column_blocks(vector, unroll, lanes_down_to(32))
+    tiling = column_blocks(vector, unroll, lanes_down_to(256 if large and load >= 8 else 128))
     blocks = ceil_div(layout.outputs, tiling.block_outputs)
     splits = least(full // (blocks * COLUMN_THREADS), steps // tiling.lanes)
-    return _merged(tiling, splits) if splits > 1 else tiling
+    return with_merge(tiling, splits) if splits > 1 else tiling
 
 
-def _column_blocks(vector: int, unroll: int, lanes: int) -> Tiling:
+def column_blocks(vector: int, unroll: int, lanes: int) -> Tiling:
     return Tiling(
         "columns", vector, unroll, COLUMN_THREADS, lanes, COLUMN_THREADS // lanes * vector
     )
 
 
-def _merged(tiling: Tiling, splits: int) -> Tiling:
+def with_merge(tiling: Tiling, splits: int) -> Tiling:
     lanes = least(power_above(ceil_div(splits, MERGE_UNROLL)), MERGE_THREADS)
     return tiling._replace(splits=splits, finish="merge", merge_lanes=lanes)

@@ -29,8 +29,9 @@ _ORDERS = 0, 1, 2, 3, 4, 2.5, inf, -inf
 
 def variants(at: Context) -> Iterator[Spec]:
     for dtype in FLOATS:
-        for recipe, walk in product(_recipes(at, dtype), _walks(at.device, dtype)):
-            yield replace(walk, recipe=recipe)
+        for recipe in _recipes(at, dtype):
+            walks = _walks(at.device, dtype, at.invariant and not recipe.is_exact)
+            yield from (replace(walk, recipe=recipe) for walk in walks)
 
 
 def _recipes(at: Context, source: str) -> set[Recipe]:
@@ -47,9 +48,9 @@ def _recipes(at: Context, source: str) -> set[Recipe]:
 
 
 @cache
-def _walks(device: Device, dtype: str) -> list[Spec]:
+def _walks(device: Device, dtype: str, ordered: bool) -> list[Spec]:
     """Specs that differ in more than their recipes."""
-    at = Context("amax", device, force=True)
+    at = Context("sum" if ordered else "amax", device, force=True, invariant=ordered)
     specs: list[Any] = [s for x, dims in _layouts(dtype) for s in specs_of(reduction(at, x, dims))]
     return list({replace(spec, recipe=specs[0].recipe) for spec in specs})
 

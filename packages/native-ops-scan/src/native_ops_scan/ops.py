@@ -43,6 +43,7 @@ OPS = [
         warm=_SUMS if name == "cumsum" else (),
         variants={"cutedsl": "native_ops_scan.plan:variants"},
         yields_to=_BENEATH.get(name, ()),
+        invariant=True,  # as it stands: a place in its row fixes the order of its operations
     )
     for name, (plan, overloads) in _OPS.items()
 ]

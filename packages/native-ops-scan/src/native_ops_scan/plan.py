@@ -10,7 +10,7 @@ from typing import Any, get_args
 from native_core.kit.axes import is_run
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
 from native_core.kit.integers import ceil_div, greatest
-from native_core.kit.plan import ALIGNMENT, Context, Decline, Launch, Plan, View
+from native_core.kit.plan import ALIGNMENT, Context, Decline, Launch, Plan, Trivial, View
 from native_core.kit.steps import Steps
 from native_cutedsl.primitives.sizes import (
     FLAGGED_BYTES,
@@ -60,10 +60,10 @@ def _recipe(at: Context, source: str, result: str, is_long_row: bool) -> Recipe:
 
 def _plan(at: Context, x: View, dim: int, result: str) -> Plan | Decline:
     if not -len(x.shape) <= dim < len(x.shape):
-        return Decline("the dim is out of range, or there is none")
+        return Decline(Trivial("the dim is out of range, or there is none"))
     dim %= len(x.shape)
     if x.shape[dim] < 2 or x.numel == 0:
-        return Decline("there is nothing to accumulate")
+        return Decline(Trivial("there is nothing to accumulate"))
     recipe = _recipe(at, x.dtype, result, x.shape[dim] > 2048 and prod(x.shape[dim + 1 :]) == 1)
 
     steps = Steps(at.device)

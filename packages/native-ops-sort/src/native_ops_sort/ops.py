@@ -32,6 +32,7 @@ OPS = [
         warm=[(shape, call) for shape in _SHAPES],
         variants={"cutedsl": "native_ops_sort.variants:variants"},
         composite="quantile" in name,
+        invariant=True,  # results are exact, but aten breaks ties in other ways
     )
     for name, (plan, overloads, dtypes, call) in _OPS.items()
 ]

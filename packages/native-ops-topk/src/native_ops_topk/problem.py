@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from native_core.kit.axes import Axis, along
 from native_core.kit.dtypes import ITEMSIZE
-from native_core.kit.plan import Allocate, Decline, View, contiguous_strides
+from native_core.kit.plan import Allocate, Decline, Trivial, View, contiguous_strides
 
 NO_AXIS = Axis(1, (0, 0))
 
@@ -43,7 +43,7 @@ def describe_problem(
     """Declines whatever aten should reject or has no work for."""
     shape = x.shape
     if not shape:
-        return Decline("the input is a scalar")
+        return Decline(Trivial("the input is a scalar"))
     if not -len(shape) <= dim < len(shape):
         return Decline("dim is out of range")
     dim %= len(shape)
@@ -51,7 +51,7 @@ def describe_problem(
         return Decline("k is out of range")
     out_shape = (*shape[:dim], k, *shape[dim + 1 :])
     if prod(out_shape) == 0:
-        return Decline("the result is empty")
+        return Decline(Trivial("the result is empty"))
 
     row, batch = along(dim, shape, x.strides, contiguous_strides(out_shape))
     strides = row.stride if row.size > 1 else 1, row.out_stride

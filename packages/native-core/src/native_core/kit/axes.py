@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from native_core.kit.integers import greatest
+from native_core.kit.plan import contiguous_strides
 
 
 class Axis(NamedTuple):
@@ -53,6 +54,13 @@ def is_run(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether these dims are one run of memory, in order."""
     axes = loops(shape, strides)
     return not axes or (len(axes) == 1 and axes[0].stride == 1)
+
+
+def rows_innermost(shape: Sequence[int], dim: int) -> tuple[int, ...]:
+    """The strides of a dense tensor in which `dim` is innermost."""
+    dim %= len(shape)
+    *outer, inner = contiguous_strides([*shape[:dim], *shape[dim + 1 :], shape[dim]])
+    return (*outer[:dim], inner, *outer[dim:])
 
 
 def strides_like(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:

@@ -64,7 +64,8 @@ def all_specs(backend: str, device: Any) -> set[Spec]:
     specs = common_specs(backend, device)
     for op in active_registry().ops:
         if op.variants and backend in op.variants:
-            at = Context(op.name, device, settings.force)
+            invariant = op.invariant and active_registry().is_invariant
+            at = Context(op.name, device, settings.force or invariant, invariant=invariant)
             specs.update(resolve_name(op.variants[backend])(at))
     return specs
 

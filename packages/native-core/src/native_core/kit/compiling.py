@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 
@@ -15,26 +15,31 @@ from native_core.warn import warn_once
 
 _required = ContextVar("required", default=False)
 _awaited = ContextVar("awaited", default=False)
+_patient = ContextVar("patient", default=False)
 
 
-@contextmanager
-def required() -> Iterator[None]:
+def required() -> AbstractContextManager[None]:
     """The calls in this block have nothing to fall back to, so they wait for their kernels."""
-    token = _required.set(True)
-    try:
-        yield
-    finally:
-        _required.reset(token)
+    return _within(_required)
+
+
+def awaited() -> AbstractContextManager[None]:
+    """In this block, even a kernel whose spec says `is_optional` follows NATIVE_OPS_COMPILE."""
+    return _within(_awaited)
+
+
+def patient() -> AbstractContextManager[None]:
+    """aten's bits will not do for the calls in this block, so none compiles in the background."""
+    return _within(_patient)
 
 
 @contextmanager
-def awaited() -> Iterator[None]:
-    """In this block, even a kernel whose spec says `is_optional` follows NATIVE_OPS_COMPILE."""
-    token = _awaited.set(True)
+def _within(block: ContextVar[bool]) -> Iterator[None]:
+    token = block.set(True)
     try:
         yield
     finally:
-        _awaited.reset(token)
+        block.reset(token)
 
 
 def is_optional(spec: object) -> bool:
@@ -48,6 +53,8 @@ def is_required() -> bool:
 
 def policy() -> CompilePolicy:
     """NATIVE_OPS_COMPILE, as it applies to this call."""
+    if settings.compile == "background" and _patient.get():
+        return "allow"
     return "allow" if is_required() and settings.compile != "warn" else settings.compile
 
 

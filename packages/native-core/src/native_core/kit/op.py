@@ -44,6 +44,8 @@ class Op(NamedTuple):
     of those. The op is installed only with the gate, and exported programs keep it as it is."""
     screens_downcasts: bool = False
     """It also declines a half-precision first tensor beside a float32 one of its dense layout."""
+    invariant: bool = False
+    """The batch-invariant mode covers it: the plan honours `Context.invariant`."""
 
     @property
     def symbols(self) -> list[str]:

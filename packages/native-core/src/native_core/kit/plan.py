@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.integers import gcd, greatest
-from native_core.override import Decline
+from native_core.override import Decline, Trivial
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,6 +31,7 @@ __all__ = [
     "Output",
     "Plan",
     "Scratch",
+    "Trivial",
     "View",
     "contiguous_strides",
 ]
@@ -47,6 +48,9 @@ class Context(NamedTuple):
     force: bool = False
     """NATIVE_OPS_FORCE: take the call even if it would not gain."""
     default_dtype: str = "float32"
+    invariant: bool = False
+    """The bits of a result may depend on its own row's values and sizes, but not on the other dims,
+    strides or alignment. `force` is then set too."""
 
 
 class View(NamedTuple):

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from native_core.activation import active_registry
 from native_core.backend import Backend
 from native_core.gate.program import Code, Invoke, Pointer, Program, validate
 from native_core.gate.question import Operand, Question
 from native_core.gate.tape import plain
+from native_core.kit import compiling
 from native_core.kit.dtypes import type_name
 from native_core.kit.execute import Execution
 from native_core.kit.integers import gcd
@@ -40,7 +42,7 @@ class Accepted(NamedTuple):
 
 class Planner:
     def __init__(self, op: Op, symbol: str, backend: Backend) -> None:
-        self.op, self.backend = op, backend
+        self.op, self.backend, self._registry = op, backend, active_registry()
         self.schema = schema_of(f"{op.library}::{symbol}")
         self._inputs = [p for p in self.schema.parameters if not p.is_out]
         self._too_small = Decline("too small to gain", below=op.smallest)
@@ -54,13 +56,16 @@ class Planner:
         values = self.schema.bind(args, kwargs)
         if self.op.composite and needs_derivative(tensors_among(values)):
             return _DERIVATIVE
-        key = settings.force, torch.get_default_dtype(), *map(_key, values)
+        key = settings.force, self._is_invariant, torch.get_default_dtype(), *map(_key, values)
         plan, executions = self._remembered.get(key) or self._remember(key, values)
         if self.schema.is_functional and isinstance(plan, Plan) and executions:
             return Accepted(plan.kernel, executions[()], tensors_among(values))
         return self._accept(Question(self.schema, values), plan, executions)
 
     def run(self, accepted: Accepted, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_invariant:
+            with compiling.patient():
+                return accepted.execution.run(self.backend.kernels(), accepted.tensors)
         return accepted.execution.run(self.backend.kernels(), accepted.tensors)
 
     def check(self, /, *args: Any, **kwargs: Any) -> None:
@@ -83,7 +88,7 @@ class Planner:
         self, question: Question, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Accepted | Decline:
         if self.op.smallest and type(first := question.values[0]) is Operand:
-            if not settings.force and prod(first.shape) < self.op.smallest:
+            if not self._is_forced and prod(first.shape) < self.op.smallest:
                 return self._too_small
         if self.op.composite and needs_derivative(question.tensors):
             return _DERIVATIVE  # which the gate tells apart
@@ -124,7 +129,7 @@ class Planner:
         if self._is_small(args, force):
             return self._too_small
         question = Question(self.schema, self.schema.bind(args, kwargs))
-        at = Context(self.op.name, device, force, type_name(torch.get_default_dtype()))
+        at = self.context(device, force)
         return self._unfit(question) or self.call_plan(at, self._values(question))
 
     def call_plan(self, at: Context, values: tuple[Any, ...]) -> Plan | Decline:
@@ -132,6 +137,18 @@ class Planner:
         args = [value for parameter, value in pairs if not parameter.is_keyword]
         kwargs = {parameter.name: value for parameter, value in pairs if parameter.is_keyword}
         return self._function(at, *args, **kwargs)
+
+    def context(self, device: Any, force: bool) -> Context:
+        dtype, invariant = type_name(torch.get_default_dtype()), self._is_invariant
+        return Context(self.op.name, device, force or invariant, dtype, invariant)
+
+    @property
+    def _is_invariant(self) -> bool:
+        return self.op.invariant and self._registry.is_invariant
+
+    @property
+    def _is_forced(self) -> bool:
+        return settings.force or self._is_invariant
 
     @cached_property
     def _function(self) -> Callable[..., Plan | Decline]:
@@ -151,7 +168,7 @@ class Planner:
     def _is_small(self, args: tuple[Any, ...], force: bool = False) -> bool:
         x = args[0]
         small = isinstance(x, torch.Tensor) and x.numel() < self.op.smallest
-        return small and not (force or settings.force)
+        return small and not (force or self._is_forced)
 
     def _context(self, question: Question) -> Context | Decline:
         first, *others = question.tensors
@@ -162,7 +179,7 @@ class Planner:
         device = self.backend.describe(first.get_device())
         if isinstance(device, Decline):
             return device
-        return Context(self.op.name, device, settings.force, type_name(torch.get_default_dtype()))
+        return self.context(device, settings.force)
 
     def _unfit(self, question: Question) -> Decline | None:
         dtype = question.operands[0].dtype
@@ -177,7 +194,7 @@ class Planner:
         return tuple([_for_plan(value) for parameter, value in pairs if not parameter.is_out])
 
     def _may_copy(self, question: Question) -> bool:
-        least = 0 if self.op.composite else self.op.copies_from
+        least = 0 if self.op.composite or self._is_invariant else self.op.copies_from
         return least is not None and (settings.force or prod(question.operands[0].shape) >= least)
 
     def _accept(

@@ -59,7 +59,7 @@ def _override(op: Op, symbol: str, backend: Backend, key: str) -> Override:
     check = method("check") if op.check else None
     hooks = check, method("traceable"), planner
     others = [Target(op.library, other, key) for other in op.yields_to]
-    rules = op.supersedes, others, op.screens_below, op.screens_downcasts
+    rules = op.supersedes, others, op.screens_below, op.screens_downcasts, op.invariant
     return Override(backend.name, method("plan"), method("run"), *hooks, *rules)
 
 

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 from native_core.gate import link
 
+#: Ends the reason of a declined call that the batch-invariant mode would have covered.
+NOT_INVARIANT = " (not batch-invariant)"
+
 
 class CallRecord(NamedTuple):
     """One routed call. `backend` and `kernel` are None, and `reason` is set, if it was declined."""

@@ -74,7 +74,7 @@ class Loans:
     def settle(self, route: Route, wanted: bool) -> None:
         """Borrow or return torch's overrides of a slot that holds our router."""
         target = route.target
-        if not (route.supersedes and native.load()):
+        if not ((route.supersedes or wanted or target in self._borrowed) and native.load()):
             return
         theirs = native.overrides_of(target)
         first_time = target not in self._borrowed

@@ -14,7 +14,7 @@ from native_core.override import Override, Target
 from native_core.routing import neighbours
 from native_core.routing.ledger import Ledger
 from native_core.routing.route import Candidate, Route
-from native_core.routing.switches import EVERY_BACKEND, Switches
+from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND, Switches
 from native_core.settings import settings
 from native_core.torch_private import dispatcher, probe
 from native_core.warn import warn_once
@@ -60,6 +60,8 @@ class Registry:
         self.loading: EntryPoint | None = None
         #: While true, routers at the CUDA key wait for a later refresh.
         self.postponing = False
+        #: The batch-invariant mode, as of the last refresh.
+        self.is_invariant = False
         self._order: tuple[str, ...] = ()
         self._blocked: set[str] = set()
         self._loans = neighbours.Loans()
@@ -83,6 +85,7 @@ class Registry:
 
     def refresh(self) -> None:
         with self.lock:
+            self.is_invariant = not self.switches.is_on(BATCH_DEPENDENCE)
             for route in self.routes.values():
                 self._refresh(route)
 
@@ -141,6 +144,7 @@ class Registry:
         enabled = self.enabled_overrides(route)
         why_off = self.switches.why_off(fitting[0].backend, target)
         route.state = tuple(map(self._candidate, enabled)), why_off or ""
+        route.is_invariant = self.is_invariant and any(o.invariant for o in fitting)
         link.forget()
 
         # With everything off from the start, the dispatcher stays as torch made it.
@@ -151,7 +155,8 @@ class Registry:
         if route.library is not None:
             usable = any(o.backend and o.backend not in self._blocked for o in enabled)
             # Our ROCm kernels are not known to beat torch's, so there they have to be forced.
-            self._loans.settle(route, usable and (settings.force or torch_platform() != "rocm"))
+            is_faster = route.supersedes and (settings.force or torch_platform() != "rocm")
+            self._loans.settle(route, usable and (is_faster or route.is_invariant))
             if route.gate and any(override.screens_below for override in route.overrides):
                 tally = self.ledger.declined[target.label]
                 counter = tally.standing_counter(_SCREENED if usable else why_off or _BLOCKED)

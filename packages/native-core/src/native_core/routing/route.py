@@ -36,6 +36,8 @@ class Route:
         self.plugins: list[EntryPoint | None] = []
         #: The candidates in order, and the reason to give if there is none.
         self.state: tuple[tuple[Candidate, ...], str] = ((), "")
+        #: The batch-invariant mode is on, and covers this op.
+        self.is_invariant = False
         self.library: dispatcher.Registration | None = None
         self.gate: Gate | None = None
 

@@ -19,9 +19,10 @@ from native_core.override import (
     Override,
     Recorder,
     Target,
+    Trivial,
 )
 from native_core.routing import arguments, checking, neighbours
-from native_core.routing.ledger import CallRecord, Ledger, Tally, describe_arguments
+from native_core.routing.ledger import NOT_INVARIANT, CallRecord, Ledger, Tally, describe_arguments
 from native_core.routing.route import ObstacleHandler, Route
 from native_core.settings import settings
 from native_core.torch_private import composites, dispatcher, modes
@@ -153,6 +154,9 @@ def _chooser(
                 _tell_gate(op, gate, question, record, accepted.counter(plan.kernel))
             return result
 
+        breaks_promise = route.is_invariant and type(reason) is not Trivial
+        if breaks_promise:
+            reason += NOT_INVARIANT
         try:
             declined[reason] += 1
         except KeyError:
@@ -163,7 +167,10 @@ def _chooser(
             gate.decline_below(below, declined.counter(reason))
         if gate and question and not _is_below(args, below):
             gate.remember_decline(question, declined.counter(reason))
-        return previous(keyset, *args, **kwargs)
+        result = previous(keyset, *args, **kwargs)
+        if breaks_promise:  # only now, so that an invalid call gets aten's error alone
+            warn_once(f"a call of {op} ran on PyTorch's kernel: {reason}")
+        return result
 
     return choose
 

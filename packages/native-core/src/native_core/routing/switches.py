@@ -7,10 +7,12 @@ from typing import Literal
 
 from native_core.override import Target
 
-Kind = Literal["backend", "op", "key"]
+Kind = Literal["backend", "op", "key", "liberty"]
 Name = tuple[Kind, str]
 
 EVERY_BACKEND: Name = ("backend", "*")
+#: A plan may let the batch choose the order of its additions. Off is the batch-invariant mode.
+BATCH_DEPENDENCE: Name = ("liberty", "batch dependence")
 
 
 def names_of(target: Target) -> set[Name]:

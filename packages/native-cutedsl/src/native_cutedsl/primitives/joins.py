@@ -15,6 +15,7 @@ from cutlass import Int32, cute
 from native_cutedsl.primitives import block, cluster, warp
 from native_cutedsl.primitives.elements import NAMES, Number, NumberType, get, put
 from native_cutedsl.primitives.memory import Store, load_shared, store_shared
+from native_cutedsl.ptx import larger
 
 T = TypeVar("T")
 
@@ -92,6 +93,28 @@ class Joiner:
                 others = [self._load(slots, k * threads + thread + half) for k in range(len(accs))]
                 accs = [self.add(a, b) for a, b in zip(accs, others, strict=True)]
             half >>= 1
+        return accs
+
+    @cute.jit
+    def in_order(self, accs: list[Fields], apart: Int32, span: Int32, slots: Slots) -> list[Fields]:
+        """Join neighbours, then neighbouring pairs, and so on, so that any cut into blocks gives
+        one tree. The threads that meet are `apart`, within an aligned `span`, and the first of them
+        gets the result. Both are powers of two. Past a warp, each thread needs a slot for each."""
+        for offset in warp.butterfly_offsets(warp.SIZE, ascending=True):
+            if (offset >= apart) & (offset < span):
+                accs = [self.add(acc, _exchanged(acc, offset)) for acc in accs]
+        thread, half = block.thread(), larger(apart, Int32(warp.SIZE))
+        starts = [k * slots.capacity // len(accs) for k in range(len(accs))]
+        while half < span:
+            place = thread & 2 * half - apart
+            if place == half:  # once per thread, so no slot is reused
+                for k in cutlass.range_constexpr(len(accs)):
+                    self._store(store_shared, slots, starts[k] + thread, accs[k])
+            block.sync()
+            if place == 0:
+                others = [self._load(slots, start + thread + half) for start in starts]
+                accs = [self.add(a, b) for a, b in zip(accs, others, strict=True)]
+            half <<= 1
         return accs
 
     @cute.jit

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from native_core.kit.axes import Axis, along, merged
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.integers import ceil_div
-from native_core.kit.plan import View, contiguous_strides
+from native_core.kit.plan import View
 from native_cutedsl.primitives.sizes import Level, levels_of, table
 from native_cutedsl.sorting.spec import Rows, Teams
 
@@ -51,10 +51,3 @@ class Lines(NamedTuple):
 def team_pitch(nbytes: int) -> int:
     """An odd number of vectors, so that teams which move their rows together use other banks."""
     return (ceil_div(nbytes, 16) | 1) * 16
-
-
-def rows_innermost(shape: Sequence[int], dim: int) -> tuple[int, ...]:
-    """The strides of a dense tensor in which `dim` is innermost."""
-    dim %= len(shape)
-    *outer, inner = contiguous_strides([*shape[:dim], *shape[dim + 1 :], shape[dim]])
-    return (*outer[:dim], inner, *outer[dim:])

@@ -29,7 +29,7 @@ from native_cutedsl.primitives.memory import (
     wide,
 )
 from native_cutedsl.primitives.sizes import WIDE, Level
-from native_cutedsl.ptx import quotient, select, smaller
+from native_cutedsl.ptx import forbid_fusing, quotient, select, smaller
 from native_ops_norm.geometry import COLUMN_THREADS, ColumnGrid
 from native_ops_norm.kernels.formulas import Element, formula_of
 from native_ops_norm.kernels.operands import word_of
@@ -110,6 +110,8 @@ class Columns:
         place = self.locate(job, block.index(), Int32(0))
         summaries, tile = self.walk_down(job, place, self.recipe.inputs)
         self.walk_up(job, place, self.join_slices(job, summaries), tile)
+        if cutlass.const_expr(self.spec.unfused):
+            forbid_fusing()
 
     @cute.kernel
     def summarise_splits(self, job: ColumnJob) -> None:

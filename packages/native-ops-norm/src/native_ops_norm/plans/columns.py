@@ -22,6 +22,9 @@ WIDTH = 4
 TILES = (1, 4), (1, 8), (1, 16), (WIDTH, 4), (WIDTH, 8)
 """Each width and depth that can be chosen."""
 
+HELD = 32
+"""On a dim of up to this length, only the depth of a tiling depends on anything else."""
+
 
 class Tiling(NamedTuple):
     depth: int
@@ -31,11 +34,17 @@ class Tiling(NamedTuple):
 
 
 def choose_tiling(
-    recipe: Recipe, width: int, length: int, inner: int, outer: int, device: Device
+    recipe: Recipe,
+    width: int,
+    length: int,
+    inner: int,
+    outer: int,
+    device: Device,
+    invariant: bool = False,
 ) -> Tiling:
     """`inner` is counted in loads."""
     load, columns = width * recipe.itemsize, inner * outer
-    depth = 4 if length <= 4 else 8 if width > 1 or length <= 8 else 16
+    depth = 4 if length <= 4 else 8 if width > 1 or length <= 8 or invariant else 16
     steps = ceil_div(length, depth)
     # As many slices as hold the whole dim, if the block then still reads whole cache lines.
     narrowest = least(128 // load, power_above(inner))
@@ -53,7 +62,12 @@ def _block_columns(lanes: int, inner: int) -> int:
 
 
 def add_columns(
-    steps: Steps, recipe: Recipe, views: Sequence[View], dim: int, result: Reference | None
+    steps: Steps,
+    recipe: Recipe,
+    views: Sequence[View],
+    dim: int,
+    result: Reference | None,
+    invariant: bool,
 ) -> None:
     shape, itemsize = views[0].shape, recipe.itemsize
     outer, length, inner = prod(shape[:dim]), shape[dim], prod(shape[dim + 1 :])
@@ -72,7 +86,9 @@ def add_columns(
     width = WIDTH if aligned else 1
     inner //= width
 
-    depth, lanes, splits = choose_tiling(recipe, width, length, inner, outer, steps.device)
+    depth, lanes, splits = choose_tiling(
+        recipe, width, length, inner, outer, steps.device, invariant
+    )
     in_all = ceil_div(length, depth * (COLUMN_THREADS // lanes))
     tiles = ceil_div(in_all, splits)
     splits = ceil_div(in_all, tiles)
@@ -85,7 +101,7 @@ def add_columns(
         Level.of(length, *(stride * itemsize for stride in down)),
         Level.of(inner, *(stride * itemsize for stride in beyond)),
     )
-    summaries, spec = None, ColumnsSpec(recipe, width, depth, "block")
+    summaries, spec = None, ColumnsSpec(recipe, width, depth, "block", unfused=invariant)
     if splits > 1:
         summaries = steps.scratch([splits, 1 if recipe.backward else 2, columns * width])
         spec = ColumnsSpec(recipe, width, depth, "split", steps.device.can_overlap)

@@ -77,7 +77,8 @@ def add_gradients(
     spec = GradientsSpec(recipe, width, slots, whole, steps.device.can_overlap)
     steps.launches.append(Launch(spec, [*tensors, table(grid)]))
     steps.names.append("gradients")
-    add_totals(steps, recipe, partials, parts, length, totals)
+    if any(totals):
+        add_totals(steps, recipe, partials, parts, length, totals)
 
 
 def add_totals(

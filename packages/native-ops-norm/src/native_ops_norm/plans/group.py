@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from native_core.kit.axes import Axis, is_run, merged
+from native_core.kit.axes import is_run
 from native_core.kit.plan import Context, Decline, Plan, Reference, View, contiguous_strides
 from native_core.kit.steps import Steps
 from native_ops_norm.plans import rows
 from native_ops_norm.plans.gradients import add_totals
-from native_ops_norm.plans.operands import Norm, dense
+from native_ops_norm.plans.operands import Norm, dense, fixed_width, starts_on
 from native_ops_norm.plans.worth import out_of_range
 from native_ops_norm.spec import Recipe
 
@@ -46,7 +46,7 @@ def forward(
     result = steps.output(x.shape, x.dtype)
     mean, rstd = (steps.output((samples, groups), x.dtype) for _ in range(2))
     norm = Norm(dense(steps, weight), dense(steps, bias), mean, rstd, eps)
-    _add_launches(steps, Recipe("group", False, x.dtype, x.dtype), [x], sizes, norm, result)
+    _add_launches(at, steps, Recipe("group", False, x.dtype, x.dtype), [x], sizes, norm, result)
     return steps.plan()
 
 
@@ -82,7 +82,7 @@ def backward(
         Recipe("group", True, x.dtype, x.dtype),
         Norm(dense(steps, weight), None, mean, rstd),
     )
-    _add_launches(steps, recipe, [grad, x], sizes, norm, result, totals)
+    _add_launches(at, steps, recipe, [grad, x], sizes, norm, result, totals)
     return steps.plan()
 
 
@@ -101,6 +101,7 @@ def _unfit(x: View, parameters: Sequence[View | None], sizes: Sizes) -> Decline 
 
 
 def _add_launches(
+    at: Context,
     steps: Steps,
     recipe: Recipe,
     views: Sequence[View],
@@ -110,11 +111,11 @@ def _add_launches(
     totals: Sequence[Reference | None] = (),
 ) -> None:
     samples, channels, area, groups = sizes
-    length, count = sizes.length, samples * groups
-    sources = [steps.source(view, is_run(view.shape, view.strides)) for view in views]
-    layout = rows.Layout(sources, length, merged([Axis(count, (length,) * len(views))]))
+    fixed = fixed_width(at, recipe, area)
+    sources = [steps.source(v, is_run(v.shape, v.strides) and starts_on(fixed, v)) for v in views]
+    layout = rows.packed(sources, samples * groups, sizes.length)
     width = layout.width(recipe, channel=area)
-    tiling = rows.choose_tiling(recipe, width, length, steps.device, count)
+    tiling = rows.tiling_for(at, recipe, layout, width)
     grid = rows.channel_grid(groups, channels // groups, area, width, tiling)
     parts = samples * grid.spans << grid.way_bits
     partials = steps.scratch([parts, 2, channels]) if any(totals) else None

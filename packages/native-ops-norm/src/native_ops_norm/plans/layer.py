@@ -10,7 +10,7 @@ from native_core.kit.plan import Context, Decline, Plan, Reference, View
 from native_core.kit.steps import Steps
 from native_cutedsl.primitives.sizes import LEVELS
 from native_ops_norm.plans import gradients, rows
-from native_ops_norm.plans.operands import Norm, dense
+from native_ops_norm.plans.operands import Norm, dense, fixed_width
 from native_ops_norm.plans.worth import no_gain_on_norm, out_of_range
 from native_ops_norm.spec import Recipe
 
@@ -85,8 +85,9 @@ def _forward(
         return slow
     result, kept = steps.output(x.shape, x.dtype), (*x.shape[:dim], *[1] * len(shape))
     mean = steps.output(kept, "float32") if recipe.kind == "layer" else None
-    norm = Norm(dense(steps, weight), dense(steps, bias), mean, steps.output(kept, "float32"), eps)
-    _add_rows(steps, recipe, rows.lay_out(steps, [x], dim), norm, result)
+    rstd, fixed = steps.output(kept, "float32"), fixed_width(at, recipe, prod(shape))
+    norm = Norm(dense(steps, weight, fixed), dense(steps, bias, fixed), mean, rstd, eps)
+    _add_rows(at, steps, recipe, rows.lay_out(steps, [x], dim, fixed), norm, result)
     return steps.plan()
 
 
@@ -119,20 +120,29 @@ def _backward(
     steps = Steps(at.device)
     result: Reference | None = steps.output_if(mask[0], x.shape, x.dtype)
     totals = [steps.output_if(wanted, shape, x.dtype) for wanted in mask[1:]]
-    norm = Norm(dense(steps, parameters[0]), None, mean, rstd)
-    layout = rows.lay_out(steps, [grad, x], dim, 1 if any(totals) else LEVELS)
+    fixed = fixed_width(at, recipe, prod(shape))
+    norm = Norm(dense(steps, parameters[0], fixed), None, mean, rstd)
+    # The two kernels round the input's gradient differently, so in that mode the mask has no say.
+    may_fuse = any(totals) or at.invariant
+    layout = rows.lay_out(steps, [grad, x], dim, fixed, 1 if may_fuse else LEVELS)
     width = recipe.vector if layout.width(recipe, norm.align) == recipe.vector else 1
-    if result and not (any(totals) and gradients.sees_whole_rows(layout.length, width)):
-        _add_rows(steps, recipe, layout, norm, result)
+    if result and not (may_fuse and gradients.sees_whole_rows(layout.length, width)):
+        _add_rows(at, steps, recipe, layout, norm, result)
         result = None
-    if any(totals):
+    if result or any(totals):
         gradients.add_gradients(steps, recipe, layout, width, norm, result, totals)
     return steps.plan()
 
 
 def _add_rows(
-    steps: Steps, recipe: Recipe, layout: rows.Layout, norm: Norm, result: Reference | None
+    at: Context,
+    steps: Steps,
+    recipe: Recipe,
+    layout: rows.Layout,
+    norm: Norm,
+    result: Reference | None,
 ) -> None:
     width = layout.width(recipe, norm.align)
-    tiling = rows.choose_tiling(recipe, width, layout.length, steps.device, layout.rows)
-    rows.add_rows(steps, recipe, layout, width, tiling, result, norm)
+    rows.add_rows(
+        steps, recipe, layout, width, rows.tiling_for(at, recipe, layout, width), result, norm
+    )

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from native_core.kit.axes import is_run
+from native_core.kit.axes import Axis, is_run
 from native_core.kit.integers import gcd
-from native_core.kit.plan import ALIGNMENT, Reference, View
+from native_core.kit.plan import ALIGNMENT, Context, Reference, View
 from native_core.kit.steps import Source, Steps
+from native_ops_norm.spec import Recipe
 
 
 class Norm(NamedTuple):
@@ -29,8 +30,20 @@ class Norm(NamedTuple):
         return gcd(ALIGNMENT, *(source.align for source in (self.weight, self.bias) if source))
 
 
-def dense(steps: Steps, view: View | None) -> Source | None:
-    return view and steps.source(view, is_run(view.shape, view.strides))
+def dense(steps: Steps, view: View | None, width: int = 1) -> Source | None:
+    return view and steps.source(view, is_run(view.shape, view.strides) and starts_on(width, view))
+
+
+def fixed_width(at: Context, recipe: Recipe, *sizes: int) -> int:
+    """The width orders a row's additions. So in the batch-invariant mode these sizes alone choose
+    it, and a tensor that is not aligned for it is copied."""
+    return next(w for w in recipe.widths if gcd(w, *sizes) == w) if at.invariant else 1
+
+
+def starts_on(width: int, view: View, axes: Iterable[Axis] = ()) -> bool:
+    """Whether its rows, which these axes lead to, all start on a multiple of so many elements."""
+    strides = (axis.stride for axis in axes)
+    return width == 1 or are_multiples(width, view.itemsize, [view.align], strides)
 
 
 def are_multiples(

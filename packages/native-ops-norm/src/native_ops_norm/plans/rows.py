@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from native_core.kit.axes import Axis, is_run, loops
+from native_core.kit.axes import Axis, is_run, loops, merged
 from native_core.kit.integers import ceil_div, greatest, least, power_above, power_below, round_up
-from native_core.kit.plan import Launch, Reference, View
+from native_core.kit.plan import Context, Launch, Reference, View
 from native_core.kit.steps import Source, Steps
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import LEVELS, VECTOR_BYTES, Level, levels_of, table
 from native_ops_norm.geometry import MOST_CLUSTER, SUMMARY_BYTES, ChannelGrid, RowGrid
-from native_ops_norm.plans.operands import Norm, are_multiples
+from native_ops_norm.plans.operands import Norm, are_multiples, starts_on
 from native_ops_norm.spec import Finish, Recipe, RowsSpec
 
 WARP = 32
@@ -47,17 +47,28 @@ class Layout(NamedTuple):
         return next(w for w in recipe.widths if are_multiples(w, recipe.itemsize, aligns, sizes))
 
 
-def lay_out(steps: Steps, views: Sequence[View], dim: int, levels: int = LEVELS) -> Layout:
-    """Tensors of one shape, as rows of the dims from `dim` on."""
+def lay_out(
+    steps: Steps, views: Sequence[View], dim: int, width: int, levels: int = LEVELS
+) -> Layout:
+    """Tensors of one shape, as rows of the dims from `dim` on, which start on a whole `width`."""
     shape = views[0].shape
-    fits = [
-        is_run(shape[dim:], view.strides[dim:]) and len(loops(shape[:dim], view.strides)) <= levels
-        for view in views
-    ]
+
+    def can_walk(view: View) -> bool:
+        if not is_run(shape[dim:], view.strides[dim:]):
+            return False
+        axes = loops(shape[:dim], view.strides)
+        return len(axes) <= levels and starts_on(width, view, axes)
+
+    fits = list(map(can_walk, views))
     if len(views) > 1 and all(fits):
         fits = [len(loops(shape[:dim], *(view.strides for view in views))) <= levels] * len(views)
     sources = [steps.source(view, fit) for view, fit in zip(views, fits, strict=True)]
     return Layout(sources, prod(shape[dim:]), loops(shape[:dim], *(s.strides for s in sources)))
+
+
+def packed(sources: Sequence[Source], rows: int, length: int) -> Layout:
+    """Of rows that lie back to back."""
+    return Layout(sources, length, merged([Axis(rows, (length,) * len(sources))]))
 
 
 class Tiling(NamedTuple):
@@ -88,6 +99,11 @@ def choose_tiling(
         lanes = greatest(lanes, least(idle, power_above(ceil_div(places, 4 if width == 1 else 2))))
     most = 512 if finish == "block" and nbytes > device.smem // 4 else 256
     return Tiling(least(lanes, most), piece, finish)
+
+
+def tiling_for(at: Context, recipe: Recipe, layout: Layout, width: int) -> Tiling:
+    rows = None if at.invariant else layout.rows
+    return choose_tiling(recipe, width, layout.length, at.device, rows)
 
 
 def _cut(nbytes: int, device: Device, rows: int | None) -> tuple[int, Finish]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from native_core.kit.plan import Context, Decline, Plan, View
+from native_core.kit.axes import rows_innermost
+from native_core.kit.plan import Context, Copy, Decline, Plan, Reference, Trivial, View
 from native_core.kit.steps import Steps
 from native_ops_norm.plans import rows
-from native_ops_norm.plans.columns import add_columns
+from native_ops_norm.plans.columns import HELD, add_columns
+from native_ops_norm.plans.operands import fixed_width, starts_on
 from native_ops_norm.plans.worth import no_gain_on_columns, no_gain_on_softmax_rows, out_of_range
 from native_ops_norm.spec import Recipe
 
@@ -30,7 +32,7 @@ def backward(at: Context, grad: View, output: View, dim: int, input_dtype: str) 
 def _plan(at: Context, views: Sequence[View], dim: int, dtype: str) -> Plan | Decline:
     shape = views[0].shape
     if not -len(shape) <= dim < len(shape):
-        return Decline("the dim is out of range, or there is none")
+        return Decline(Trivial("the dim is out of range, or there is none"))
     dim %= len(shape)
     length, inner = shape[dim], prod(shape[dim + 1 :])
     count = prod(shape[:dim]) * inner
@@ -50,11 +52,35 @@ def _plan(at: Context, views: Sequence[View], dim: int, dtype: str) -> Plan | De
 
     steps = Steps(at.device)
     result = steps.output(shape, dtype)
-    if inner > 1:
-        add_columns(steps, recipe, views, dim, result)
+    # The kernels add in different orders, so in the batch-invariant mode the length must choose.
+    if length <= HELD if at.invariant else inner > 1:
+        add_columns(steps, recipe, views, dim, result, at.invariant)
+    elif inner > 1:
+        _through_rows(at, steps, recipe, views, dim, result)
     else:
-        layout = rows.lay_out(steps, views, dim)
-        width = layout.width(recipe)
-        tiling = rows.choose_tiling(recipe, width, length, at.device, layout.rows)
-        rows.add_rows(steps, recipe, layout, width, tiling, result)
+        layout = rows.lay_out(steps, views, dim, fixed_width(at, recipe, length))
+        _add_rows(at, steps, recipe, layout, result)
     return steps.plan(in_place=True)  # a thread's block has read an element before it is written
+
+
+def _through_rows(
+    at: Context, steps: Steps, recipe: Recipe, views: Sequence[View], dim: int, result: Reference
+) -> None:
+    """Transpose the inputs, and the result back."""
+    shape, length = views[0].shape, views[0].shape[dim]
+    strides, width = rows_innermost(shape, dim), fixed_width(at, recipe, length)
+    sources = [
+        steps.source(v, v.strides == strides and starts_on(width, v), strides) for v in views
+    ]
+    turned = sources[0].reference
+    if isinstance(turned, View) or recipe.result != recipe.source:
+        turned = steps.scratch(shape, recipe.result, strides)
+    _add_rows(at, steps, recipe, rows.packed(sources, views[0].numel // length, length), turned)
+    steps.launches.append(Copy(result, turned))
+
+
+def _add_rows(
+    at: Context, steps: Steps, recipe: Recipe, layout: rows.Layout, result: Reference
+) -> None:
+    width = layout.width(recipe)
+    rows.add_rows(steps, recipe, layout, width, rows.tiling_for(at, recipe, layout, width), result)

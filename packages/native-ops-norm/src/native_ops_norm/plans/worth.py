@@ -6,7 +6,7 @@ rules are about time on the GPU.
 
 from __future__ import annotations
 
-from native_core.kit.plan import Decline
+from native_core.kit.plan import Decline, Trivial
 from native_ops_norm.geometry import MOST
 from native_ops_norm.spec import Recipe
 
@@ -23,7 +23,7 @@ _AT_THE_FLOOR = Decline("aten is at the memory floor on such rows")
 
 def out_of_range(rows: int, length: int) -> Decline | None:
     if rows == 0 or length < 2:
-        return Decline("there is nothing to normalise")
+        return Decline(Trivial("there is nothing to normalise"))
     if rows > MOST or length > MOST:
         return Decline("there are too many rows, or they are too long")
     return None

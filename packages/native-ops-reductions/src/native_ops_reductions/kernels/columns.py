@@ -11,12 +11,10 @@ from typing import Any
 import cutlass
 from cutlass import cute
 
-from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block
-from native_cutedsl.primitives.elements import put
 from native_cutedsl.primitives.joins import Fields, Slots
-from native_cutedsl.primitives.memory import Words, shared_base, store_global, wide
+from native_cutedsl.primitives.memory import Words, shared_base
 from native_cutedsl.ptx import select
 from native_ops_reductions.kernels.job import Job, locate_output
 from native_ops_reductions.kernels.reduction import Reduction
@@ -63,17 +61,3 @@ class Columns(Reduction):
         columns = zip(*(self.values(words, len(accs)) for words in loads), strict=True)
         tiles = [self.trait.tile(c, lambda k: self.index_type(at + k * lanes)) for c in columns]
         return [self.joiner.add(acc, tile) for acc, tile in zip(accs, tiles, strict=True)]
-
-    @cute.jit
-    def write_side_by_side(self, job: Job, accs: list[Fields], place: Any) -> None:
-        results = list(zip(*[self.project(job, acc) for acc in accs], strict=True))
-        for r in cutlass.range_constexpr(len(results)):
-            dtype = self.spec.recipe.results[r]
-            address = job.results[r] + wide(place) * ITEMSIZE[dtype]
-            aligned = (address & min(len(accs) * ITEMSIZE[dtype], 16) - 1) == 0
-            if aligned & (job.kept[0].place == 1):
-                put(store_global, address, results[r], dtype)
-            else:
-                for k in cutlass.range_constexpr(len(accs)):
-                    apart = wide(k * job.kept[0].place) * ITEMSIZE[dtype]
-                    put(store_global, address + apart, results[r][k : k + 1], dtype)

@@ -26,7 +26,7 @@ from native_cutedsl.primitives.memory import (
     store_global,
     wide,
 )
-from native_cutedsl.ptx import select
+from native_cutedsl.ptx import forbid_fusing, select
 from native_ops_reductions import traits
 from native_ops_reductions.kernels.job import Job, locate, locate_output, read_table
 from native_ops_reductions.spec import MERGE_THREADS, MERGE_UNROLL, Spec
@@ -156,6 +156,20 @@ class Reduction:
         for base, value, dtype in results:
             put(store_global, base + wide(place) * ITEMSIZE[dtype], [value], dtype, where)
 
+    @cute.jit
+    def write_side_by_side(self, job: Job, accs: list[Fields], place: Any) -> None:
+        results = list(zip(*[self.project(job, acc) for acc in accs], strict=True))
+        for r in cutlass.range_constexpr(len(results)):
+            dtype = self.spec.recipe.results[r]
+            address = job.results[r] + wide(place) * ITEMSIZE[dtype]
+            aligned = (address & min(len(accs) * ITEMSIZE[dtype], 16) - 1) == 0
+            if aligned & (job.kept[0].place == 1):
+                put(store_global, address, results[r], dtype)
+            else:
+                for k in cutlass.range_constexpr(len(accs)):
+                    apart = wide(k * job.kept[0].place) * ITEMSIZE[dtype]
+                    put(store_global, address + apart, results[r][k : k + 1], dtype)
+
     def write_partials(self, job: Job, accs: list[Fields], output: Any) -> None:
         """Leave the accumulators of consecutive outputs for `merge`."""
         addresses = self.partial_addresses(job, self.split(), output)
@@ -177,18 +191,25 @@ class Reduction:
     def merge(self, job: Job) -> None:
         """The second launch: join the partial accumulators of each output."""
         self.bind(job.parameter)
-        width, lanes = MERGE_THREADS >> job.grid.merge_bits, Int32(1) << job.grid.merge_bits
+        width = MERGE_THREADS >> job.grid.merge_bits
         output = block.index() * width + (block.thread() & width - 1)
         split = block.thread() >> (MERGE_THREADS.bit_length() - 1 - job.grid.merge_bits)
         live = output < job.grid.outputs
         _, place = locate_output(job, output)
-        acc = self.joiner.empty()
         block.follow_previous_launch(self.spec.overlap)
+        acc = self.join_splits(job, output, split, live)
+        if live & (block.thread() < width):
+            self.write(job, acc, place)
+        if cutlass.const_expr(self.spec.tile > 0):
+            forbid_fusing()
+
+    @cute.jit
+    def join_splits(self, job: Job, output: Any, split: Any, live: Any) -> Fields:
+        width, lanes = MERGE_THREADS >> job.grid.merge_bits, Int32(1) << job.grid.merge_bits
+        acc = self.joiner.empty()
         while live & (split < job.grid.splits):
             partials = [self.partial(job, split + u * lanes, output) for u in range(MERGE_UNROLL)]
             acc = self.joiner.add(acc, tree(self.joiner.add, partials))
             split += lanes * MERGE_UNROLL
         slots = Slots(shared_base(), MERGE_THREADS)
-        acc = self.joiner.over_slices([acc], width, MERGE_THREADS, slots)[0]
-        if live & (block.thread() < width):
-            self.write(job, acc, place)
+        return self.joiner.over_slices([acc], width, MERGE_THREADS, slots)[0]

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from native_core.kit.axes import Axis, is_run
+from native_core.kit.axes import Axis, is_run, rows_innermost
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.integers import ceil_div, greatest, least, power_below, round_up
 from native_core.kit.plan import Launch, Reference, View
 from native_core.kit.steps import Steps
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import LEVELS, table
-from native_cutedsl.sorting.lines import Lines, rows_innermost, team_pitch
+from native_cutedsl.sorting.lines import Lines, team_pitch
 from native_cutedsl.sorting.spec import HEADER_BYTES, WARP
 from native_ops_sort.spec import (
     MOST_PARTS,

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from native_core.kit.plan import Decline
+from native_core.kit.plan import Decline, Trivial
 from native_cutedsl.sorting.plan import LONGEST
 from native_ops_sort.spec import EXACT_IN_FLOAT32, NETWORK_SIZES
 
 
 def unfit(shape: Sequence[int], dim: int, queries: int = 1) -> Decline | None:
     if not -len(shape) <= dim < len(shape):
-        return Decline("the dim is out of range, or there is none")
+        return Decline(Trivial("the dim is out of range, or there is none"))
     if shape[dim] < 2 or prod(shape) == 0:
-        return Decline("there is nothing to order")
+        return Decline(Trivial("there is nothing to order"))
     if shape[dim] > LONGEST or prod(shape) // shape[dim] * queries > LONGEST:
         return Decline("there are too many rows, or they are too long")
     return None

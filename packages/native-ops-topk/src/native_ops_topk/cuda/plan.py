@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from native_core.kit.axes import rows_innermost
 from native_core.kit.plan import (
     Allocate,
     Context,
@@ -15,7 +16,6 @@ from native_core.kit.plan import (
     contiguous_strides,
 )
 from native_core.kit.steps import Steps
-from native_cutedsl.sorting.lines import rows_innermost
 from native_cutedsl.sorting.plan import LONGEST, Results, add_sort
 from native_ops_topk.cuda import specs, tiling
 from native_ops_topk.cuda.specs import Partition
@@ -33,6 +33,7 @@ _SHORT_ROW, _SMALL_BYTES = 1024, 2 << 20
 def topk(
     at: Context, x: View, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Plan | Decline:
+    sorted |= at.invariant  # any other order depends on the kernel, which the batch chooses
     problem = describe_problem(x, k, dim, largest, sorted)
     if isinstance(problem, Decline):
         return problem

@@ -32,6 +32,7 @@ _GRID_AXES = 3
 def topk(
     at: Context, x: View, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Plan | Decline:
+    sorted |= at.invariant  # any other order depends on the kernel, which the batch chooses
     problem = describe_problem(x, k, dim, largest, sorted)
     if isinstance(problem, Decline):
         return problem
