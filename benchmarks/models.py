@@ -1,6 +1,6 @@
 """Time the whole programs of programs.py, with and without native-ops.
 
-python benchmarks/models.py [names...] [--turns 60] [--json FILE]
+python benchmarks/models.py [names...] [--turns 60] [--json FILE] [--profile]
 """
 
 from __future__ import annotations
@@ -19,7 +19,11 @@ import torch
 from programs import PROGRAMS, Step
 
 import native_core
+from native_core.activation import active_registry
 from native_core.commands.bench.measure import stock_torch
+from native_core.console import plain_console
+from native_core.report import tables
+from native_core.report.collect import Report
 from native_cutedsl.cache import precompile_calls
 
 TURN_SECONDS = 0.05
@@ -45,7 +49,14 @@ def peak_bytes(step: Step) -> int:
     return torch.cuda.max_memory_allocated()
 
 
-def measure(program: Callable[[], Step], turns: int) -> dict[str, Any]:
+def show_profile(step: Step) -> None:
+    report = Report(active_registry())
+    with report.watching():
+        step()
+    tables.show(report.document(), plain_console())
+
+
+def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> dict[str, Any]:
     gc.unfreeze()
     gc.collect()
     torch.cuda.empty_cache()
@@ -54,6 +65,8 @@ def measure(program: Callable[[], Step], turns: int) -> dict[str, Any]:
     with precompile_calls():
         (step := program())()
     accepted = sum(bool(record.kernel) for record in native_core.explain(step))
+    if profile:
+        show_profile(step)
     gc.freeze()  # or a full collection, longer than a step, lands in some turns
     times = pairs.compare(partial(stock_torch()(turn), step), partial(turn, step), turns)
     return {
@@ -78,6 +91,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"of: {', '.join(PROGRAMS)}")
     parser.add_argument("--turns", type=int, default=60, help="best a multiple of 6")
     parser.add_argument("--json", type=Path)
+    parser.add_argument("--profile", action="store_true", help="also show the report of one step")
     options = parser.parse_args()
     if unknown := set(options.names) - set(PROGRAMS):
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
@@ -86,7 +100,7 @@ def main() -> None:
 
     results = {}
     for name in options.names or PROGRAMS:
-        results[name] = measure(PROGRAMS[name], options.turns)
+        results[name] = measure(PROGRAMS[name], options.turns, options.profile)
         print(f"{name}:", ", ".join(f"{what} {cell(v)}" for what, v in results[name].items()))
         if options.json:
             options.json.write_text(json.dumps(results, indent=1))

@@ -9,6 +9,6 @@ tests=(python -m pytest -q tests/faults/test_gpu_bounds.py)
 # Torch's allocator would hide an overrun inside one of its own large blocks.
 export PYTORCH_NO_CUDA_MEMORY_CACHING=1
 for tool in memcheck racecheck; do
-  compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=cutlass "${tests[@]}" &
+  compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=native_ "${tests[@]}" &
 done
 wait -n && wait -n

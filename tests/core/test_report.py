@@ -95,6 +95,8 @@ raise SystemExit(3)
         "kernel": "kernel",
         "reason": None,
         "count": 20,
+        "gpu_ms": None,
+        "saved_ms": None,
     }
 
 

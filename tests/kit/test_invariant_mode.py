@@ -1,6 +1,5 @@
 """The batch-invariant mode's switches, and what it does to routing. The ops lie at the CPU key."""
 
-import json
 import warnings
 
 import pytest
@@ -11,7 +10,7 @@ import native_core
 from native_core.kit import compiling
 from native_core.kit.replaying import in_both
 from native_core.plugin import Decline, NativeOpsWarning, settings
-from native_core.report import Report
+from native_core.report.collect import Report
 
 SMALL = torch.ones(1, 2)
 
@@ -91,13 +90,13 @@ def test_a_call_waits_for_its_kernel(seen, monkeypatch, asked, applied):
 
 
 def test_a_declined_call_warns_once_and_is_reported(seen, registry):
-    report = Report(registry.ledger)
-    with native_core.batch_invariant(), registry.ledger.listening(report.hear):
+    report = Report(registry)
+    with native_core.batch_invariant(), report.watching():
         with pytest.warns(NativeOpsWarning, match="not batch-invariant") as heard:
             assert SMALL.cumsum(0).tolist() == SMALL.cumsum(0).tolist() == [[1, 1]]
         torch.ones(3).neg()
     assert len(heard) == 1 and "cumsum" in str(heard[0].message)
-    assert json.loads(report.as_json())["not_invariant"] == 2 and report.calls.total() == 3
+    assert report.document()["not_invariant"] == 2 and report.calls.total() == 3
 
 
 def test_invalid_and_trivial_calls_do_not_warn(seen, monkeypatch):

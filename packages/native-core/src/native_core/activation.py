@@ -75,10 +75,10 @@ def _load_plugins(registry: Registry) -> None:
     for complaint in settings.complaints + _unknown_disabled_names(registry):
         _warn_without_raising(complaint)
     if settings.report_dir:
-        from native_core.report import write_at_exit
+        from native_core.report.at_exit import write_at_exit
 
         try:
-            write_at_exit(registry.ledger, settings.report_dir)
+            write_at_exit(registry, settings.report_dir)
         except OSError as error:
             _warn_without_raising(f"NATIVE_OPS_REPORT is no folder that can be used: {error}")
 

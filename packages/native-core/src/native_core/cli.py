@@ -49,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
 
     report = commands.add_parser(
         "report",
-        help="run a script and show what was accelerated",
+        help="run a script, rank its GPU time by op, and show what was saved",
         usage="%(prog)s [-h] [--json FILE] [-m] script [args...]",
     )
     report.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")

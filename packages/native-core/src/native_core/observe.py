@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from native_core.activation import active_registry
-from native_core.routing.ledger import CallRecord, Tally
+from native_core.routing.ledger import CallRecord, Heard, Tally
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[CallRecord]:
@@ -20,9 +20,9 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[CallRe
     caller = threading.get_ident()
     records: list[CallRecord] = []
 
-    def keep(record: CallRecord) -> None:
+    def keep(call: Heard) -> None:
         if threading.get_ident() == caller or in_backward_pass():
-            records.append(record)
+            records.append(call.record)
 
     with registry.ledger.listening(keep):
         fn(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import shutil
 import subprocess
@@ -25,8 +26,20 @@ def compile_spec(spec: Spec, arch: str, *, to_call: bool = False) -> Any:
     from native_cutedsl import launch
 
     kernel = spec.build()
+    _name_kernels(type(kernel))
     compiler = launch.compile_kernel if to_call else launch.compile_for_export
     return compiler(kernel, *launch.scalar_arguments(kernel), arch=arch)
+
+
+def _name_kernels(kind: type) -> None:
+    """Such as `native_ops_norm_rows_write_pieces`. The DSL would spell out every argument."""
+    package = kind.__module__.partition(".")[0]
+    if package.startswith("native_"):
+        for name, method in inspect.getmembers(kind, lambda m: hasattr(m, "set_name_prefix")):
+            words = dict.fromkeys([package, kind.__name__.lower(), *name.split("_")])
+            if name != "__call__":
+                prefix = "_".join(words)
+                method.set_name_prefix(prefix, remove_cutlass_symbol=True, keep_mangled_name=False)
 
 
 def save(compiled: Any, path: Path, linker: str) -> None:

@@ -1,17 +1,18 @@
-"""`native-ops report`: run a program, then show what was accelerated and why the rest was not."""
+"""`native-ops report`: run a program, then show where its GPU time went, and what we saved."""
 
+import json
 from pathlib import Path
 
 from rich.console import Console
 
 from native_core.activation import active_registry
 from native_core.commands.user_program import UserProgram
-from native_core.report import Report
+from native_core.report import tables
+from native_core.report.collect import Report
 
 
 def run(console: Console, program: UserProgram, json_path: Path | None = None) -> None:
-    ledger = active_registry().ledger
-    report = Report(ledger)
+    report = Report(active_registry())
     if json_path:
         json_path = json_path.absolute()  # the program may change its working folder
         try:
@@ -19,9 +20,10 @@ def run(console: Console, program: UserProgram, json_path: Path | None = None) -
         except OSError as error:
             raise SystemExit(f"cannot write the report: {error}") from None
     try:
-        with ledger.listening(report.hear):
+        with report.watching():
             program()
     finally:
-        report.show(console)
+        document = report.document()
+        tables.show(document, console)
         if json_path:
-            json_path.write_text(report.as_json())
+            json_path.write_text(json.dumps(document, indent=1) + "\n")

@@ -56,11 +56,19 @@ def _override(op: Op, symbol: str, backend: Backend, key: str) -> Override:
     def method(name: str) -> Any:
         return lambda *args, **kwargs: getattr(planner(), name)(*args, **kwargs)
 
-    check = method("check") if op.check else None
-    hooks = check, method("traceable"), planner
-    others = [Target(op.library, other, key) for other in op.yields_to]
-    rules = op.supersedes, others, op.screens_below, op.screens_downcasts, op.invariant
-    return Override(backend.name, method("plan"), method("run"), *hooks, *rules)
+    return Override(
+        backend.name,
+        method("plan"),
+        method("run"),
+        method("check") if op.check else None,
+        method("traceable"),
+        planner,
+        op.supersedes,
+        [Target(op.library, other, key) for other in op.yields_to],
+        op.screens_below,
+        op.screens_downcasts,
+        op.invariant,
+    )
 
 
 def _install_hint(op: str, backend: str) -> str:

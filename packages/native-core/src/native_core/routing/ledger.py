@@ -22,7 +22,15 @@ class CallRecord(NamedTuple):
     arguments: str
 
 
-Listener = Callable[[CallRecord], None]
+class Heard(NamedTuple):
+    record: CallRecord
+    overload: str
+    """Such as "aten::topk.values"."""
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+Listener = Callable[[Heard], None]
 
 
 class Tally(dict[str, int]):
@@ -73,9 +81,9 @@ class Ledger:
         finally:
             self.listeners.remove(listener)
 
-    def announce(self, record: CallRecord) -> None:
+    def announce(self, call: Heard) -> None:
         for listener in tuple(self.listeners):
-            listener(record)
+            listener(call)
 
 
 def describe_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:

@@ -22,7 +22,14 @@ from native_core.override import (
     Trivial,
 )
 from native_core.routing import arguments, checking, neighbours
-from native_core.routing.ledger import NOT_INVARIANT, CallRecord, Ledger, Tally, describe_arguments
+from native_core.routing.ledger import (
+    NOT_INVARIANT,
+    CallRecord,
+    Heard,
+    Ledger,
+    Tally,
+    describe_arguments,
+)
 from native_core.routing.route import ObstacleHandler, Route
 from native_core.settings import settings
 from native_core.torch_private import composites, dispatcher, modes
@@ -148,7 +155,8 @@ def _chooser(
                 accepted.add_new(plan.kernel)
             if listeners:
                 call = describe_arguments(args, kwargs)
-                ledger.announce(CallRecord(op, override.backend, plan.kernel, None, call))
+                ran = CallRecord(op, override.backend, plan.kernel, None, call)
+                ledger.announce(Heard(ran, route.target.qualified, args, kwargs))
             if gate and question and recorder:
                 record = partial(recorder.record, plan, question, result)
                 _tell_gate(op, gate, question, record, accepted.counter(plan.kernel))
@@ -162,7 +170,8 @@ def _chooser(
         except KeyError:
             declined.add_new(reason)
         if listeners:
-            ledger.announce(CallRecord(op, None, None, reason, describe_arguments(args, kwargs)))
+            left = CallRecord(op, None, None, reason, describe_arguments(args, kwargs))
+            ledger.announce(Heard(left, route.target.qualified, args, kwargs))
         if gate and below:
             gate.decline_below(below, declined.counter(reason))
         if gate and question and not _is_below(args, below):

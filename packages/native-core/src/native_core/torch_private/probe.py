@@ -32,6 +32,11 @@ NEEDED = """
     torch._ops.OpOverload
     torch._ops.OperatorBase
     torch._ops._OpNamespace
+    torch.autograd._disable_profiler
+    torch.autograd._enable_record_function
+    torch.autograd._profiler_enabled
+    torch.autograd.profiler._prepare_profiler
+    torch.autograd.profiler._run_on_profiler_stop
     torch.cuda._exchange_device
     torch.cuda._maybe_exchange_device
     torch.cuda._queued_calls

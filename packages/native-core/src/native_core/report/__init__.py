@@ -1,0 +1,1 @@
+"""Where a program's GPU time goes, which of its calls we took, and what that saved."""

@@ -1,0 +1,72 @@
+"""What a call saved: it is made again on random tensors of its layout, with and without us."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from functools import reduce
+from typing import Any, NamedTuple
+
+import torch
+
+from native_core.kit import compiling
+from native_core.kit.plan import ALIGNMENT
+from native_core.routing.ledger import CallRecord, Heard
+from native_core.routing.switches import EVERY_BACKEND, Switches
+from native_core.torch_private import profiler
+from native_core.torch_private.aliases import tree_map_only
+from native_core.torch_private.tensors import address
+
+_REPEATS = 3
+
+
+class _Layout:
+    """Of a tensor, which it does not keep alive."""
+
+    def __init__(self, x: torch.Tensor) -> None:
+        self.view = x.shape, x.stride(), address(x) % ALIGNMENT // x.itemsize
+        self.dtype, self.device = x.dtype, x.device
+
+    def random(self) -> torch.Tensor:
+        shape, strides, offset = self.view
+        span = 1 + sum(max(n - 1, 0) * stride for n, stride in zip(shape, strides, strict=True))
+        memory = torch.empty(offset + span, dtype=self.dtype, device=self.device)
+        fill = memory.uniform_ if self.dtype.is_floating_point else memory.random_
+        return fill(generator=torch.Generator(self.device)).as_strided(*self.view)
+
+
+class Pattern(NamedTuple):
+    overload: str
+    arguments: Any
+
+    @staticmethod
+    def of(call: Heard) -> Pattern:
+        return Pattern(call.overload, tree_map_only(torch.Tensor, _Layout, call[2:]))
+
+    def saving(self, switches: Switches) -> float:
+        """In nanoseconds of GPU time."""
+        library, _, name = self.overload.partition("::")
+        packet, _, overload = name.partition(".")
+        op: Any = reduce(getattr, (library, packet, overload or "default"), torch.ops)
+        args, kwargs = tree_map_only(_Layout, _Layout.random, self.arguments)
+        totals = []
+        for switch in switches.off([EVERY_BACKEND]), nullcontext():
+            with switch, compiling.awaited():
+                op(*args, **kwargs)
+                torch.cuda.synchronize()
+                window = profiler.Window()
+                try:
+                    for _ in range(_REPEATS):
+                        op(*args, **kwargs)
+                finally:
+                    totals.append(window.close().gpu)
+        return (totals[0] - totals[1]) / _REPEATS
+
+
+def measure(patterns: Mapping[CallRecord, Pattern], switches: Switches) -> dict[CallRecord, float]:
+    """For one call of each. One that cannot be repeated, as for lack of memory, is left out."""
+    savings = {}
+    for call, pattern in patterns.items():
+        with suppress(Exception):
+            savings[call] = pattern.saving(switches)
+    return savings

@@ -1,0 +1,81 @@
+"""The report's GPU times."""
+
+import json
+
+import pytest
+
+from native_core.report.times import OUTSIDE, Times
+from native_core.routing.ledger import CallRecord
+from native_core.torch_private.profiler import Span, Trace
+
+SOFTMAX = CallRecord("_softmax", "cutedsl", "rows", None, "a")
+COPY = CallRecord("copy_", "cutedsl", "tiles", None, "b")
+LOGSUMEXP = CallRecord("logsumexp", None, None, "why", "c")
+
+
+def test_each_kernel_counts_once_and_for_the_call_that_it_serves():
+    times = Times()
+    spans = [
+        Span("aten::softmax", 1, 0, 100),
+        Span("aten::_softmax", 1, 1, 99, gpu=10),
+        Span("aten::copy_", 1, 2, 20, gpu=5),
+        Span(times.mark_of(COPY), 1, 18, 19),
+        Span(times.mark_of(SOFTMAX), 1, 90, 91),
+        Span("aten::mm", 2, 3, 10, gpu=1000),  # meanwhile, in another thread
+        Span("aten::logsumexp", 1, 200, 300),
+        Span(times.mark_of(LOGSUMEXP), 1, 201, 202),
+        Span("aten::exp_", 1, 210, 220, gpu=200),
+        Span("aten::copy_", 1, 230, 240, gpu=7),
+        Span(times.mark_of(COPY), 1, 238, 239),
+    ]
+    times.add(Trace(spans[::-1], gpu=1225))
+    assert times.ops == {"mm": 1000, "logsumexp": 200, "_softmax": 15, "copy_": 7, OUTSIDE: 3}
+    assert times.calls == {SOFTMAX: 15, LOGSUMEXP: 200, COPY: 7} and times.nested == {COPY: 1}
+
+
+JOB = """
+import torch
+from native_core.report import times
+times._WINDOW_SECONDS = 0.2
+x = torch.randn(4096, 4096, device="cuda", requires_grad=True)
+for _ in range(50):
+    (x @ x).topk(8).values.sum().backward()
+    torch.cuda.synchronize()
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("how", ["command", "variable"])
+def test_ops_are_ranked_and_ours_show_their_saving(python, tmp_path, how):
+    pytest.importorskip("native_ops_topk")
+    (tmp_path / "job.py").write_text(JOB)
+    if how == "command":
+        text = python.run("-m", "native_core", "report", "--json", "r.json", "job.py").stdout
+    else:
+        python.run("job.py", NATIVE_OPS_REPORT=".")
+        text = next(tmp_path.glob("*.txt")).read_text()
+    document = json.loads(next(tmp_path.glob("*.json")).read_text())
+    gpu_ms, (topk,) = document["gpu_ms"], (c for c in document["calls"] if c["op"] == "topk")
+    assert next(iter(gpu_ms)) == "mm" and gpu_ms.get(OUTSIDE, 0) < 0.05 * gpu_ms["mm"]
+    assert topk["count"] == 50 and topk["gpu_ms"] == pytest.approx(gpu_ms["topk"])
+    floor_ms = 50 * 4096 * 4096 * 4 / 10e9  # at more than any GPU's bandwidth
+    assert topk["gpu_ms"] > floor_ms and topk["saved_ms"] > 0 and "aten would add" in text
+
+
+@pytest.mark.gpu
+def test_a_program_may_capture_graphs_fork_and_profile_itself(python, tmp_path):
+    source = """
+        import os, torch
+        from native_core.report import times
+        times._WINDOW_SECONDS = 0
+        x = torch.randn(64, 64, device="cuda")
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            total = x.sum()
+        graph.replay()
+        os.wait() if os.fork() else os._exit(0)
+        with torch.profiler.profile() as profile:
+            assert x.sum() == total
+        assert any(event.device_time_total for event in profile.key_averages())
+    """
+    python.code(source, NATIVE_OPS_REPORT=".")
+    assert "a profiler of its own" in next(tmp_path.glob("*.txt")).read_text()
