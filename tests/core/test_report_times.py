@@ -6,7 +6,7 @@ import pytest
 
 from native_core.report.times import OUTSIDE, Times
 from native_core.routing.ledger import CallRecord
-from native_core.torch_private.profiler import Span, Trace
+from native_core.torch_private.profiler import Kernel, Span, Trace, busy_times
 
 SOFTMAX = CallRecord("_softmax", "cutedsl", "rows", None, "a")
 COPY = CallRecord("copy_", "cutedsl", "tiles", None, "b")
@@ -30,13 +30,17 @@ def test_each_kernel_counts_once_and_for_the_call_that_it_serves():
     ]
     times.add(Trace(spans[::-1], gpu=1225))
     assert times.ops == {"mm": 1000, "logsumexp": 200, "_softmax": 15, "copy_": 7, OUTSIDE: 3}
-    assert times.calls == {SOFTMAX: 15, LOGSUMEXP: 200, COPY: 7} and times.nested == {COPY: 1}
+    assert times.calls == {SOFTMAX: 15, LOGSUMEXP: 200, COPY: 7}
+    assert times.counts == {SOFTMAX: 1, LOGSUMEXP: 1, COPY: 1}
+
+
+def test_launches_that_overlap_on_one_stream_do_not_count_twice():
+    kernels = [Kernel((0, 7), 12, 105, 1), Kernel((0, 7), 10, 100, 1), Kernel((0, 8), 20, 50, 2)]
+    assert busy_times([*kernels, Kernel((0, 7), 200, 204, 3)]) == {1: 95, 2: 30, 3: 4}
 
 
 JOB = """
 import torch
-from native_core.report import times
-times._WINDOW_SECONDS = 0.2
 x = torch.randn(4096, 4096, device="cuda", requires_grad=True)
 for _ in range(50):
     (x @ x).topk(8).values.sum().backward()
@@ -63,19 +67,24 @@ def test_ops_are_ranked_and_ours_show_their_saving(python, tmp_path, how):
 
 
 @pytest.mark.gpu
-def test_a_program_may_capture_graphs_fork_and_profile_itself(python, tmp_path):
-    source = """
+@pytest.mark.parametrize("most, why", [(2, "at most 2 routed calls"), (1000, "its own profiler")])
+def test_a_program_may_capture_graphs_fork_and_profile_itself(python, tmp_path, most, why):
+    source = f"""
         import os, torch
         from native_core.report import times
-        times._WINDOW_SECONDS = 0
+        times.MOST_CALLS = {most}
         x = torch.randn(64, 64, device="cuda")
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            total = x.sum()
-        graph.replay()
-        os.wait() if os.fork() else os._exit(0)
-        with torch.profiler.profile() as profile:
-            assert x.sum() == total
+        with torch.profiler.record_function("all of it"):
+            expected = x.sum()
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                total = x.sum()
+            graph.replay()
+            os.wait() if os.fork() else os._exit(0)
+            x.amax()
+            with torch.profiler.profile() as profile:
+                assert x.sum() == total == expected
         assert any(event.device_time_total for event in profile.key_averages())
     """
-    python.code(source, NATIVE_OPS_REPORT=".")
-    assert "a profiler of its own" in next(tmp_path.glob("*.txt")).read_text()
+    python.code(source, NATIVE_OPS_REPORT=".", MALLOC_PERTURB_="165")
+    text = next(tmp_path.glob("*.txt")).read_text()
+    assert why in text and "GPU ms" in text

@@ -14,7 +14,8 @@ PUBLIC = {
         BackendControl CallRecord activate all_dsls available_dsls cutedsl deregister_op_overrides
         disable_dispatch_keys disable_operations disabled enable_dispatch_keys enable_operations
         explain flydsl get_dsl_operations native_decomp_table operations_disabled
-        reenable_op_overrides register_op_override set_dsl_order stats""",
+        reenable_op_overrides register_op_override set_dsl_order stats
+        batch_invariant is_batch_invariant set_batch_invariant""",
     "native_core.plugin": """
         Backend Decline KernelUnavailable NativeOpsWarning Obstacle Workload
         installed_backends load_workloads record_compile register_op_override

@@ -68,6 +68,13 @@ class RowsSpec(_Spec):
     finish: Finish
     overlap: bool = False
     """Whether a launch may start before the one before it has ended."""
+    streams: bool = False
+    """The second input has no part in the summary, and is not brought on chip."""
+
+    @property
+    def held(self) -> int:
+        """The inputs that are."""
+        return self.recipe.inputs - self.streams
 
 
 @dataclass(frozen=True)

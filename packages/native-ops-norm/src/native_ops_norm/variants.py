@@ -23,6 +23,8 @@ def variants(at: Context) -> Iterator[Spec]:
     for recipe in (Recipe(kind, backward, *pair) for pair in types):
         for width, finish in product(recipe.widths, finishes):
             yield RowsSpec(recipe, width, finish, overlap and rows.is_followed(recipe, finish))
+            if finish == "cluster" and rows.can_stream(recipe, width):
+                yield RowsSpec(recipe, width, finish, streams=True)
         if "softmax" in kind:
             for width, depth in columns.TILES:
                 yield ColumnsSpec(recipe, width, depth, "block", unfused=at.invariant)

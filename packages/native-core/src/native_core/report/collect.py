@@ -49,7 +49,7 @@ class Report:
         each = savings.measure({call: self._patterns[call] for call in compared}, self._switches)
 
         def describe(call: CallRecord, count: int) -> dict[str, Any]:
-            saved = each[call] * (count - times.nested[call]) / 1e6 if call in each else None
+            saved = each[call] * times.counts[call] / 1e6 if call in each else None
             gpu = times.calls[call] / 1e6 if times.ops else None
             return call._asdict() | {"count": count, "gpu_ms": gpu, "saved_ms": saved}
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 
@@ -19,8 +19,8 @@ from native_core.warn import warn_once
 OUTSIDE = "(outside any op)"
 MARK = "native-ops call "
 
-# A trace is read and dropped this often, so that a long program's does not fill memory.
-_WINDOW_SECONDS = 5
+# A trace takes memory, and time to read, for every op. So it ends after so many routed calls.
+MOST_CALLS = 50_000
 
 
 class Times:
@@ -29,8 +29,8 @@ class Times:
     def __init__(self) -> None:
         self.ops: Counter[str] = Counter()
         self.calls: Counter[CallRecord] = Counter()
-        #: Calls that one of our accelerated calls made, which save nothing more than it does.
-        self.nested: Counter[CallRecord] = Counter()
+        #: Without the calls that an accelerated call made, whose saving is part of its own.
+        self.counts: Counter[CallRecord] = Counter()
         self.marks: dict[CallRecord, str] = {}
 
     def mark_of(self, call: CallRecord) -> str:
@@ -49,8 +49,8 @@ class Times:
             routed = [s for s in (*stack, span) if s in calls] if span.gpu or span in calls else []
             ours = next((s for s in routed if calls[s].kernel), None)
             owner = ours or (routed[-1] if routed else span)
-            if span in calls and owner is not span:
-                self.nested[calls[span]] += 1
+            if span in calls and owner is span:
+                self.counts[calls[span]] += 1
             if span.gpu:
                 self.ops[owner.name.removeprefix("aten::")] += span.gpu
                 if owner in calls:
@@ -76,57 +76,52 @@ class Stopwatch:
         #: Why the times stop short of the program's end.
         self.interruption: str | None = None
         self._window: profiler.Window | None = None
-        self._due, self._is_wanted, self._is_opening = 0.0, False, False
+        self._marks, self._has_ended = 0, False
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        self._is_wanted = True
         os.register_at_fork(after_in_child=self._abandon)
         if torch.cuda.is_initialized():
-            self._turn()
+            self._settle()
         else:
-            cuda.when_started(self._turn)
+            cuda.when_started(self._settle)
         try:
-            with profiler.before_each_start(self._give_way):
+            with profiler.before_each_start(partial(self._end, "the program has its own profiler")):
                 yield
         finally:
-            self._is_wanted = False
-            self._turn()
+            self._end(None)
 
     def mark(self, call: CallRecord) -> None:
         """Call this inside the op."""
         if self._window:
-            with torch.profiler.record_function(self.times.mark_of(call)):
-                pass
-        # A declined call has yet to launch its kernels, and the next window would not know its op.
-        is_due = time.monotonic() > self._due + (0 if call.kernel else _WINDOW_SECONDS)
-        if self._is_wanted and is_due and torch.cuda.is_initialized():
-            self._turn()
+            profiler.leave_mark(self.times.mark_of(call))
+            self._marks += 1
+            if self._marks >= MOST_CALLS:
+                self._end(f"they cover at most {MOST_CALLS} routed calls")
+        elif torch.cuda.is_initialized():  # by another thread
+            self._settle()
 
-    def _turn(self) -> None:
-        """Close any window, and open the next if one is wanted."""
+    def _end(self, why: str | None) -> None:
+        if not self._has_ended:
+            self._has_ended, self.interruption = True, why
+        self._settle()
+
+    def _settle(self) -> None:
+        """Open the window or close it, if this is a place where that is safe."""
         if threading.current_thread() is not threading.main_thread() or modes.in_backward_pass():
             return
         try:
-            if self._window:
-                if torch.cuda.is_current_stream_capturing():
-                    return
+            if not self._has_ended:
+                if not profiler.is_running() and torch.cuda.is_available():
+                    self._window = profiler.Window()
+            elif self._window and not torch.cuda.is_current_stream_capturing():
                 window, self._window = self._window, None
                 self.times.add(window.close())
-            if self._is_wanted and torch.cuda.is_available() and not profiler.is_running():
-                self._is_opening = True
-                self._window = profiler.Window()
         except Exception as error:  # which is no reason to stop the program
-            self._is_wanted, self.interruption = False, f"the profiler failed: {error}"
+            self._has_ended, self.interruption = True, f"the profiler failed: {error}"
             warn_once(f"the report lacks some times, because {self.interruption}")
-        self._due, self._is_opening = time.monotonic() + _WINDOW_SECONDS, False
-
-    def _give_way(self) -> None:
-        if self._is_wanted and not self._is_opening:
-            self._is_wanted, self.interruption = False, "the program started a profiler of its own"
-            self._turn()
 
     def _abandon(self) -> None:
         if self._window:
             profiler.stop_recording()
-        self._window, self._is_wanted, self.times = None, False, Times()
+        self._window, self._has_ended, self.times = None, True, Times()

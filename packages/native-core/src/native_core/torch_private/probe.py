@@ -26,6 +26,8 @@ NEEDED = """
     torch._C._is_any_autocast_enabled
     torch._C._is_torch_function_mode_enabled
     torch._C._parse_dispatch_key
+    torch._C._profiler.RecordScope
+    torch._C._profiler._RecordFunctionFast
     torch._C._storage_id
     torch._guards.detect_fake_mode
     torch._is_device_backend_autoload_enabled
@@ -33,10 +35,11 @@ NEEDED = """
     torch._ops.OperatorBase
     torch._ops._OpNamespace
     torch.autograd._disable_profiler
+    torch.autograd._enable_profiler
     torch.autograd._enable_record_function
+    torch.autograd._prepare_profiler
     torch.autograd._profiler_enabled
     torch.autograd.profiler._prepare_profiler
-    torch.autograd.profiler._run_on_profiler_stop
     torch.cuda._exchange_device
     torch.cuda._maybe_exchange_device
     torch.cuda._queued_calls

@@ -10,16 +10,19 @@ from cutlass import Boolean, Float32, Int32, Int64, cute
 from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.elements import put, unpack
-from native_cutedsl.primitives.loops import Walk, locate
+from native_cutedsl.primitives.loops import Walk, locate, sweep
 from native_cutedsl.primitives.memory import (
     await_copies,
+    load_input,
     load_shared,
+    prefetch_global,
     shared_base,
     store_global,
     store_shared,
     wide,
 )
 from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level
+from native_cutedsl.primitives.tiles import LINE_BYTES
 from native_cutedsl.ptx import divide, larger, quotient, select, smaller
 from native_ops_norm.geometry import HEADER_BYTES, ChannelGrid, RowGrid
 from native_ops_norm.kernels import runs
@@ -70,7 +73,7 @@ class Piece:
         job, grid, itemsize = self.job, self.job.grid, self.recipe.itemsize
         offsets = locate(job.levels, self.row - self.rank)
         rooms = shared_base() + HEADER_BYTES
-        rooms += (block.thread() >> grid.crew_bits) * self.recipe.inputs * grid.room
+        rooms += (block.thread() >> grid.crew_bits) * self.spec.held * grid.room
         self.runs = []
         for k, extent in enumerate([grid.first, grid.second][:inputs]):
             base = job.tensors.inputs[k]
@@ -81,6 +84,16 @@ class Piece:
             else:
                 self.runs.append(runs.fetch(*run, base + extent, itemsize))
         self.homes = [run + self.rank * self.count * itemsize for run in self.runs]
+        self.second = job.tensors.inputs[1] + offsets[1] + wide(self.start) * itemsize
+
+    def prefetch_second(self) -> None:
+        """Where it is streamed: L2 fetches it while the cluster's blocks wait for one another."""
+
+        def ask(offsets: list[Int32], nothing: Any) -> Any:
+            prefetch_global(self.second + wide(offsets[0]))
+            return nothing
+
+        sweep(Walk(LINE_BYTES * self.lane, self.run_bytes, LINE_BYTES * self.lanes, 1), ask, ())
 
     def arrive(self) -> None:
         await_copies()
@@ -100,6 +113,9 @@ class Piece:
             columns[k] = unpack(
                 load_shared(home + place * nbytes, nbytes), recipe.source, self.width
             )
+        if self.spec.streams and fields > 1:
+            words = load_input(self.second + wide(place * nbytes), nbytes)
+            columns[1] = unpack(words, recipe.source, self.width)
         for which in range(min(recipe.parameters, fields - 2, 2 - recipe.backward)):
             columns[2 + which] = self._parameter(which, self.start + place * self.width)
         return [Element(*values) for values in zip(*columns, strict=True)]

@@ -87,7 +87,7 @@ class Rows:
         self, kernel: Any, grid: RowGrid, blocks: Int32, stream: CUstream, follows: bool = False
     ) -> None:
         clustered = self.spec.finish == "cluster"
-        rooms = (grid.threads >> grid.crew_bits) * self.recipe.inputs
+        rooms = (grid.threads >> grid.crew_bits) * self.spec.held
         kernel.launch(
             grid=(blocks, grid.pieces if clustered else 1, 1),
             block=(grid.threads, 1, 1),
@@ -109,9 +109,11 @@ class Rows:
         block.follow_previous_launch(self.spec.overlap)
         first_row = block.index() * (job.grid.threads >> job.grid.lane_bits)
         piece = Piece(self.spec, job, first_row, cluster.rank() if clustered else Int32(0))
-        piece.fetch(self.recipe.inputs)
+        piece.fetch(self.spec.held)
         formula, team = self.formula_for(piece), _team(job)
         summary = self.summarise(piece, formula, team)
+        if cutlass.const_expr(self.spec.streams):
+            piece.prefetch_second()
         if cutlass.const_expr(clustered):
             summary = self.swap(job, formula, summary)
         self.write(piece, formula, summary)

@@ -77,6 +77,8 @@ class Tiling(NamedTuple):
     lanes: int
     piece: int
     finish: Finish = "block"
+    streams: bool = False
+    """See `RowsSpec`."""
 
 
 def choose_tiling(
@@ -85,6 +87,10 @@ def choose_tiling(
     """Few `rows` are spread over more threads. Without `rows`, it is the same for any batch."""
     nbytes = length * recipe.inputs * recipe.itemsize
     blocks, finish = _cut(nbytes, device, rows)
+    streams = False
+    if finish == "split" and can_stream(recipe, width):  # a cluster may hold the gradient alone
+        if (half := _cut(nbytes // 2, device, rows))[1] == "cluster":
+            (blocks, finish), streams = half, True
     piece = length if finish == "block" else round_up(ceil_div(length, blocks), _PIECE_STEP)
 
     # A thread has enough elements to pay for its joins, and a team reads whole sectors.
@@ -98,7 +104,12 @@ def choose_tiling(
         idle = power_below(device.sms * 512 // (rows * blocks))
         lanes = greatest(lanes, least(idle, power_above(ceil_div(places, 4 if width == 1 else 2))))
     most = 512 if finish == "block" and nbytes > device.smem // 4 else 256
-    return Tiling(least(lanes, most), piece, finish)
+    return Tiling(least(lanes, most), piece, finish, streams)
+
+
+def can_stream(recipe: Recipe, width: int) -> bool:
+    is_aligned = width * recipe.itemsize == VECTOR_BYTES
+    return recipe.kind == "log_softmax" and recipe.backward and is_aligned
 
 
 def tiling_for(at: Context, recipe: Recipe, layout: Layout, width: int) -> Tiling:
@@ -153,7 +164,7 @@ def add_rows(
     inputs = [layout.sources[0].reference, layout.sources[-1].reference]
     tensors = [*inputs, *norm.parameters, norm.mean, norm.rstd, result, channels.partials]
     overlap = is_followed(recipe, tiling.finish) and steps.device.can_overlap
-    spec = RowsSpec(recipe, width, tiling.finish, overlap)
+    spec = RowsSpec(recipe, width, tiling.finish, overlap, tiling.streams)
     steps.launches.append(Launch(spec, [*tensors, summaries, norm.eps, sizes]))
     steps.names.append("rows" + ("" if tiling.finish == "block" else f"+{tiling.finish}"))
 
@@ -164,7 +175,7 @@ def is_followed(recipe: Recipe, finish: Finish) -> bool:
 
 
 def _grid(recipe: Recipe, layout: Layout, width: int, tiling: Tiling) -> RowGrid:
-    lanes, piece, finish = tiling
+    lanes, piece, finish, _ = tiling
     rows, length = layout.rows, layout.length
     threads = lanes if lanes > WARP or finish != "block" else 128
     pieces = ceil_div(length, piece)
@@ -190,7 +201,7 @@ def _grid(recipe: Recipe, layout: Layout, width: int, tiling: Tiling) -> RowGrid
 
 def channel_grid(groups: int, per_group: int, size: int, width: int, tiling: Tiling) -> ChannelGrid:
     """For channels of `size` elements."""
-    lanes, piece, _ = tiling
+    lanes, piece = tiling.lanes, tiling.piece
     places = ceil_div(least(size, piece), width)
     sharing = least(power_below(lanes // ceil_div(piece, size)), power_above(places))
     together = least(greatest(sharing, least(power_below(places // 4), lanes)), WARP)
