@@ -288,6 +288,17 @@ def test_peers_are_timed_and_drawn(cpu_bench, override, tmp_path):
         cpu_bench([workload], [], chart_path=tmp_path / "out.txt")
 
 
+def test_many_families_are_drawn_as_a_line_each(tmp_path):
+    from native_core.commands.bench import chart
+    from native_core.commands.bench.measure import Result
+
+    times = {"floor_us": 2.0, "ours_us": 3.0, "aten_us": 9.0}
+    results = [Result(f"kind{i % 3}", f"job{i}", (1,), "float32", "x", **times) for i in range(6)]
+    chart.draw(results, "a GPU", tmp_path / "out.svg")
+    picture = (tmp_path / "out.svg").read_text()
+    assert "kind2" in picture and "job" not in picture
+
+
 def test_a_users_own_call(cpu_bench, override):
     calls = override()
     own = command.own_workload("x.topk(3)", (2, 9), "float64")

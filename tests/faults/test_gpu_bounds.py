@@ -6,7 +6,7 @@
 import pytest
 import torch
 
-from native_core import enable_operations
+from native_core import batch_invariant, enable_operations
 from native_core.kit import compiling
 
 pytestmark = pytest.mark.gpu
@@ -71,7 +71,11 @@ def test_topk(ours, dtype, layout, rows, n, k, sorted):
     ],
 )
 def test_reductions(ours, op, dtype, layout, rows, n):
-    ours(op, *on_gpu(layout, rows, n, dtype, "normal"))
+    x, dim = on_gpu(layout, rows, n, dtype, "normal")
+    ours(op, x, dim)
+    if dtype.is_floating_point:
+        with batch_invariant():
+            ours(torch.var_mean, x, dim)
 
 
 ROWS = [
@@ -94,6 +98,14 @@ def test_softmax(ours, dtype, layout, rows, n):
     x, dim = on_gpu(layout, rows, n, dtype, "normal")
     ours(torch.log_softmax, x, dim)
     ours(torch.ops.aten._softmax_backward_data, x, x.softmax(dim), dim, dtype)
+
+
+@pytest.mark.parametrize("dtype, n", [(torch.float32, 160_004), (torch.bfloat16, 320_008)], ids=str)
+def test_a_log_softmax_gradient_that_streams_its_saved_result(ours, dtype, n):
+    grad, _ = on_gpu("rows", 5, n, dtype, "normal")
+    y, op = on_gpu("rows", 5, n, dtype, "normal")[0].log_softmax(1), torch.ops.aten
+    expected = ours(op._log_softmax_backward_data, grad, y, 1, dtype)
+    assert torch.equal(op._log_softmax_backward_data.out(grad, y, 1, dtype, out=y), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

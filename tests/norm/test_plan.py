@@ -52,6 +52,39 @@ def test_strided_and_misaligned_rows_need_no_copy(x):
         assert grid.first == 2 * (last + 1)  # no load passes it
 
 
+@pytest.mark.parametrize("n, streams", [(128_256, False), (160_004, True), (160_005, False)])
+def test_a_cluster_that_cannot_hold_both_inputs_holds_the_gradient(n, streams):
+    x = meta(5, n, dtype=torch.float32)
+    plan = plan_of(lambda y: torch.ops.aten._log_softmax_backward_data(x, y, 1, x.dtype), x)
+    assert specs_of(plan)[0].streams == streams
+
+
+@given(
+    st.integers(2, 300_000),
+    st.lists(st.integers(1, 70_000), min_size=2, max_size=2),
+    st.sampled_from([2, 4, 8, 16]),
+    st.sampled_from(DEVICES),
+)
+def test_in_the_batch_invariant_mode_the_length_alone_chooses(n, batches, align, device):
+    def choice(plan):
+        launch = next(step for step in plan.launches if not isinstance(step, Copy))
+        if isinstance(launch.spec, RowsSpec):
+            grid = geometry.RowGrid(*launch.arguments[-1][: len(geometry.RowGrid._fields)])
+            return launch.spec, grid.lane_bits, grid.piece
+        return launch.spec.depth, launch.spec.finish, launch.arguments[-1][1]
+
+    def at(op):
+        return Context(op, device, force=True, invariant=True)
+
+    first, second = batches
+    x, y = View((first, n), (n, 1), "float16"), View((second, n), (n + 3, 1), "float16", align)
+    columns = View((n, second), (second, 1), "float16", align)
+    calls = (x, 1), (y, 1), (columns, 0)
+    assert len({choice(softmax.forward(at("_softmax"), *call, False)) for call in calls}) == 1
+    weights = (x, None), (y, View((n,), (1,), "float16", align, slot=1))
+    assert len({choice(layer.rms(at("rms"), v, (n,), w, None)) for v, w in weights}) == 1
+
+
 def test_only_the_operand_that_cannot_be_walked_is_copied():
     x = meta(4096, 4096)
     plan = plan_of(lambda y: torch.ops.aten._softmax_backward_data(x.t(), y, 1, x.dtype), x)
@@ -113,7 +146,7 @@ def test_random_plans_fit_the_gpu_and_are_listed(device):
 
 def assert_fits(launch, device):
     grid = geometry.RowGrid(*launch.arguments[-1][: len(geometry.RowGrid._fields)])
-    rooms = (grid.threads >> grid.crew_bits) * launch.spec.recipe.inputs
+    rooms = (grid.threads >> grid.crew_bits) * launch.spec.held
     assert geometry.HEADER_BYTES + rooms * grid.room <= device.smem // 2
     assert (grid.pieces - 1) * grid.piece < grid.length <= grid.pieces * grid.piece
     if launch.spec.finish == "cluster":

@@ -44,7 +44,8 @@ class Window:
         profile = torch.autograd.profiler.profile(use_device="cuda", use_kineto=True)
         setup = profile.config(), profile.kineto_activities
         torch.autograd._prepare_profiler(*setup)
-        torch.autograd._enable_profiler(*setup, {torch._C._profiler.RecordScope.FUNCTION})
+        enable: Any = torch.autograd._enable_profiler  # whose stub lacks the scopes
+        enable(*setup, {torch._C._profiler.RecordScope.FUNCTION})
 
     def close(self) -> Trace:
         torch.cuda.synchronize()
