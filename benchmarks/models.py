@@ -10,6 +10,7 @@ import gc
 import json
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,10 +38,15 @@ def seconds(step: Step) -> float:
     return time.perf_counter() - start
 
 
-def turn(step: Step) -> float:
-    """The best of a few steps. The first is not counted: a switch makes the gate forget."""
-    repeats = max(round(TURN_SECONDS / seconds(step)), 2)
-    return min(seconds(step) for _ in range(repeats))
+def turn(step: Step, ours: bool) -> float:
+    """The best of a few steps. The first is not counted: a switch makes the gate forget.
+
+    Both ways must run at one depth of Python's stack. It grows in chunks, and a frame more, such as
+    a decorator's, can move a chunk's edge into a hot call: that changes a step by up to 2%.
+    """
+    with nullcontext() if ours else stock_torch():
+        repeats = max(round(TURN_SECONDS / seconds(step)), 2)
+        return min(seconds(step) for _ in range(repeats))
 
 
 def peak_bytes(step: Step) -> int:
@@ -68,7 +74,7 @@ def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> d
     if profile:
         show_profile(step)
     gc.freeze()  # or a full collection, longer than a step, lands in some turns
-    times = pairs.compare(partial(stock_torch()(turn), step), partial(turn, step), turns)
+    times = pairs.compare(partial(turn, step, False), partial(turn, step, True), turns)
     return {
         "stock ms": 1e3 * times.stock_seconds,
         "ours ms": 1e3 * times.our_seconds,

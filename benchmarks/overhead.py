@@ -12,14 +12,17 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from statistics import median, quantiles
+from statistics import median
 
+import pairs
 import torch
 
 import native_core
 from native_core.commands.bench.measure import stock_torch
 
-TURNS = 100
+Call = Callable[[], object]
+
+TURNS, LOOP = 100, 50
 SMALL_CALLS = {
     "x.sum()": (1, 4096),
     "x.mean(-1, keepdim=True)": (1, 4096),
@@ -34,7 +37,7 @@ SMALL_CALLS = {
     "y.copy_(x)": (1, 4096),
     "torch.cat((x, x))": (1, 4096),
     "y.add_(x)": (256, 4096),
-    "h.copy_(x)": (256, 4096),  # a cast that the plan declines
+    "h.copy_(x)": (256, 4096),  # a cast, which is screened
     "x.mul_(1)": (256, 4096),
     "torch.mul(x, w, out=t)": (256, 4096),  # which the plan declines, for the layout of `t`
 }
@@ -64,22 +67,27 @@ for shape, call in [
 """
 
 
-def loop_us(call: Callable[[], object]) -> float:
+def loop_us(call: Call) -> float:
     """Host time for each call of a loop that is too short to fill the GPU's queue."""
     torch.cuda.synchronize()
     start = time.perf_counter()
-    for _ in range(200):
+    for _ in range(LOOP):
         call()
-    return (time.perf_counter() - start) / 200 * 1e6
+    return (time.perf_counter() - start) / LOOP * 1e6
 
 
-def turn(calls: list[Callable[[], object]], ours: bool) -> list[float]:
+def turn(calls: list[Call], yardstick: Call, ours: bool) -> list[tuple[float, float]]:
+    """Each call's time, and by how much that exceeds the yardstick's a moment later."""
+    times = []
     with nullcontext() if ours else stock_torch():
-        return [min(loop_us(call) for _ in range(3)) for call in calls]
+        for call in calls:
+            loops = [(loop_us(call), loop_us(yardstick)) for _ in range(5)]
+            times.append((median(a for a, _ in loops), median(a - b for a, b in loops)))
+    return times
 
 
 def small_calls() -> None:
-    """The host's speed drifts by more than we cost, so only neighbouring turns are compared."""
+    """The host's speed drifts by more than we cost, so an op that is not ours is the yardstick."""
     inputs = {text: torch.randn(shape, device="cuda") for text, shape in SMALL_CALLS.items()}
     names = {"torch": torch, "out": torch.empty(0, dtype=torch.int64, device="cuda")}
     others = [
@@ -89,16 +97,17 @@ def small_calls() -> None:
     calls = [eval(f"lambda: {text}", names | own) for text, own in zip(inputs, others, strict=True)]
     taken = ((r.kernel for r in native_core.explain(call) if r.kernel) for call in calls)
     kernels = [next(names, "declined") for names in taken]
-    turns: dict[bool, list[list[float]]] = {True: [], False: []}
+    yardstick = torch.ones(1, 4096, device="cuda").neg
+    turns: dict[bool, list[list[tuple[float, float]]]] = {True: [], False: []}
     for number in range(TURNS):
         for ours in (True, False) if number % 2 else (False, True):
-            turns[ours].append(turn(calls, ours))
+            turns[ours].append(turn(calls, yardstick, ours))
 
-    print(f"{'host µs a call':30}{'stock':>7}{'extra':>7}  quartiles")
+    print(f"{'host µs a call':30}{'stock':>7}{'extra':>7}  95% interval")
     for i, text in enumerate(SMALL_CALLS):
-        stock = median(times[i] for times in turns[False])
-        pairs = zip(turns[True], turns[False], strict=True)
-        low, extra, high = quantiles(ours[i] - theirs[i] for ours, theirs in pairs)
+        stock = median(times[i][0] for times in turns[False])
+        both = zip(turns[True], turns[False], strict=True)
+        extra, low, high = pairs.estimate([ours[i][1] - theirs[i][1] for ours, theirs in both])
         print(f"{text:30}{stock:7.2f}{extra:7.2f}  {low:5.2f} to {high:5.2f}  {kernels[i]}")
 
 

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import native_core
 from native_core.commands import doctor
+from native_core.override import CondImpl, Override
 from native_core.plugin import Backend, NativeOpsWarning, Obstacle
 from native_core.routing import registry as registry_module
 
@@ -299,3 +300,13 @@ def test_a_stranger_is_not_warned_of_a_slot_that_stock_torch_leaves_empty(python
         torch.library.Library("aten", "IMPL").impl("logsumexp", print, "CPU")
     """
     assert "Warning only once" not in python.code(source, TORCH_DISABLE_NATIVE_JIT="1").stderr
+
+
+def test_the_batch_invariant_mode_takes_torchs_calls_while_it_is_on(registry, torchs):
+    theirs, ours = torchs(), []
+    own = CondImpl(lambda x, k: True, lambda x, k: ours.append(x) or x.max(0, keepdim=True), None)
+    registry.add("aten", "topk", "CPU", Override("mydsl", own.plan, CondImpl.run, invariant=True))
+    assert who_runs(ours, theirs) == "torch"
+    with native_core.batch_invariant():
+        assert who_runs(ours, theirs) == "ours"
+    assert who_runs(ours, theirs) == "torch"

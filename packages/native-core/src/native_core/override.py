@@ -1,7 +1,5 @@
 """One candidate implementation of one operator."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -58,14 +56,14 @@ class Target(NamedTuple):
 class Recorder(Protocol):
     """What lets the gate repeat an override's answers."""
 
-    def covers(self, question: Question) -> bool: ...
+    def covers(self, question: "Question") -> bool: ...
 
-    def trace(self, question: Question, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def trace(self, question: "Question", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The plan or the decline, with all that it rests on left on the question's tape."""
 
     def record(
-        self, plan: Any, question: Question, result: Any
-    ) -> tuple[Program, Sequence[Code]] | None:
+        self, plan: Any, question: "Question", result: Any
+    ) -> "tuple[Program, Sequence[Code]] | None":
         """A validated program that does what `run` has just done, or None if only Python can."""
 
 
@@ -110,7 +108,7 @@ class CondImpl:
         self._initializing = threading.Lock()
         self._inside: set[int] = set()  # threads now in cond, the initialiser or impl
 
-    def plan(self, /, *args: Any, **kwargs: Any) -> CondImpl | Decline:
+    def plan(self, /, *args: Any, **kwargs: Any) -> "CondImpl | Decline":
         thread = threading.get_ident()
         if thread in self._inside:
             return self._NESTED

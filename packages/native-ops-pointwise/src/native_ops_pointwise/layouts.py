@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from native_core.kit.axes import Axis, dense_strides, is_run, merged
+from native_core.kit.axes import by_stride, dense_strides, is_dense, is_run
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.plan import View, contiguous_strides
 
@@ -40,7 +40,7 @@ def elementwise_strides(a: View, b: View, shape: Sequence[int]) -> tuple[int, ..
             return contiguous_strides(shape)
         if len(shape) == 4 and all(is_run(_nhwc(shape), _nhwc(v.strides)) for v in (a, b)):
             return channels_last_strides(shape)
-        if a.strides == b.strides and is_dense(a):
+        if a.strides == b.strides and is_dense(a.shape, a.strides):
             return a.strides
     return dense_strides(shape, broadcast_strides(a, shape), broadcast_strides(b, shape))
 
@@ -56,20 +56,9 @@ def channels_last_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return first, channels, *spatial
 
 
-def is_dense(view: View) -> bool:
-    axes = by_stride(view)
-    return not axes or (len(axes) == 1 and axes[0].stride == 1)
-
-
-def by_stride(view: View) -> tuple[Axis, ...]:
-    dims = zip(view.shape, view.strides, strict=True)
-    axes = [Axis(size, (stride,)) for size, stride in dims if size != 1]
-    return merged(sorted(axes, key=lambda axis: axis.stride))
-
-
 def may_overlap_itself(view: View) -> bool:
     reach = 0
-    for axis in by_stride(view):
+    for axis in by_stride(view.shape, view.strides):
         if axis.stride <= reach:
             return True
         reach += (axis.size - 1) * axis.stride

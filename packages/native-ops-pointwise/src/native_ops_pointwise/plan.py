@@ -14,7 +14,7 @@ from native_ops_pointwise import layouts, tiling
 from native_ops_pointwise.ops import DTYPES, SMALLEST
 from native_ops_pointwise.spec import MOST, MOST_INPUTS, FlatSpec, Recipe
 from native_ops_pointwise.tiling import Side
-from native_ops_pointwise.worth import no_gain, no_gain_on_cast, no_gain_on_part
+from native_ops_pointwise.worth import no_gain, no_gain_on_cast, no_gain_on_part, no_gain_on_parts
 
 _MOST_PARTS = 8  # of a `cat`. Beyond a few, a launch for each would cost the host too much.
 _MISMATCH = Decline("the shapes do not fit together")
@@ -74,11 +74,14 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
 
     strides = layouts.cat_strides(tensors, shape)
     sides, result = [Side(v, v.strides, v.align) for v in views], Side(Output(0), strides)
-    fused = None
+    outputs = [Allocate(shape, dtype, strides)]
     if 1 < len(views) <= MOST_INPUTS:
-        fused = tiling.joining(_copying(views, dtype), shape, dim, starts, sides, result)
-    launches = [fused] if fused else []
-    for view, side, start in () if fused else zip(views, sides, starts, strict=False):
+        if fused := tiling.joining(_copying(views, dtype), shape, dim, starts, sides, result):
+            return Plan(_name([fused]), outputs, [fused])
+    if not at.force and (reason := no_gain_on_parts(len(views), prod(shape))):
+        return reason
+    launches = []
+    for view, side, start in zip(views, sides, starts, strict=False):
         part = result._replace(start=start * strides[dim])
         axes = tiling.axes_of(view.shape, [side, part])
         if reason := tiling.too_deep(axes):
@@ -86,7 +89,7 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
         launches.append(tiling.launch(_copying([view], dtype), axes, [side, part], 1.0))
         if not at.force and (reason := no_gain_on_part(launches[-1].spec)):
             return reason
-    return Plan(_name(launches), [Allocate(shape, dtype, strides)], launches)
+    return Plan(_name(launches), outputs, launches)
 
 
 def _elementwise(

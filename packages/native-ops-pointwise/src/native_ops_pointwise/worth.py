@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from native_core.kit.axes import Axis
+from native_core.kit.axes import Axis, is_dense
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Decline, View
-from native_ops_pointwise.layouts import is_dense
 from native_ops_pointwise.spec import TilesSpec
 from native_ops_pointwise.tiling import padding
 
@@ -16,8 +15,15 @@ from native_ops_pointwise.tiling import padding
 def no_gain_on_cast(target: View, source: View) -> Decline | None:
     """The gate screens these out. This is for whoever plans a call without it, as `warm` does."""
     if source.dtype == "float32" and target.itemsize == 2 and source.shape == target.shape:
-        if source.strides == target.strides and is_dense(source):
+        if source.strides == target.strides and is_dense(source.shape, source.strides):
             return Decline("aten is at the memory floor on a contiguous cast to a half type")
+    return None
+
+
+def no_gain_on_parts(launches: int, elements: int) -> Decline | None:
+    """Of a `cat` that takes a launch for each part, where aten needs only one."""
+    if launches > 1 and elements < launches << 21:
+        return Decline("its parts are too small to pay for a launch each")
     return None
 
 

@@ -12,9 +12,9 @@ _OPS = {
     "cumsum_": ("accumulate", ("default",)),
     "cumprod": ("accumulate", ("default", "out")),
     "cumprod_": ("accumulate", ("default",)),
-    "logcumsumexp": ("logcumsumexp", ("default", "out")),
-    "cummax": ("extremes", ("out",)),
-    "cummin": ("extremes", ("out",)),
+    "logcumsumexp": ("in_its_dtype", ("default", "out")),
+    "cummax": ("in_its_dtype", ("out",)),
+    "cummin": ("in_its_dtype", ("out",)),
 }
 
 # aten does the work of these in other ops, so another library's override would be there.
@@ -36,7 +36,7 @@ OPS = [
         name,
         plan={"cutedsl": f"native_ops_scan.plan:{plan}"},
         overloads=overloads,
-        dtypes=_FLOATS if plan == "logcumsumexp" else _NUMBERS,
+        dtypes=_FLOATS if name == "logcumsumexp" else _NUMBERS,
         smallest=1 << 10,  # on less, a compile would cost more than the calls could ever save
         copies_from=1 << 18,  # aten copies too, but on less it is done before we have launched
         check=f"native_ops_scan.reference:{name.rstrip('_')}",

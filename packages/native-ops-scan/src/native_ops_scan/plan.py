@@ -36,12 +36,8 @@ def accumulate(at: Context, x: View, dim: int, *, dtype: str | None = None) -> P
     return _plan(at, x, dim, result)
 
 
-def logcumsumexp(at: Context, x: View, dim: int) -> Plan | Decline:
-    return _plan(at, x, dim, x.dtype)
-
-
-def extremes(at: Context, x: View, dim: int) -> Plan | Decline:
-    """`cummax` and `cummin`."""
+def in_its_dtype(at: Context, x: View, dim: int) -> Plan | Decline:
+    """`logcumsumexp`, `cummax` and `cummin`."""
     return _plan(at, x, dim, x.dtype)
 
 

@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from native_core.torch_private import dispatcher, modes
+from native_core.torch_private import dispatcher
 from native_core.torch_private.aliases import OpNamespace, OpOverload
-from native_core.torch_private.schema import schema_of
 
 NAMESPACE = "_native_ops"
 
@@ -53,6 +52,9 @@ class _DefinedOnDemand(OpNamespace):
 
 
 def _define(library: torch.library.Library, name: str, op: OpOverload) -> None:
+    from native_core.torch_private import modes  # `import torch` need not wait for these
+    from native_core.torch_private.schema import schema_of
+
     def forward(*args: Any, **kwargs: Any) -> Any:
         return op(*args, **kwargs)
 

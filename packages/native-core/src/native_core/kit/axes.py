@@ -56,6 +56,18 @@ def is_run(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return not axes or (len(axes) == 1 and axes[0].stride == 1)
 
 
+def by_stride(shape: Sequence[int], strides: Sequence[int]) -> tuple[Axis, ...]:
+    """The fewest loops that walk one tensor in the order of its memory."""
+    axes = [Axis(size, (stride,)) for size, stride in zip(shape, strides, strict=True) if size != 1]
+    return merged(sorted(axes, key=lambda axis: axis.stride))
+
+
+def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether these dims are one run of memory, in any order."""
+    axes = by_stride(shape, strides)
+    return not axes or (len(axes) == 1 and axes[0].stride == 1)
+
+
 def rows_innermost(shape: Sequence[int], dim: int) -> tuple[int, ...]:
     """The strides of a dense tensor in which `dim` is innermost."""
     dim %= len(shape)
@@ -65,11 +77,7 @@ def rows_innermost(shape: Sequence[int], dim: int) -> tuple[int, ...]:
 
 def strides_like(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
     """Those that aten gives a new tensor that keeps this one's layout, as in `empty_like`."""
-    by_stride = sorted(zip(strides, shape, strict=True), key=lambda dim: dim[0])
-    axes = merged(Axis(size, (stride,)) for stride, size in by_stride)
-    if not axes or (len(axes) == 1 and axes[0].stride == 1):  # it is dense
-        return tuple(strides)
-    return dense_strides(shape, strides)
+    return tuple(strides) if is_dense(shape, strides) else dense_strides(shape, strides)
 
 
 def dense_strides(shape: Sequence[int], *strides: Sequence[int]) -> tuple[int, ...]:

@@ -1,7 +1,5 @@
 """All that the kit is told about an op."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from native_core.activation import active_registry
@@ -46,23 +46,42 @@ def _needs_gpu_build(op: Op, symbol: str, key: str) -> bool:
     return key == "CUDA" and dispatcher.is_decomposed(Target(op.library, symbol, key))
 
 
+class _Hooks:
+    """An override's functions. The first call of one makes the planner, which is slow to import."""
+
+    def __init__(self, op: Op, symbol: str, backend: Backend) -> None:
+        self._planner: Planner | None = None
+        self._subject = op, symbol, backend
+
+    def planner(self) -> Planner:
+        if self._planner is None:
+            from native_core.kit.planner import Planner
+
+            self._planner = Planner(*self._subject)
+        return self._planner
+
+    def plan(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.planner().plan(*args, **kwargs)
+
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.planner().run(*args, **kwargs)
+
+    def check(self, /, *args: Any, **kwargs: Any) -> None:
+        self.planner().check(*args, **kwargs)
+
+    def traceable(self, /, *args: Any, **kwargs: Any) -> bool:
+        return self.planner().traceable(*args, **kwargs)
+
+
 def _override(op: Op, symbol: str, backend: Backend, key: str) -> Override:
-    @cache
-    def planner() -> Planner:
-        from native_core.kit.planner import Planner
-
-        return Planner(op, symbol, backend)
-
-    def method(name: str) -> Any:
-        return lambda *args, **kwargs: getattr(planner(), name)(*args, **kwargs)
-
+    hooks = _Hooks(op, symbol, backend)
     return Override(
         backend.name,
-        method("plan"),
-        method("run"),
-        method("check") if op.check else None,
-        method("traceable"),
-        planner,
+        hooks.plan,
+        hooks.run,
+        hooks.check if op.check else None,
+        hooks.traceable,
+        hooks.planner,
         op.supersedes,
         [Target(op.library, other, key) for other in op.yields_to],
         op.screens_below,
