@@ -1,6 +1,6 @@
 """Put the results of `native-ops bench --json` into the tables of the manual and the README.
 
-    python benchmarks/tables.py bench.json
+    python benchmarks/tables.py bench.json [--programs models.json]
 
 A table's own headings say which figures it takes. Columns marked with a dagger were recorded
 separately, and stay as they are.
@@ -86,6 +86,28 @@ def with_summary(page: str, family: str, summary: Figures) -> str:
     return rewrite(page, "| Geometric mean |", change)
 
 
+def with_programs(page: str, programs: dict[str, Figures]) -> str:
+    """From `models.py --json`."""
+
+    def row(name: str, result: Figures) -> Row:
+        return {
+            "Program": name,
+            "Stock ms": f"{result['stock ms']:.3g}",
+            "Ours ms": f"{result['ours ms']:.3g}",
+            "Speed-up": f"**{result['speed-up']:.3f}**",
+            "95% interval": "{:.3f} to {:.3f}".format(*result["95% interval"]),
+            "Stock against stock": "{:.3f} to {:.3f}".format(*result["control's 95% interval"]),
+            "Our peak memory": f"{result['our peak MB'] / result['stock peak MB']:.1%}",
+            "Calls on our kernels": str(result["our calls"]),
+        }
+
+    def change(headings: list[str], rows: list[Row]) -> list[Row]:
+        new = {name: row(name, result) for name, result in programs.items()}
+        return list(({old["Program"]: old for old in rows} | new).values())
+
+    return rewrite(page, "\n## Whole programs\n", change)
+
+
 def update(run: Figures, manual: str, readme: str) -> tuple[str, str]:
     for family, summary in run["summary"].items():
         if family not in TITLES or summary["failed"]:
@@ -99,10 +121,14 @@ def update(run: Figures, manual: str, readme: str) -> tuple[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
-    run = json.loads(parser.parse_args().results.read_text())
+    parser.add_argument("--programs", type=Path, help="from `models.py --json`")
+    options = parser.parse_args()
+    run = json.loads(options.results.read_text())
     files = ROOT / "docs" / "performance.md", ROOT / "README.md"
-    pages = update(run, *(file.read_text(encoding="utf-8") for file in files))
-    for file, page in zip(files, pages, strict=True):
+    manual, readme = update(run, *(file.read_text(encoding="utf-8") for file in files))
+    if options.programs:
+        manual = with_programs(manual, json.loads(options.programs.read_text()))
+    for file, page in zip(files, (manual, readme), strict=True):
         file.write_text(page, encoding="utf-8")
 
 

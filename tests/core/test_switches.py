@@ -174,5 +174,6 @@ def test_public_names():
         """BackendControl CallRecord activate all_dsls available_dsls cutedsl flydsl disabled
         deregister_op_overrides reenable_op_overrides register_op_override set_dsl_order
         disable_dispatch_keys enable_dispatch_keys disable_operations enable_operations
-        operations_disabled get_dsl_operations native_decomp_table explain stats""".split()
+        operations_disabled get_dsl_operations native_decomp_table explain stats
+        batch_invariant is_batch_invariant set_batch_invariant""".split()
     )
