@@ -86,6 +86,8 @@ def test_kernels(call, kernel):
         (lambda x: x.t() * x.t(), "contiguous"),
         (lambda x: torch.cat([x, x]), "contiguous"),
         (lambda x: torch.cat([x[:176].t(), x[:400].t()], 1), "a launch each"),
+        (lambda x: x / x.t(), "bound by arithmetic"),
+        (lambda x: (y := meta(14, 410_027, dtype=torch.half)).view(-1, 14) * y.t(), "this short"),
         (lambda x: x.half(), "half type"),
         (lambda x: x.t() * 2, "not a floating-point tensor"),
         (lambda x: x * meta(2048, dtype=torch.int64), "not a floating-point tensor"),

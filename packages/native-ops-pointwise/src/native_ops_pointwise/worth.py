@@ -35,10 +35,18 @@ def no_gain_on_part(spec: Spec) -> Decline | None:
 
 
 def no_gain(spec: Spec, axes: Sequence[Axis]) -> Decline | None:
-    if isinstance(spec, TilesSpec) and "single" in spec.accesses:
-        is_arithmetic = spec.recipe.kind != "copy"
-        if prod(axis.size for axis in axes) < (1 << 22 if is_arithmetic else 1 << 21):
-            return Decline("too small to gain, in this layout")
-        if padding(spec.recipe, axes) > {"copy": 300, "div": 130}.get(spec.recipe.kind, 180):
-            return Decline("its dims would leave our tiles too empty")
+    if not isinstance(spec, TilesSpec):
+        return None
+    if spec.recipe.kind == "div":  # one in five would be slower than aten's, some by half
+        return Decline("a division by or of a transposed operand is bound by arithmetic")
+    if "single" not in spec.accesses:
+        return None
+    is_arithmetic = spec.recipe.kind != "copy"
+    if prod(axis.size for axis in axes) < (1 << 22 if is_arithmetic else 1 << 21):
+        return Decline("too small to gain, in this layout")
+    if padding(spec.recipe, axes) > (180 if is_arithmetic else 250):
+        return Decline("its dims would leave our tiles too empty")
+    is_narrow = set(spec.accesses) == {"single"} and max(spec.recipe.itemsizes) == 2
+    if is_arithmetic and is_narrow and axes[0].size < 32:
+        return Decline("on rows this short, aten's caches transpose as well as we do")
     return None
