@@ -134,6 +134,7 @@ def differences(name, dtype, run, lengths=LENGTHS):
 def invariant():
     with native_core.batch_invariant():
         yield
+    torch.cuda.empty_cache()  # gigabytes, which parallel workers may need
 
 
 @pytest.mark.parametrize("name, dtype", CASES)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from native_core.report import savings
 from native_core.report.times import OUTSIDE, Times
 from native_core.routing.ledger import CallRecord
 from native_core.torch_private.profiler import Kernel, Span, Trace, busy_times
@@ -37,6 +38,12 @@ def test_each_kernel_counts_once_and_for_the_call_that_it_serves():
 def test_launches_that_overlap_on_one_stream_do_not_count_twice():
     kernels = [Kernel((0, 7), 12, 105, 1), Kernel((0, 7), 10, 100, 1), Kernel((0, 8), 20, 50, 2)]
     assert busy_times([*kernels, Kernel((0, 7), 200, 204, 3)]) == {1: 95, 2: 30, 3: 4}
+
+
+def test_a_saving_leaves_out_a_repeat_that_was_interrupted():
+    times = [5, 900, 0, 6, 2, 0, 5, 4, 0]
+    spans = [Span("op", 1, start, start + 1, gpu) for start, gpu in enumerate(times)]
+    assert savings._quickest(Trace(spans[::-1], sum(times))) == 8
 
 
 JOB = """

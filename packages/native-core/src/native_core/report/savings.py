@@ -59,8 +59,15 @@ class Pattern(NamedTuple):
                     for _ in range(_REPEATS):
                         op(*args, **kwargs)
                 finally:
-                    totals.append(window.close().gpu)
-        return (totals[0] - totals[1]) / _REPEATS
+                    totals.append(_quickest(window.close()))
+        return totals[0] - totals[1]
+
+
+def _quickest(trace: profiler.Trace) -> int:
+    """Of the repeats. A kernel's time includes any turn that another process has on the GPU."""
+    times = [span.gpu for span in sorted(trace.spans, key=lambda span: span.start) if span.gpu]
+    each = len(times) // _REPEATS
+    return min(sum(times[turn * each : (turn + 1) * each]) for turn in range(_REPEATS))
 
 
 def measure(patterns: Mapping[CallRecord, Pattern], switches: Switches) -> dict[CallRecord, float]:
