@@ -39,11 +39,7 @@ def seconds(step: Step) -> float:
 
 
 def turn(step: Step, ours: bool) -> float:
-    """The best of a few steps. The first is not counted: a switch makes the gate forget.
-
-    Both ways must run at one depth of Python's stack. It grows in chunks, and a frame more, such as
-    a decorator's, can move a chunk's edge into a hot call: that changes a step by up to 2%.
-    """
+    """The best of a few steps. The first is not counted: a switch makes the gate forget."""
     with nullcontext() if ours else stock_torch():
         repeats = max(round(TURN_SECONDS / seconds(step)), 2)
         return min(seconds(step) for _ in range(repeats))

@@ -1,6 +1,6 @@
 """Put the results of `native-ops bench --json` into the tables of the manual and the README.
 
-    python benchmarks/tables.py bench.json [--programs models.json]
+    python benchmarks/tables.py [bench.json] [--programs models.json]
 
 A table's own headings say which figures it takes. Columns marked with a dagger were recorded
 separately, and stay as they are.
@@ -120,10 +120,10 @@ def update(run: Figures, manual: str, readme: str) -> tuple[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path)
+    parser.add_argument("results", type=Path, nargs="?")
     parser.add_argument("--programs", type=Path, help="from `models.py --json`")
     options = parser.parse_args()
-    run = json.loads(options.results.read_text())
+    run = json.loads(options.results.read_text()) if options.results else {"summary": {}}
     files = ROOT / "docs" / "performance.md", ROOT / "README.md"
     manual, readme = update(run, *(file.read_text(encoding="utf-8") for file in files))
     if options.programs:
