@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
-from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +12,7 @@ from native_core.kit import compiling
 from native_core.kit.plan import ALIGNMENT
 from native_core.routing.ledger import CallRecord, Heard
 from native_core.routing.switches import EVERY_BACKEND, Switches
-from native_core.torch_private import profiler
+from native_core.torch_private import dispatcher, profiler
 from native_core.torch_private.aliases import tree_map_only
 from native_core.torch_private.tensors import address
 
@@ -46,8 +45,7 @@ class Pattern(NamedTuple):
     def saving(self, switches: Switches) -> float:
         """In nanoseconds of GPU time."""
         library, _, name = self.overload.partition("::")
-        packet, _, overload = name.partition(".")
-        op: Any = reduce(getattr, (library, packet, overload or "default"), torch.ops)
+        op = dispatcher.find_op(library, name)
         args, kwargs = tree_map_only(_Layout, _Layout.random, self.arguments)
         totals = []
         for switch in switches.off([EVERY_BACKEND]), nullcontext():
