@@ -21,7 +21,7 @@ from programs import PROGRAMS, Step
 
 import native_core
 from native_core.activation import active_registry
-from native_core.commands.bench.measure import stock_torch
+from native_core.commands.bench.baseline import bypassed
 from native_core.console import plain_console
 from native_core.report import tables
 from native_core.report.collect import Report
@@ -39,10 +39,12 @@ def seconds(step: Step) -> float:
 
 
 def turn(step: Step, ours: bool) -> float:
-    """The best of a few steps. The first is not counted: a switch makes the gate forget."""
-    with nullcontext() if ours else stock_torch():
-        repeats = max(round(TURN_SECONDS / seconds(step)), 2)
-        return min(seconds(step) for _ in range(repeats))
+    """The best of as many steps as fill a turn. Short turns leave the host less time to drift."""
+    with nullcontext() if ours else bypassed():
+        times = [seconds(step)]
+        while sum(times) < TURN_SECONDS:
+            times.append(seconds(step))
+        return min(times)
 
 
 def peak_bytes(step: Step) -> int:
@@ -78,7 +80,7 @@ def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> d
         "95% interval": times.speedup[1:],
         "control": times.control.median,
         "control's 95% interval": times.control[1:],
-        "stock peak MB": (stock_torch()(peak_bytes)(step) - left_over) / 1e6,
+        "stock peak MB": (bypassed()(peak_bytes)(step) - left_over) / 1e6,
         "our peak MB": (peak_bytes(step) - left_over) / 1e6,
         "our calls": accepted,
     }

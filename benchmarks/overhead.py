@@ -18,7 +18,7 @@ import pairs
 import torch
 
 import native_core
-from native_core.commands.bench.measure import stock_torch
+from native_core.commands.bench.baseline import bypassed
 
 Call = Callable[[], object]
 
@@ -79,7 +79,7 @@ def loop_us(call: Call) -> float:
 def turn(calls: list[Call], yardstick: Call, ours: bool) -> list[tuple[float, float]]:
     """Each call's time, and by how much that exceeds the yardstick's a moment later."""
     times = []
-    with nullcontext() if ours else stock_torch():
+    with nullcontext() if ours else bypassed():
         for call in calls:
             loops = [(loop_us(call), loop_us(yardstick)) for _ in range(5)]
             times.append((median(a for a, _ in loops), median(a - b for a, b in loops)))

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import torch
 
 import native_core
-from native_core.commands.bench.measure import stock_torch
+from native_core.commands.bench.baseline import stock_torch
 from native_core.gate import link
 from native_core.kit.common import plans_of
 from native_core.kit.replaying import has_gate, replays

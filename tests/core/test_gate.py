@@ -9,6 +9,7 @@ import torch
 
 import native_core
 from native_core.commands import doctor
+from native_core.commands.bench.baseline import bypassed
 from native_core.gate import build, files
 from native_core.plugin import (
     Decline,
@@ -82,6 +83,17 @@ def test_a_repeated_call_is_replayed_on_the_new_input(toy):
     assert (toy.plans, toy.launches) == (1, 4)
     assert toy.types == [1, 1, 1, 3, 1, 1]  # tvm-ffi's integers, and one float
     assert native_core.stats()["accepted"] == {"sum.dim_IntList": {"rows": 5}}
+
+
+def test_a_bypassed_gate_sees_no_call_and_forgets_nothing(toy):
+    assert_sums(rows(), 1)
+    with bypassed():
+        assert_sums(rows(), 1)
+        assert_sums(rows(1, 2), 1)
+    assert native_core.stats()["declined"] == {}
+    assert (toy.plans, toy.launches) == (1, 0)
+    assert_sums(rows(), 1)
+    assert (toy.plans, toy.launches) == (1, 1)
 
 
 def test_any_difference_in_the_call_asks_again(toy):

@@ -91,15 +91,23 @@ void gate_watch(Gate* gate, const char* name, const char* overload) {
 void gate_install(Gate* gate) {
   gate->router = gate->op.getComputedKernelForDispatchKey(gate->key);
   gate->asking = Boxed::make(gate, false);
-  const auto slot = gate->is_composite ? c10::DispatchKey::CompositeImplicitAutograd : gate->key;
   // Only the boxed kernel makes a composite's tests. Boxing is little beside the ops that it calls.
   const auto typed = gate->is_composite ? std::nullopt : TypedKernel(gate).found;
-  gate->registration = c10::Dispatcher::singleton().registerImpl(
-      gate->op.operator_name(), slot, typed.value_or(Boxed::make(gate, true)), std::nullopt, nullptr,
-      typed ? "native-ops gate, typed" : "native-ops gate");
+  gate->registration =
+      gate->put_in_slot(typed.value_or(Boxed::make(gate, true)), typed ? "native-ops gate, typed" : "native-ops gate");
+}
+
+// Lay the kernel that we replaced on top of the gate, or take it off again. The dispatcher then calls
+// the very function that it would without us, and nothing else in the process has moved.
+int gate_bypass(Gate* gate, bool is_on) {
+  const c10::KernelFunction* previous = function_of(gate->previous);
+  gate->bypass.reset();
+  if (is_on && previous) gate->bypass = gate->put_in_slot(*previous, "native-ops bypass");
+  return gate->bypass.has_value();
 }
 
 void gate_remove(Gate* gate) {
+  gate->bypass.reset();
   gate->registration.reset();
   const std::lock_guard lock(gates_mutex);
   std::erase(gates, gate);

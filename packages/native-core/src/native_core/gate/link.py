@@ -16,6 +16,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "gate_create": [c_char_p, c_char_p, c_char_p, c_bool, c_uint64],
     "gate_watch": [c_void_p, c_char_p, c_char_p],
     "gate_install": [c_void_p],
+    "gate_bypass": [c_void_p, c_bool],
     "gate_remove": [c_void_p],
     "gate_dtype": [c_char_p],
     "gate_is_asking": [c_void_p],

@@ -57,7 +57,7 @@ struct alignas(128) Gate {
   uint64_t sizes;
   std::optional<c10::SafeKernelFunction> router;
   c10::KernelFunction asking;  // goes to the router, for a call that could not be replayed
-  std::optional<c10::RegistrationHandleRAII> registration;
+  std::optional<c10::RegistrationHandleRAII> registration, bypass;
 
   std::atomic<int64_t> declined_below{0};  // elements of the first argument
   std::atomic<uint64_t*> declined_counter{nullptr};
@@ -66,6 +66,11 @@ struct alignas(128) Gate {
   std::unordered_map<std::string, std::unique_ptr<Recording<Answer>>, SignatureHash, std::equal_to<>> recordings;
   size_t recorded = 0;
   std::vector<Watch> watches;
+
+  c10::RegistrationHandleRAII put_in_slot(c10::KernelFunction kernel, const char* label) {
+    const auto slot = is_composite ? c10::DispatchKey::CompositeImplicitAutograd : key;
+    return c10::Dispatcher::singleton().registerImpl(op.operator_name(), slot, std::move(kernel), std::nullopt, nullptr, label);
+  }
 
   bool declines_as_small(const at::Tensor& x) {
     if (x.numel() >= declined_below.load(std::memory_order_acquire)) return false;

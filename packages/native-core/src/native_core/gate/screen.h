@@ -19,8 +19,8 @@ inline void count(uint64_t* counter) {
   std::atomic_ref(*counter).fetch_add(1, std::memory_order_relaxed);
 }
 
-// A locked add waits for its cold line and for every store before it, which would be most of what
-// a screened call costs. Threads that race here may lose a count.
+// For screened calls, which are many. A locked add would wait for its cold line and for every
+// store before it. Threads that race here may lose a count.
 inline void count_roughly(uint64_t* counter) {
   const std::atomic_ref total(*counter);
   total.store(total.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);

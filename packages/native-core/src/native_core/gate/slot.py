@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import CDLL, addressof, c_uint64
 from functools import cache
 from typing import Any
@@ -40,6 +41,16 @@ class Gate:
     def remove(self) -> None:
         settings.observers.remove(self._follow_settings)
         self._code.gate_remove(self._handle)
+
+    @contextmanager
+    def bypassed(self) -> Iterator[None]:
+        """Calls go straight to the kernel that we replaced. Not safe while other threads call."""
+        if not self._code.gate_bypass(self._handle, True):
+            raise RuntimeError("this torch does not hand out the kernel that we replaced")
+        try:
+            yield
+        finally:
+            self._code.gate_bypass(self._handle, False)
 
     def screen(self, elements: int, downcasts: bool, is_on: bool, counter: c_uint64) -> None:
         """See `screen.h`. Unless the op `is_on`, no call passes. With 0 `elements`, all do."""

@@ -2,21 +2,18 @@
 
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
 
-from native_core import disabled, explain
-from native_core.activation import active_registry
+from native_core import explain
 from native_core.commands.bench import timing
+from native_core.commands.bench.baseline import stock_torch
 from native_core.commands.bench.floor import floor_us
 from native_core.kit import compiling
 from native_core.plugin import Workload, settings, warn_once
-from native_core.torch_private import native
 
 
 @dataclass
@@ -42,15 +39,6 @@ class Result:
     peers_us: dict[str, float] = field(default_factory=dict)
     #: Wall-clock time of the whole measurement, with compilation and the check.
     seconds: float = 0.0
-
-
-@contextmanager
-def stock_torch() -> Iterator[None]:
-    """Take out our routers, whose cost would count against aten, and torch's own overrides."""
-    with disabled():
-        active_registry().uninstall()  # they return when the switch does
-        with native.switched_off():
-            yield
 
 
 def measure(
