@@ -74,6 +74,19 @@ def sort_on_nvidia():
     return _on_nvidia(lambda x: x.sort(1).values)
 
 
+def scan_on_nvidia():
+    return _on_nvidia(lambda x: x.cumsum(1))
+
+
+def pointwise_on_nvidia():
+    if torch.cuda.is_available():  # these ops are installed only with the gate
+        from native_core.gate.build import build
+
+        build()
+        torch.cuda.init()
+    return _on_nvidia(lambda x: x * x[0])
+
+
 def topk_on_amd():
     """Compiling needs ROCm's linker, so this stops at building the kernel in FlyDSL."""
     from native_core.kit.common import plans_of

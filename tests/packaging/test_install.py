@@ -201,7 +201,12 @@ def test_reductions_work_without_topk_and_uninstall_to_stock_torch(user):
 
 @pytest.mark.parametrize(
     "name, job, op",
-    [("norm", "softmax_on_nvidia", "_softmax"), ("sort", "sort_on_nvidia", "median")],
+    [
+        ("norm", "softmax_on_nvidia", "_softmax"),
+        ("sort", "sort_on_nvidia", "median"),
+        ("scan", "scan_on_nvidia", "cumsum"),
+        ("pointwise", "pointwise_on_nvidia", "mul.Tensor"),
+    ],
 )
 def test_an_op_package_works_with_only_core_and_the_backend(user, name, job, op):
     user.start_over("native-core", "native-cutedsl", f"native-ops-{name}")

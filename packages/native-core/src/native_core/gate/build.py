@@ -61,6 +61,7 @@ def _build(path: Path, torch_root: str, abi: str, wait: bool = True) -> None:
             command = [
                 *shlex.split(os.environ.get("CXX") or "c++"),
                 *("-std=c++20", "-O2", "-shared", "-fPIC", "-s", "-fvisibility=hidden"),
+                *("-fvisibility-inlines-hidden", "-fno-plt"),  # or torch's accessors are far calls
                 "-fno-access-control",  # see typed.h
                 *(f"-D_GLIBCXX_USE_CXX11_ABI={abi}", f"-I{torch_root}/include", str(SOURCE)),
                 *("-o", str(draft), f"-L{torch_root}/lib", "-lc10", "-ltorch_cpu"),

@@ -113,7 +113,7 @@ class Call {
     for (const Item& item : list) add(item);
   }
 
-  void add(const at::Tensor& tensor) {
+  [[gnu::noinline, gnu::flatten]] void add(const at::Tensor& tensor) {
     if (!tensor.defined()) return words.push_back(kNone);
     has_names |= is_named(tensor);
     const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();

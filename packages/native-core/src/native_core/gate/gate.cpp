@@ -28,10 +28,9 @@ struct Question {
   static const Question* to(const Gate* gate) { return current && current->gate == gate ? current : nullptr; }
 };
 
-struct Boxed : c10::OperatorKernel {
-  Gate* gate;
+struct Boxed : Entrance {
   bool replays;
-  Boxed(Gate* gate, bool replays) : gate(gate), replays(replays) {}
+  Boxed(Gate* gate, bool replays) : Entrance(gate), replays(replays) {}
 
   static c10::KernelFunction make(Gate* gate, bool replays) {
     auto functor = std::make_unique<Boxed>(gate, replays);
@@ -41,8 +40,8 @@ struct Boxed : c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
     if (gate->is_composite && !is_plain(keys, gate->key)) return gate->previous.callBoxed(op, keys, stack);
     const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
-    if (gate->screen.stops_boxed(arguments) ||
-        (!arguments.empty() && arguments[0].isTensor() && gate->declines_as_small(arguments[0].toTensor()))) {
+    if (screen.stops_boxed(arguments) ||
+        (!arguments.empty() && arguments[0].isTensor() && declines_as_small(arguments[0].toTensor()))) {
       return gate->previous.callBoxed(op, keys, stack);
     }
     Call call(gate->sizes);
@@ -76,7 +75,7 @@ Gate* gate_create(const char* name, const char* overload, const char* key_name, 
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
   const auto key = c10::parseDispatchKey(key_name);
   const std::lock_guard lock(gates_mutex);
-  return gates.emplace_back(new Gate{{}, op, op.getComputedKernelForDispatchKey(key), key, is_composite, sizes});
+  return gates.emplace_back(new Gate{op, op.getComputedKernelForDispatchKey(key), key, is_composite, sizes});
 }
 
 // Its answers hold only while that op has the kernel that it has now, at the same dispatch key.
@@ -93,8 +92,12 @@ void gate_install(Gate* gate) {
   gate->asking = Boxed::make(gate, false);
   // Only the boxed kernel makes a composite's tests. Boxing is little beside the ops that it calls.
   const auto typed = gate->is_composite ? std::nullopt : TypedKernel(gate).found;
-  gate->registration =
-      gate->put_in_slot(typed.value_or(Boxed::make(gate, true)), typed ? "native-ops gate, typed" : "native-ops gate");
+  {
+    const std::lock_guard lock(gate->mutex);
+    gate->kernel = typed.value_or(Boxed::make(gate, true));
+    gate->entrance = static_cast<Entrance*>(gate->kernel.boxed_kernel_func_.getFunctor());
+  }
+  gate->registration = gate->put_in_slot(gate->kernel, typed ? "native-ops gate, typed" : "native-ops gate");
 }
 
 // Lay the kernel that we replaced on top of the gate, or take it off again. The dispatcher then calls
@@ -118,7 +121,7 @@ void gate_forget() {
   const std::lock_guard lock(gates_mutex);
   for (Gate* gate : gates) {
     const std::lock_guard own(gate->mutex);
-    gate->declined_below = 0;
+    if (gate->entrance) gate->entrance->declined_below = 0;
     gate->drop_recordings();
   }
 }
@@ -143,22 +146,22 @@ void gate_decline_below(Gate* gate, uint64_t* counter, int64_t elements) {
   const Question* question = Question::to(gate);
   const std::lock_guard lock(gate->mutex);
   if (!question || question->epoch != epoch) return;
-  gate->declined_counter = counter;
-  gate->declined_below = elements;
+  gate->entrance->declined_counter = counter;
+  gate->entrance->declined_below = elements;
 }
 
 void gate_screen(Gate* gate, uint64_t* counter, int64_t elements, bool downcasts, bool is_on) {
-  gate->screen.set(counter, elements, downcasts, is_on);
+  gate->entrance->screen.set(counter, elements, downcasts, is_on);
 }
 
 // `words` is the inputs as Python read them, the steps, and the answer.
-void gate_remember(Gate* gate, const int64_t* words) {
+void gate_remember(Gate* gate, const int64_t* words, int64_t length) {
   const Question* question = Question::to(gate);
   Reader in(words);
   if (!question || question->signature.empty() || !question->inputs.equals(in.list<int64_t>())) return;
   auto recording = std::make_unique<Recording<Answer>>();
-  recording->steps = in.list<Step>();
-  recording->answer = std::make_shared<const Answer>(in);
+  recording->steps = in.list<Step>().vec();
+  recording->answer = std::make_shared<const Answer>(in.rest(words + length));
 
   const std::lock_guard lock(gate->mutex);
   if (question->epoch != epoch) return;

@@ -29,11 +29,14 @@ struct Watch {
 };
 
 struct Answer {
+  std::vector<int64_t> words;  // every list below is a part of it
   enum Kind : int64_t { kDecline, kReplay, kAskRouter } kind;  // `slot.py` has the same list
-  std::vector<uint64_t*> counters;
+  c10::ArrayRef<uint64_t*> counters;
   std::optional<Program> program;
 
-  explicit Answer(Reader& in) : kind(static_cast<Kind>(in.next())), counters(in.list<uint64_t*>()) {
+  explicit Answer(c10::IntArrayRef encoded) : words(encoded.vec()) {
+    Reader in(words.data());
+    kind = static_cast<Kind>(in.next()), counters = in.list<uint64_t*>();
     if (kind == kReplay) program.emplace(in);
   }
 };
@@ -47,22 +50,38 @@ struct SignatureHash : std::hash<std::string_view> {
   using is_transparent = void;  // so that a look-up makes no string
 };
 
-// All that a screened call reads comes first, and shares a cache line or two.
-struct alignas(128) Gate {
+struct Gate;
+
+// The kernel that lies in the slot. In a real program its memory has left the caches by the next
+// call, so it holds all that an immediate decline reads, with no pointer to follow first.
+struct alignas(128) Entrance : c10::OperatorKernel {
+  Gate* gate;
   Screen screen;
+  std::atomic<int64_t> declined_below{0};  // elements of the first argument
+  std::atomic<uint64_t*> declined_counter{nullptr};
+
+  explicit Entrance(Gate* gate) : gate(gate) {}
+
+  [[gnu::always_inline]] bool declines_as_small(const at::Tensor& x) {
+    if (x.numel() >= declined_below.load(std::memory_order_acquire)) return false;
+    count_roughly(declined_counter.load(std::memory_order_relaxed));
+    return true;
+  }
+};
+
+struct Gate {
   c10::OperatorHandle op;
   c10::SafeKernelFunction previous;
   c10::DispatchKey key;
   bool is_composite;  // it then lies in the composite's slot, for the calls of `key`
   uint64_t sizes;
   std::optional<c10::SafeKernelFunction> router;
+  c10::KernelFunction kernel;  // which owns the entrance
+  Entrance* entrance = nullptr;
   c10::KernelFunction asking;  // goes to the router, for a call that could not be replayed
   std::optional<c10::RegistrationHandleRAII> registration, bypass;
 
-  std::atomic<int64_t> declined_below{0};  // elements of the first argument
-  std::atomic<uint64_t*> declined_counter{nullptr};
-
-  std::mutex mutex;  // guards the rest and the stores above, and is never held across a call
+  std::mutex mutex;  // guards the rest and the entrance's threshold, and is never held across a call
   std::unordered_map<std::string, std::unique_ptr<Recording<Answer>>, SignatureHash, std::equal_to<>> recordings;
   size_t recorded = 0;
   std::vector<Watch> watches;
@@ -72,17 +91,13 @@ struct alignas(128) Gate {
     return c10::Dispatcher::singleton().registerImpl(op.operator_name(), slot, std::move(kernel), std::nullopt, nullptr, label);
   }
 
-  bool declines_as_small(const at::Tensor& x) {
-    if (x.numel() >= declined_below.load(std::memory_order_acquire)) return false;
-    count(declined_counter.load(std::memory_order_relaxed));
-    return true;
-  }
-
   // Without `results`, it replays nothing.
-  Outcome answer(Call& call, Results* results) {
+  [[gnu::noinline]] Outcome answer(Call& call, Results* results) {
     const auto answer = find(call.signature(), call.registers);
     if (!answer) return Outcome::kUnknown;
     if (answer->kind == Answer::kAskRouter) return Outcome::kForRouter;
+    prefetch(answer->words.data(), answer->words.size());
+    for (uint64_t* counter : answer->counters) prefetch(counter);
     if (answer->program && !(results && answer->program->replay(call, *results))) return Outcome::kUnknown;
     for (uint64_t* counter : answer->counters) count(counter);
     return answer->program ? Outcome::kReplayed : Outcome::kDeclined;

@@ -21,12 +21,14 @@ class Reader {
 
   // A list whose items are as many words as they are wide.
   template <class Item>
-  std::vector<Item> list() {
+  c10::ArrayRef<Item> list() {
     const int64_t length = next();
     const auto* first = reinterpret_cast<const Item*>(words);
     words = reinterpret_cast<const int64_t*>(first + length);
     return {first, first + length};
   }
+
+  c10::IntArrayRef rest(const int64_t* end) const { return {words, end}; }
 
  private:
   const int64_t* words;
@@ -43,7 +45,7 @@ struct Source {
 };
 
 template <unsigned kInline = 8>
-c10::SmallVector<int64_t, kInline> numbers(const std::vector<Source>& sources, const Call& call) {
+c10::SmallVector<int64_t, kInline> numbers(c10::ArrayRef<Source> sources, const Call& call) {
   c10::SmallVector<int64_t, kInline> values;
   for (const Source& source : sources) values.push_back(source.number(call.registers));
   return values;
@@ -51,7 +53,7 @@ c10::SmallVector<int64_t, kInline> numbers(const std::vector<Source>& sources, c
 
 struct Buffer {
   at::ScalarType dtype;
-  std::vector<Source> shape, strides;  // no strides means contiguous
+  c10::ArrayRef<Source> shape, strides;  // no strides means contiguous
 
   explicit Buffer(Reader& in)
       : dtype(static_cast<at::ScalarType>(in.next())), shape(in.list<Source>()), strides(in.list<Source>()) {}
@@ -68,7 +70,7 @@ struct Invoke {
   int (*launch)(void*, const Argument*, int32_t, Argument*);
   int32_t (*current_stream)(int32_t device, void** stream);
   bool overwrites;
-  std::vector<Source> arguments, table;
+  c10::ArrayRef<Source> arguments, table;
 
   explicit Invoke(Reader& in)
       : launch(reinterpret_cast<decltype(launch)>(in.next())),
@@ -77,7 +79,7 @@ struct Invoke {
         arguments(in.list<Source>()),
         table(in.list<Source>()) {}
 
-  bool run(const Call& call) const {
+  [[gnu::flatten]] bool run(const Call& call) const {
     void* stream = nullptr;
     if (current_stream && current_stream(call.tensors[0]->device().index(), &stream) != 0) return false;
     const auto entries = numbers<64>(table, call);
@@ -138,10 +140,10 @@ class Program {
   }
 
  private:
-  std::vector<int64_t> written;
-  std::vector<Buffer> buffers;
-  std::vector<std::variant<Invoke, Resize, Assign>> steps;
-  std::vector<int64_t> results;  // negative for an absent one
+  c10::IntArrayRef written;
+  c10::SmallVector<Buffer, 3> buffers;
+  c10::SmallVector<std::variant<Invoke, Resize, Assign>, 2> steps;
+  c10::IntArrayRef results;  // negative for an absent one
 
   // As aten's own kernels do, and not through the dispatcher, which would take twice as long.
   static at::Tensor allocate(const Buffer& buffer, const Call& call) {

@@ -19,7 +19,7 @@ inline void count(uint64_t* counter) {
   std::atomic_ref(*counter).fetch_add(1, std::memory_order_relaxed);
 }
 
-// For screened calls, which are many. A locked add would wait for its cold line and for every
+// For the calls that are declined at once. A locked add would wait for its cold line and for every
 // store before it. Threads that race here may lose a count.
 inline void count_roughly(uint64_t* counter) {
   const std::atomic_ref total(*counter);
@@ -32,8 +32,25 @@ class Screen {
     counter = tally, stops_downcasts = downcasts, is_on = on, smallest = elements;
   }
 
-  [[gnu::always_inline]] bool stops(const at::Tensor& a, const at::Tensor& b) {
-    return is_set() && verdict(is_on && may_be_large(a, b) && a.defined() && b.defined() && passes(a, b));
+  // The commonest of the calls that `stops` does. Every op shares this code, which keeps it cached.
+  [[gnu::hot, gnu::noinline, gnu::flatten]] bool stops_at_once(const at::Tensor& a, const at::Tensor& b) {
+    if (!is_set()) return false;
+    const int64_t elements = broadcast_elements(a, b);
+    if (is_large(elements)) [[unlikely]] {
+      if (a.dtype() != b.dtype() || !is_whole(a, elements) || !is_whole(b, elements)) return false;
+    }
+    return verdict(false);
+  }
+
+  [[gnu::hot, gnu::noinline, gnu::flatten]] bool stops_at_once(const at::ITensorListRef& list) {
+    if (!is_set() || !list.isUnboxed()) [[unlikely]] return false;
+    int64_t elements = 0;
+    for (const at::Tensor& tensor : list.toUnboxed()) elements += tensor.numel();
+    return !is_large(elements) && verdict(false);
+  }
+
+  bool stops(const at::Tensor& a, const at::Tensor& b) {
+    return is_set() && verdict(is_on && a.defined() && b.defined() && passes(a, b));
   }
 
   bool stops(const at::ITensorListRef& list) { return is_set() && verdict(is_on && passes(list)); }
@@ -57,16 +74,12 @@ class Screen {
     return !passed;
   }
 
-  // A result is no larger than the product of its operands' sizes. Where their last dims are the
-  // same, that counts once.
-  [[gnu::always_inline]] bool may_be_large(const at::Tensor& a, const at::Tensor& b) const {
-    const at::IntArrayRef p = a.sizes(), q = b.sizes();
-    const double shared = !p.empty() && !q.empty() && p.back() == q.back() ? p.back() : 1;
-    return static_cast<double>(a.numel()) * b.numel() >= shared * smallest;
+  static bool is_whole(const at::Tensor& tensor, int64_t elements) {
+    return tensor.numel() == elements && tensor.is_contiguous();
   }
 
-  [[gnu::noinline]] bool passes(const at::Tensor& a, const at::Tensor& b) const {
-    const int64_t elements = broadcast_elements(a.sizes(), b.sizes());
+  [[gnu::noinline, gnu::flatten]] bool passes(const at::Tensor& a, const at::Tensor& b) const {
+    const int64_t elements = broadcast_elements(a, b);
     if (!is_large(elements) || !is_plain(a, b.device()) || !is_plain(b, a.device())) return false;
     if (a.numel() != elements || b.numel() != elements) return true;
     const bool is_downcast = a.itemsize() == 2 && b.scalar_type() == at::kFloat;
@@ -79,7 +92,7 @@ class Screen {
     return false;
   }
 
-  bool passes(const at::ITensorListRef& list) const {
+  [[gnu::noinline, gnu::flatten]] bool passes(const at::ITensorListRef& list) const {
     int64_t elements = 0;
     for (const at::Tensor& tensor : list) elements += tensor.numel();
     if (!is_large(elements)) return false;
@@ -94,11 +107,12 @@ class Screen {
     return are_mixed || !(are_contiguous || are_channels_last);
   }
 
-  static int64_t broadcast_elements(at::IntArrayRef a, at::IntArrayRef b) {
-    uint64_t elements = 1;
-    for (size_t back = 1; back <= std::max(a.size(), b.size()); ++back) {
-      const int64_t size = back <= a.size() ? a[a.size() - back] : 1;
-      elements *= size == 1 && back <= b.size() ? b[b.size() - back] : size;
+  static int64_t broadcast_elements(const at::Tensor& a, const at::Tensor& b) {
+    const at::IntArrayRef p = a.sizes(), q = b.sizes();
+    uint64_t elements = a.numel();
+    for (size_t back = 1; back <= q.size(); ++back) {
+      const bool spreads = back > p.size() || p[p.size() - back] == 1;
+      elements *= spreads ? q[q.size() - back] : 1;
     }
     return elements;
   }

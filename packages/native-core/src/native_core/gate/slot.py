@@ -98,7 +98,8 @@ class Gate:
     ) -> None:
         assert question.tape
         words = [*encode_tape(question.tape), kind, len(counters), *map(addressof, counters)]
-        self._code.gate_remember(self._handle, array("q", [*words, *program]).tobytes())
+        encoded = array("q", [*words, *program])
+        self._code.gate_remember(self._handle, encoded.tobytes(), len(encoded))
 
 
 def _names(target: Target) -> tuple[bytes, bytes]:

@@ -30,6 +30,13 @@ struct Step {
   int64_t code, a, b, outcome;
 };
 
+// Seldom-used memory is cold. Asked for together, its lines arrive in about the time of one.
+template <class Item>
+void prefetch(const Item* items, size_t count = 1) {
+  const auto* bytes = reinterpret_cast<const char*>(items);
+  for (size_t offset = 0; offset < count * sizeof(Item); offset += 64) __builtin_prefetch(bytes + offset);
+}
+
 // A real number is held as its bits.
 using Registers = c10::SmallVector<int64_t, 512>;
 
@@ -86,8 +93,9 @@ struct Recording {
   std::map<std::pair<size_t, int64_t>, std::unique_ptr<Recording>> branches;
 
   // `registers` holds the inputs, and gains the result of each step. Null if nothing holds.
-  std::shared_ptr<const Answer> find(Registers& registers) const {
+  [[gnu::flatten]] std::shared_ptr<const Answer> find(Registers& registers) const {
     const Recording* at = this;
+    prefetch(answer.get()), prefetch(steps.data(), steps.size());
     for (size_t position = 0; position < at->steps.size(); ++position) {
       const Step& step = at->steps[position];
       const int64_t code = step.code & kCodeBits;
@@ -100,6 +108,7 @@ struct Recording {
         const auto branch = at->branches.find({position, result});
         if (branch == at->branches.end()) return nullptr;
         at = branch->second.get();
+        prefetch(at->answer.get()), prefetch(at->steps.data() + position, at->steps.size() - position);
       }
     }
     return at->answer;

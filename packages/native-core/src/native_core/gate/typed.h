@@ -20,24 +20,30 @@ const c10::KernelFunction* function_of(const Safe& safe) {
 }
 
 template <class Result, class First, class... Rest>
-struct Typed : c10::OperatorKernel {
+struct Typed : Entrance {
   using Signature = Result(First, Rest...);
-  Gate* gate;
-  explicit Typed(Gate* gate) : gate(gate) {}
+  const c10::KernelFunction previous;
+  explicit Typed(Gate* gate) : Entrance(gate), previous(*function_of(gate->previous)) {}
 
-  // In a real program this code is cold, so the commonest path touches as few lines as it can.
-  Result operator()(c10::DispatchKeySet keys, First x, Rest... rest) {
-    if (!declines_at_once(x, rest...)) [[unlikely]] return look_up(keys, x, std::forward<Rest>(rest)...);
-    return pass(*function_of(gate->previous), keys, x, std::forward<Rest>(rest)...);
+  // Each line of code that this touches costs a cache miss, so all but the commonest path is apart.
+  [[gnu::always_inline]] Result operator()(c10::DispatchKeySet keys, First x, Rest... rest) {
+    if (!previous.isValidUnboxed() || !declines_at_once(x, rest...)) [[unlikely]] {
+      return look_up(keys, x, std::forward<Rest>(rest)...);
+    }
+    if (!previous.isValidUnboxed()) __builtin_unreachable();  // or `call` brings its boxing along
+    return pass(previous, keys, x, std::forward<Rest>(rest)...);
   }
 
   [[gnu::noinline]] Result look_up(c10::DispatchKeySet keys, First x, Rest... rest) {
-    Call call(gate->sizes);
-    call.take(x), (call.take(rest), ...);
-    Results results;
-    const Outcome outcome = gate->answer(call, &results);
-    if (outcome == Outcome::kReplayed) return returned(results, std::tie(x, rest...));
-    const c10::KernelFunction* next = outcome == Outcome::kDeclined ? function_of(gate->previous) : &gate->asking;
+    const c10::KernelFunction* next = &previous;
+    if (!declines(x, rest...)) {
+      Call call(gate->sizes);
+      call.take(x), (call.take(rest), ...);
+      Results results;
+      const Outcome outcome = gate->answer(call, &results);
+      if (outcome == Outcome::kReplayed) return returned(results, std::tie(x, rest...));
+      if (outcome != Outcome::kDeclined) next = &gate->asking;
+    }
     return pass(*next, keys, x, std::forward<Rest>(rest)...);
   }
 
@@ -45,15 +51,17 @@ struct Typed : c10::OperatorKernel {
     return next.template call<Result, First, Rest...>(gate->op, keys, x, std::forward<Rest>(rest)...);
   }
 
-  [[gnu::always_inline]] bool declines_at_once(const at::Tensor& x, const auto&... rest) {
-    const auto& second = std::get<0>(std::tie(rest..., x));
-    if constexpr (sizeof...(rest) > 0 && std::is_same_v<decltype(second), const at::Tensor&>) {
-      if (gate->screen.stops(x, second)) return true;
-    }
-    return gate->declines_as_small(x);
+  [[gnu::always_inline]] bool declines_at_once(const at::Tensor& x, const at::Tensor& y, const auto&...) {
+    return screen.stops_at_once(x, y) || declines_as_small(x);
+  }
+  [[gnu::always_inline]] bool declines_at_once(const at::Tensor& x, const auto&...) { return declines_as_small(x); }
+  [[gnu::always_inline]] bool declines_at_once(const at::ITensorListRef& list, const auto&...) {
+    return screen.stops_at_once(list);
   }
 
-  bool declines_at_once(const at::ITensorListRef& list, const auto&...) { return gate->screen.stops(list); }
+  bool declines(const at::Tensor& x, const at::Tensor& y, const auto&...) { return screen.stops(x, y) || declines_as_small(x); }
+  bool declines(const at::Tensor& x, const auto&...) { return declines_as_small(x); }
+  bool declines(const at::ITensorListRef& list, const auto&...) { return screen.stops(list); }
 
   // An in-place form returns a reference to its first argument, and an out= form to its last ones.
   static Result returned(Results& results, auto rest) {

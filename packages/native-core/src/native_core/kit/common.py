@@ -11,7 +11,7 @@ from torch import Tensor
 
 from native_core.activation import active_registry
 from native_core.kit.kernels import Spec
-from native_core.kit.plan import Context, Launch, Plan
+from native_core.kit.plan import Launch, Plan
 from native_core.kit.planner import Planner
 from native_core.override import Decline
 from native_core.settings import settings
@@ -61,11 +61,10 @@ def common_specs(backend: str, device: Any) -> set[Spec]:
 
 def all_specs(backend: str, device: Any) -> set[Spec]:
     """The common ones, and every other that an op says floating-point tensors can need."""
-    specs = common_specs(backend, device)
-    for op in active_registry().ops:
+    registry, specs = active_registry(), common_specs(backend, device)
+    for op in registry.ops:
         if op.variants and backend in op.variants:
-            invariant = op.invariant and active_registry().is_invariant
-            at = Context(op.name, device, settings.force or invariant, invariant=invariant)
+            at = Planner(op, op.name, registry.backends[backend]).context(device, settings.force)
             specs.update(resolve_name(op.variants[backend])(at))
     return specs
 

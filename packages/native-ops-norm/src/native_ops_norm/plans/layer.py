@@ -87,7 +87,7 @@ def _forward(
     mean = steps.output(kept, "float32") if recipe.kind == "layer" else None
     rstd, fixed = steps.output(kept, "float32"), fixed_width(at, recipe, prod(shape))
     norm = Norm(dense(steps, weight, fixed), dense(steps, bias, fixed), mean, rstd, eps)
-    _add_rows(at, steps, recipe, rows.lay_out(steps, [x], dim, fixed), norm, result)
+    rows.add_tiled_rows(at, steps, recipe, rows.lay_out(steps, [x], dim, fixed), result, norm)
     return steps.plan()
 
 
@@ -127,22 +127,8 @@ def _backward(
     layout = rows.lay_out(steps, [grad, x], dim, fixed, 1 if may_fuse else LEVELS)
     width = recipe.vector if layout.width(recipe, norm.align) == recipe.vector else 1
     if result and not (may_fuse and gradients.sees_whole_rows(layout.length, width)):
-        _add_rows(at, steps, recipe, layout, norm, result)
+        rows.add_tiled_rows(at, steps, recipe, layout, result, norm)
         result = None
     if result or any(totals):
         gradients.add_gradients(steps, recipe, layout, width, norm, result, totals)
     return steps.plan()
-
-
-def _add_rows(
-    at: Context,
-    steps: Steps,
-    recipe: Recipe,
-    layout: rows.Layout,
-    norm: Norm,
-    result: Reference | None,
-) -> None:
-    width = layout.width(recipe, norm.align)
-    rows.add_rows(
-        steps, recipe, layout, width, rows.tiling_for(at, recipe, layout, width), result, norm
-    )

@@ -169,6 +169,19 @@ def add_rows(
     steps.names.append("rows" + ("" if tiling.finish == "block" else f"+{tiling.finish}"))
 
 
+def add_tiled_rows(
+    at: Context,
+    steps: Steps,
+    recipe: Recipe,
+    layout: Layout,
+    result: Reference | None,
+    norm: Norm = Norm(),  # noqa: B008
+) -> None:
+    """With the width and the tiling that suit the layout."""
+    width = layout.width(recipe, norm.align)
+    add_rows(steps, recipe, layout, width, tiling_for(at, recipe, layout, width), result, norm)
+
+
 def is_followed(recipe: Recipe, finish: Finish) -> bool:
     """By another launch of the same call."""
     return finish == "split" or (recipe.kind == "group" and recipe.backward)

@@ -59,7 +59,7 @@ def _plan(at: Context, views: Sequence[View], dim: int, dtype: str) -> Plan | De
         _through_rows(at, steps, recipe, views, dim, result)
     else:
         layout = rows.lay_out(steps, views, dim, fixed_width(at, recipe, length))
-        _add_rows(at, steps, recipe, layout, result)
+        rows.add_tiled_rows(at, steps, recipe, layout, result)
     return steps.plan(in_place=True)  # a thread's block has read an element before it is written
 
 
@@ -75,12 +75,6 @@ def _through_rows(
     turned = sources[0].reference
     if isinstance(turned, View) or recipe.result != recipe.source:
         turned = steps.scratch(shape, recipe.result, strides)
-    _add_rows(at, steps, recipe, rows.packed(sources, views[0].numel // length, length), turned)
+    layout = rows.packed(sources, views[0].numel // length, length)
+    rows.add_tiled_rows(at, steps, recipe, layout, turned)
     steps.launches.append(Copy(result, turned))
-
-
-def _add_rows(
-    at: Context, steps: Steps, recipe: Recipe, layout: rows.Layout, result: Reference
-) -> None:
-    width = layout.width(recipe)
-    rows.add_rows(steps, recipe, layout, width, rows.tiling_for(at, recipe, layout, width), result)

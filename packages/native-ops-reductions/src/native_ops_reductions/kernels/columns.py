@@ -50,10 +50,7 @@ class Columns(Reduction):
         slots = Slots(shared_base(), COLUMN_THREADS * vector)
         accs = self.joiner.over_slices(accs, width, COLUMN_THREADS, slots)
         if live & (lane == 0):
-            if cutlass.const_expr(self.spec.finish == "merge"):
-                self.write_partials(job, accs, output)
-            else:
-                self.write_side_by_side(job, accs, place)
+            self.write_neighbours(job, accs, output, place)
 
     def absorb(
         self, accs: list[Fields], loads: list[Words], at: Any, lanes: Any, origin: Any

@@ -17,11 +17,11 @@ from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream
 from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.joins import Fields, Slots
 from native_cutedsl.primitives.loops import Walk, sweep, when
-from native_cutedsl.primitives.memory import load_input, load_shared, shared_base, wide
-from native_cutedsl.primitives.row import stage
-from native_cutedsl.ptx import forbid_fusing, select, smaller
+from native_cutedsl.primitives.memory import load_input, load_shared, shared_base
+from native_cutedsl.ptx import forbid_fusing, select
 from native_ops_reductions.kernels.job import Job, locate, locate_output
 from native_ops_reductions.kernels.reduction import Reduction
+from native_ops_reductions.kernels.staged import stage_rows, staged_bytes
 from native_ops_reductions.spec import (
     COLUMN_THREADS,
     MAX_ORDERED_THREADS,
@@ -45,7 +45,7 @@ class Ordered(Reduction):
         grid = job.grid
         if self.spec.family == "staged":
             kernel = self.ordered_staged_rows(job)
-            smem = grid.block_outputs * grid.length * self.spec.itemsize + 32
+            smem = staged_bytes(job, self.spec.itemsize)
         else:
             kernel = self.ordered_lines(job)
             slots = self.most_threads * self.outputs * self.joiner.nbytes
@@ -86,20 +86,14 @@ class Ordered(Reduction):
         slots = Slots(shared_base(), self.most_threads * self.outputs)
         accs = self.joiner.in_order(accs, apart, span, slots)
         if live & (lane == 0):
-            if cutlass.const_expr(self.spec.finish == "merge"):
-                self.write_partials(job, accs, output)
-            else:
-                self.write_side_by_side(job, accs, place)
+            self.write_neighbours(job, accs, output, place)
         forbid_fusing()
 
     @cute.kernel
     def ordered_staged_rows(self, job: Job) -> None:
         self.bind(job.parameter)
         grid = job.grid
-        row_bytes, first = grid.length * self.spec.itemsize, block.index() * grid.block_outputs
-        rows = smaller(grid.outputs - first, grid.block_outputs)
-        source = job.source + wide(first) * wide(row_bytes)
-        start = stage(source, rows * row_bytes, shared_base(), grid.threads)
+        start, row_bytes, first, rows = stage_rows(job, self.spec.itemsize)
 
         span = self.spacing(job)[1] & warp.SIZE - 1  # so the compiler too knows that it fits a warp
         strand, done = block.thread() & span - 1, Int32(0)

@@ -156,6 +156,12 @@ class Reduction:
         for base, value, dtype in results:
             put(store_global, base + wide(place) * ITEMSIZE[dtype], [value], dtype, where)
 
+    def write_neighbours(self, job: Job, accs: list[Fields], output: Any, place: Any) -> None:
+        if self.spec.finish == "merge":
+            self.write_partials(job, accs, output)
+        else:
+            self.write_side_by_side(job, accs, place)
+
     @cute.jit
     def write_side_by_side(self, job: Job, accs: list[Fields], place: Any) -> None:
         results = list(zip(*[self.project(job, acc) for acc in accs], strict=True))

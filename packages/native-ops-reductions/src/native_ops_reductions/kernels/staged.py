@@ -25,14 +25,27 @@ from native_ops_reductions.kernels.job import Job
 from native_ops_reductions.kernels.reduction import Reduction
 
 
+def staged_bytes(job: Job, itemsize: int) -> Int32:
+    """Either end is rounded to 16 bytes."""
+    return job.grid.block_outputs * job.grid.length * itemsize + 32
+
+
+def stage_rows(job: Job, itemsize: int) -> tuple[Int32, Int32, Int32, Int32]:
+    """Copy this block's rows. Gives their address, the bytes of each, the first, and how many."""
+    grid = job.grid
+    row_bytes, first = grid.length * itemsize, block.index() * grid.block_outputs
+    rows = smaller(grid.outputs - first, grid.block_outputs)
+    source = job.source + wide(first) * wide(row_bytes)
+    return stage(source, rows * row_bytes, shared_base(), grid.threads), row_bytes, first, rows
+
+
 class Staged(Reduction):
     def launch(self, job: Job, stream: CUstream) -> None:
-        stretch = job.grid.block_outputs * job.grid.length * self.spec.itemsize
         self.staged_rows(job).launch(
             grid=(job.grid.blocks, 1, 1),
             block=(job.grid.threads, 1, 1),
             max_number_threads=(512, 1, 1),
-            smem=stretch + 32,  # either end is rounded to 16 bytes
+            smem=staged_bytes(job, self.spec.itemsize),
             stream=stream,
         )
 
@@ -40,12 +53,7 @@ class Staged(Reduction):
     def staged_rows(self, job: Job) -> None:
         self.bind(job.parameter)
         grid = job.grid
-        row_bytes = grid.length * self.spec.itemsize
-        first = block.index() * grid.block_outputs
-        rows = smaller(grid.outputs - first, grid.block_outputs)
-        source = job.source + wide(first) * wide(row_bytes)
-        start = stage(source, rows * row_bytes, shared_base(), grid.threads)
-
+        start, row_bytes, first, rows = stage_rows(job, self.spec.itemsize)
         row = block.thread()
         while row < rows:
             self.write(job, self.reduce_row(start + row * row_bytes, grid.length), first + row)
