@@ -36,10 +36,10 @@ SMALL_CALLS = {
     "x * 2": (1, 4096),
     "y.copy_(x)": (1, 4096),
     "torch.cat((x, x))": (1, 4096),
-    "y.add_(x)": (256, 4096),
-    "h.copy_(x)": (256, 4096),  # a cast, which is screened
-    "x.mul_(1)": (256, 4096),
-    "torch.mul(x, w, out=t)": (256, 4096),  # which the plan declines, for the layout of `t`
+    "y.add_(x)": (512, 4096),
+    "h.copy_(x)": (512, 4096),  # a cast, which is screened
+    "x.mul_(1)": (512, 4096),
+    "torch.mul(x, w, out=t)": (512, 4096),  # which the plan declines, for the layout of `t`
 }
 
 # Our whole share of `import torch` is the entry point that it calls as its last step.

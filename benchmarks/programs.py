@@ -85,10 +85,10 @@ def fine_tuning() -> Step:
     return llm_training(model, optimiser, tokens(model, 4, 2048))
 
 
-def prefill() -> Step:
-    """The Llama reads four prompts of 2048 tokens."""
+def prefill(prompts: int = 4, length: int = 2048) -> Step:
+    """The Llama reads some prompts."""
     model = llama().eval()
-    return torch.no_grad()(partial(model, tokens(model, 4, 2048), logits_to_keep=1))
+    return torch.no_grad()(partial(model, tokens(model, prompts, length), logits_to_keep=1))
 
 
 def log_probabilities() -> Step:
@@ -228,6 +228,7 @@ PROGRAMS: dict[str, Callable[[], Step]] = {
     "semantic-search": semantic_search,
     "pruning": pruning,
     "new-lengths": new_lengths,
+    "short-prefill": partial(prefill, 1, 1200),  # we take its calls, but the host bounds it
     "semantic-search-compiled": partial(semantic_search, compiled=True),
     **{
         f"llama-{name}-b{batch}": partial(generate, batch, **options)

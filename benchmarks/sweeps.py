@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import torch
 
 import native_core
-from native_core.commands.bench.baseline import stock_torch
+from native_core.commands.bench.baseline import bypassed
 from native_core.gate import link
 from native_core.kit.common import plans_of
 from native_core.kit.replaying import has_gate, replays
@@ -125,9 +125,8 @@ def measure(sweep: Sweep) -> Result:
     loop_us(call, values)  # loads the kernels, and fills the allocator's pools
     pairs = []
     for _ in range(PAIRS):
-        with stock_torch():
+        with bypassed():
             aten = loop_us(call, values)
-        call(values[0])  # the routers are new, and their first call is once in a real process
         link.forget()
         ran, replayed = accepted(), replays()
         pairs.append((loop_us(call, values), aten))

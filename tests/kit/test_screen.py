@@ -15,7 +15,7 @@ from native_core.plugin import Backend, register_op_override, settings
 
 H100 = pytest.importorskip("native_cutedsl.device").H100
 OPS = pytest.importorskip("native_ops_pointwise.ops").OPS
-N = 1024  # a square of this side is just large enough
+N = 1449  # a square of this side is just large enough
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_each_op_has_a_typed_kernel(launches):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: x[1:] * x[0],
+        lambda x: x[2:] * x[0],
         lambda x: x.t() * 1.5,
         lambda x: x.t().clone().add_(2, alpha=3),
         lambda x: x / x,
@@ -134,6 +134,16 @@ def test_the_gate_launches_what_python_would_at_any_size(launches, force):
     for job in jobs:
         job()
     assert launches == expected and replays() - before > len(jobs) / 2
+
+
+def test_a_repeated_layout_is_judged_again_at_each_address(launches, force):
+    memory, row = torch.empty(4096), torch.empty(64)
+    offsets = [0, 4, 1, 1, 8, 2, 0, 0, 3, 4] * 2
+    before = replays()
+    for offset in offsets:
+        memory[offset:][:2048].view(32, 64).mul(row)
+    assert [spec.width for spec, _, _ in launches] == [1 if at % 4 else 4 for at in offsets]
+    assert replays() - before == len(offsets) - 2
 
 
 def test_without_the_gate_nothing_is_installed(registry, reload, tmp_path, monkeypatch):

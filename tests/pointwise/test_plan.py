@@ -85,7 +85,7 @@ def test_kernels(call, kernel):
         (lambda x: x + x, "contiguous"),
         (lambda x: x.t() * x.t(), "contiguous"),
         (lambda x: torch.cat([x, x]), "contiguous"),
-        (lambda x: torch.cat([x[:176].t(), x[:400].t()], 1), "a launch each"),
+        (lambda x: torch.cat([x[:352].t(), x[:800].t()], 1), "a launch each"),
         (lambda x: x / x.t(), "bound by arithmetic"),
         (lambda x: (y := meta(14, 410_027, dtype=torch.half)).view(-1, 14) * y.t(), "this short"),
         (lambda x: x.half(), "half type"),

@@ -5,8 +5,8 @@ from native_core.kit.table import Op
 
 DTYPES = "float32", "bfloat16", "float16", "float64"
 
-SMALLEST = 1 << 20
-"""Elements of a result. On fewer, aten's kernel ends in about the time that a launch takes."""
+SMALLEST = 1 << 21
+"""Elements of a result. On fewer, we would save the GPU less time than we cost the host."""
 
 _ARITHMETIC = "add", "sub", "mul", "div"
 _OPS = {

@@ -42,7 +42,7 @@ def no_gain(spec: Spec, axes: Sequence[Axis]) -> Decline | None:
     if "single" not in spec.accesses:
         return None
     is_arithmetic = spec.recipe.kind != "copy"
-    if prod(axis.size for axis in axes) < (1 << 22 if is_arithmetic else 1 << 21):
+    if is_arithmetic and prod(axis.size for axis in axes) < 1 << 22:
         return Decline("too small to gain, in this layout")
     if padding(spec.recipe, axes) > (180 if is_arithmetic else 250):
         return Decline("its dims would leave our tiles too empty")

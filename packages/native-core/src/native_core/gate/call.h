@@ -24,6 +24,7 @@ class Call {
  public:
   c10::SmallVector<const at::Tensor*, 8> tensors;  // by slot; they belong to the caller
   Registers registers;
+  c10::SmallVector<size_t, 16> places;  // the registers that hold an address or a storage
   bool has_names = false;
 
   // `sizes` has a bit for each argument that is a SymInt, a list of them, or an `alpha`.
@@ -45,6 +46,14 @@ class Call {
   std::string_view signature() const {
     if (!is_known || has_names || tensors.empty()) return {};
     return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
+  }
+
+  // The signature and every input but the places: all that the calls of a loop have in common.
+  c10::SmallVector<int64_t, 96> layout() const {
+    c10::SmallVector<int64_t, 96> all{static_cast<int64_t>(words.size())};
+    all.append(words), all.append(registers);
+    for (size_t place : places) all[1 + words.size() + place] = 0;
+    return all;
   }
 
  private:
@@ -129,6 +138,7 @@ class Call {
     // Unlike `data_ptr`, this keeps copy-on-write shared, and places an empty tensor too.
     const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
     const int64_t offset = impl.storage_offset() * impl.itemsize();
+    places.append({registers.size(), registers.size() + 1});
     registers.append({reinterpret_cast<int64_t>(storage->data()) + offset,
                       reinterpret_cast<int64_t>(storage)});
     registers.append(impl.sizes().begin(), impl.sizes().end());

@@ -22,6 +22,7 @@ struct Question {
   uint64_t epoch;
   std::string_view signature;  // empty if no recording is wanted
   c10::ArrayRef<int64_t> inputs;
+  c10::ArrayRef<size_t> places;
   Question* outer = std::exchange(current, this);
   ~Question() { current = outer; }
 
@@ -57,7 +58,7 @@ struct Boxed : Entrance {
       return;
     }
     const auto signature = outcome == Outcome::kUnknown ? call.signature() : std::string_view();
-    const Question question{gate, epoch.load(), signature, {call.registers.data(), inputs}};
+    const Question question{gate, epoch.load(), signature, {call.registers.data(), inputs}, call.places};
     gate->router->callBoxed(op, keys, stack);
   }
 };
@@ -159,14 +160,12 @@ void gate_remember(Gate* gate, const int64_t* words, int64_t length) {
   const Question* question = Question::to(gate);
   Reader in(words);
   if (!question || question->signature.empty() || !question->inputs.equals(in.list<int64_t>())) return;
-  auto recording = std::make_unique<Recording<Answer>>();
-  recording->steps = in.list<Step>().vec();
+  auto recording = std::make_unique<Recording<Answer>>(in.list<Step>(), question->inputs.size(), question->places);
   recording->answer = std::make_shared<const Answer>(in.rest(words + length));
 
   const std::lock_guard lock(gate->mutex);
   if (question->epoch != epoch) return;
-  if (gate->recorded++ == kMostRecordings) gate->drop_recordings();
-  Recording<Answer>::insert(gate->recordings[std::string(question->signature)], std::move(recording));
+  gate->insert(question->signature, std::move(recording));
 }
 
 }  // extern "C"

@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "program.h"
+#include "recent.h"
 #include "screen.h"
 
 namespace gate {
@@ -84,6 +85,7 @@ struct Gate {
   std::mutex mutex;  // guards the rest and the entrance's threshold, and is never held across a call
   std::unordered_map<std::string, std::unique_ptr<Recording<Answer>>, SignatureHash, std::equal_to<>> recordings;
   size_t recorded = 0;
+  Recent<Answer> recent;
   std::vector<Watch> watches;
 
   c10::RegistrationHandleRAII put_in_slot(c10::KernelFunction kernel, const char* label) {
@@ -93,7 +95,7 @@ struct Gate {
 
   // Without `results`, it replays nothing.
   [[gnu::noinline]] Outcome answer(Call& call, Results* results) {
-    const auto answer = find(call.signature(), call.registers);
+    const auto answer = find(call);
     if (!answer) return Outcome::kUnknown;
     if (answer->kind == Answer::kAskRouter) return Outcome::kForRouter;
     prefetch(answer->words.data(), answer->words.size());
@@ -103,16 +105,27 @@ struct Gate {
     return answer->program ? Outcome::kReplayed : Outcome::kDeclined;
   }
 
-  std::shared_ptr<const Answer> find(std::string_view signature, Registers& registers) {
+  std::shared_ptr<const Answer> find(Call& call) {
     const std::lock_guard lock(mutex);
     for (Watch& watch : watches) {
       if (watch.has_changed()) ++epoch, drop_recordings();
     }
-    const auto found = recordings.find(signature);
-    return found == recordings.end() ? nullptr : found->second->find(registers);
+    if (call.signature().empty()) return nullptr;
+    const auto* recording = recent.find(call, [&]() -> const Recording<Answer>* {
+      const auto found = recordings.find(call.signature());
+      return found == recordings.end() ? nullptr : found->second->find(call.registers);
+    });
+    return recording ? recording->answer : nullptr;
+  }
+
+  void insert(std::string_view signature, std::unique_ptr<Recording<Answer>> recording) {
+    if (recorded++ == kMostRecordings) drop_recordings();
+    recent.clear();  // it may replace others
+    Recording<Answer>::insert(recordings[std::string(signature)], std::move(recording));
   }
 
   void drop_recordings() {
+    recent.clear();
     recordings.clear();
     recorded = 0;
   }

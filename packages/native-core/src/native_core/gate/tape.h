@@ -5,6 +5,7 @@
 
 #pragma once
 
+#include <c10/util/ArrayRef.h>
 #include <c10/util/SmallVector.h>
 
 #include <bit>
@@ -28,6 +29,8 @@ constexpr int64_t kCodeBits = 31, kFirstIsValue = 32, kSecondIsValue = 64;
 
 struct Step {
   int64_t code, a, b, outcome;
+
+  bool fails_with(int64_t result) const { return (code & kCodeBits) >= kLess && result != outcome; }
 };
 
 // Seldom-used memory is cold. Asked for together, its lines arrive in about the time of one.
@@ -85,33 +88,55 @@ C10_ALWAYS_INLINE bool compute(int64_t code, int64_t a, int64_t b, int64_t& resu
   return false;
 }
 
+C10_ALWAYS_INLINE bool compute(const Step& step, const Registers& registers, int64_t& result) {
+  const int64_t a = step.code & kFirstIsValue ? step.a : registers[step.a];
+  const int64_t b = step.code & kSecondIsValue ? step.b : registers[step.b];
+  return compute(step.code & kCodeBits, a, b, result);
+}
+
 template <class Answer>
 struct Recording {
   std::vector<Step> steps;
+  // Those that depend on where a tensor lies, each with the register that it fills.
+  std::vector<std::pair<Step, size_t>> placed;
   std::shared_ptr<const Answer> answer;
   // The recordings that leave this one at a guard, by its position and their outcome.
   std::map<std::pair<size_t, int64_t>, std::unique_ptr<Recording>> branches;
 
-  // `registers` holds the inputs, and gains the result of each step. Null if nothing holds.
-  [[gnu::flatten]] std::shared_ptr<const Answer> find(Registers& registers) const {
+  // `places` are the inputs that hold an address or a storage.
+  Recording(c10::ArrayRef<Step> all, size_t inputs, c10::ArrayRef<size_t> places) : steps(all.vec()) {
+    std::vector<bool> depends(inputs);
+    for (size_t place : places) depends[place] = true;
+    for (const Step& step : steps) {
+      depends.push_back((!(step.code & kFirstIsValue) && depends[step.a]) || (!(step.code & kSecondIsValue) && depends[step.b]));
+      if (depends.back()) placed.emplace_back(step, depends.size() - 1);
+    }
+  }
+
+  // `registers` holds the inputs, and gains the result of each step. Null if no recording holds.
+  [[gnu::flatten]] const Recording* find(Registers& registers) const {
     const Recording* at = this;
-    prefetch(answer.get()), prefetch(steps.data(), steps.size());
+    prefetch(steps.data(), steps.size());
     for (size_t position = 0; position < at->steps.size(); ++position) {
       const Step& step = at->steps[position];
-      const int64_t code = step.code & kCodeBits;
-      const int64_t a = step.code & kFirstIsValue ? step.a : registers[step.a];
-      const int64_t b = step.code & kSecondIsValue ? step.b : registers[step.b];
       int64_t result;
-      if (!compute(code, a, b, result)) return nullptr;
+      if (!compute(step, registers, result)) return nullptr;
       registers.push_back(result);
-      if (code >= kLess && result != step.outcome) {
+      if (step.fails_with(result)) {
         const auto branch = at->branches.find({position, result});
         if (branch == at->branches.end()) return nullptr;
         at = branch->second.get();
-        prefetch(at->answer.get()), prefetch(at->steps.data() + position, at->steps.size() - position);
       }
     }
-    return at->answer;
+    return at;
+  }
+
+  // `registers` are those of a call that it held for, but for other places. Whether it holds again.
+  [[gnu::flatten]] bool holds_elsewhere(Registers& registers) const {
+    for (const auto& [step, filled] : placed) {
+      if (!compute(step, registers, registers[filled]) || step.fails_with(registers[filled])) return false;
+    }
+    return true;
   }
 
   // Where the steps themselves differ, as after an overflow, the fresh recording takes over.
