@@ -36,6 +36,7 @@ def _on_nvidia(call):
     """The ops that are overridden, and how many kernels `call` left in an empty cache."""
     assert "native_core" in sys.modules, "importing torch did not start native-ops"
     import native_core
+    from native_core.kit import compiling
     from native_core.kit.common import plans_of
     from native_core.plugin import settings
     from native_cutedsl.cache import KernelCache
@@ -43,7 +44,7 @@ def _on_nvidia(call):
 
     assert Path(native_core.__file__).is_relative_to(sys.prefix)
     assert native_core.available_dsls == ["cutedsl"]
-    with tempfile.TemporaryDirectory() as cache:
+    with tempfile.TemporaryDirectory() as cache, compiling.awaited():
         settings.cache_dir, settings.force = Path(cache), True
         (plan,) = plans_of(call, torch.empty(4096, 256, device="meta"), "cutedsl", H100, force=True)
         KernelCache().get(plan.launches[0].spec, "sm_90")
