@@ -17,8 +17,8 @@ class Recent {
   const Recording<Answer>* find(Call& call, const auto& search) {
     const auto layout = call.layout();
     uint64_t hash = 0;
-    for (int64_t word : layout) hash = (std::rotl(hash, 5) ^ word) * 0x9e3779b97f4a7c15;
-    Entry& entry = entries[hash >> (64 - kBits)];
+    for (int64_t word : layout) hash = std::rotl(hash, 7) + word;
+    Entry& entry = entries[hash * 0x9e3779b97f4a7c15 >> (64 - kBits)];
     const size_t inputs = call.registers.size();
     if (const auto* known = entry.recording) {
       prefetch(known), prefetch(entry.results.data(), entry.results.size());

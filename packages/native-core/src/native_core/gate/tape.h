@@ -49,12 +49,15 @@ C10_ALWAYS_INLINE bool compute(int64_t code, int64_t a, int64_t b, int64_t& resu
   const auto give_real = [&](double value) { return give(std::bit_cast<int64_t>(value)); };
   const double x = std::bit_cast<double>(a), y = std::bit_cast<double>(b);
   constexpr int64_t kExact = int64_t{1} << 53;
+  // Every call asks how its addresses are aligned, which needs no division and no loop.
+  const auto by_power_of_two = [&] { return b > 0 && (b & (b - 1)) == 0; };
   switch (code) {
     case kAdd: return !__builtin_add_overflow(a, b, &result);
     case kSubtract: return !__builtin_sub_overflow(a, b, &result);
     case kMultiply: return !__builtin_mul_overflow(a, b, &result);
     case kDivide:
     case kRemainder: {
+      if (by_power_of_two()) return give(code == kDivide ? a >> std::countr_zero<uint64_t>(b) : a & (b - 1));
       if (b == 0 || (a == INT64_MIN && b == -1)) return false;
       const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
       return give(code == kDivide ? a / b - rounded_up : a % b + rounded_up * b);
@@ -66,7 +69,9 @@ C10_ALWAYS_INLINE bool compute(int64_t code, int64_t a, int64_t b, int64_t& resu
     case kXor: return give(a ^ b);
     case kSmaller: return give(std::min(a, b));
     case kLarger: return give(std::max(a, b));
-    case kGcd: return a != INT64_MIN && b != INT64_MIN && give(std::gcd(a, b));
+    case kGcd:
+      if (by_power_of_two()) return give(int64_t{1} << std::countr_zero<uint64_t>(a | b));
+      return a != INT64_MIN && b != INT64_MIN && give(std::gcd(a, b));
     case kSquareRoot: {
       if (a < 0) return false;
       const auto root = static_cast<uint64_t>(std::sqrt(static_cast<double>(a)));  // or one more
