@@ -100,6 +100,17 @@ def test_declines(call, reason):
     assert reason in plan_of(call, meta(2048, 2048)).reason
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("call", [lambda x: x.contiguous(), lambda x: x.new_empty(x.shape) + x])
+@pytest.mark.parametrize("length", [3, 4, 5, 6, 7])
+def test_short_rows_are_reordered_only_in_vectors(call, length, dtype):
+    found = plan_of(call, meta(700, 3000, length, dtype=dtype).transpose(0, 1))
+    if length * dtype.itemsize == 16:
+        assert found.kernel == "tiles"
+    else:
+        assert "short, unaligned rows" in found.reason
+
+
 def test_the_check_tells_zeros_apart_but_not_nans():
     x = torch.tensor([0.0, torch.nan])
     assert_same_numbers(x, torch.tensor([0.0, -torch.nan]))

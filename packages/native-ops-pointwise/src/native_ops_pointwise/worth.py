@@ -41,6 +41,8 @@ def no_gain(spec: Spec, axes: Sequence[Axis]) -> Decline | None:
         return Decline("a division by or of a transposed operand is bound by arithmetic")
     if "single" not in spec.accesses:
         return None
+    if spec.accesses[-1] == "single" and all(stride == 1 for stride in axes[0].strides):
+        return Decline("it reorders short, unaligned rows, which our tiles write out of line")
     is_arithmetic = spec.recipe.kind != "copy"
     if is_arithmetic and prod(axis.size for axis in axes) < 1 << 22:
         return Decline("too small to gain, in this layout")
