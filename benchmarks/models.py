@@ -28,6 +28,7 @@ from native_core.report.collect import Report
 from native_cutedsl.cache import precompile_calls
 
 TURN_SECONDS = 0.05
+"""Short turns leave the host less time to drift."""
 
 
 def seconds(step: Step) -> float:
@@ -38,13 +39,9 @@ def seconds(step: Step) -> float:
     return time.perf_counter() - start
 
 
-def turn(step: Step, ours: bool) -> float:
-    """The best of as many steps as fill a turn. Short turns leave the host less time to drift."""
+def turn(step: Step, steps: int, ours: bool) -> float:
     with nullcontext() if ours else bypassed():
-        times = [seconds(step)]
-        while sum(times) < TURN_SECONDS:
-            times.append(seconds(step))
-        return min(times)
+        return min(seconds(step) for _ in range(steps))
 
 
 def peak_bytes(step: Step) -> int:
@@ -72,7 +69,10 @@ def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> d
     if profile:
         show_profile(step)
     gc.freeze()  # or a full collection, longer than a step, lands in some turns
-    times = pairs.compare(partial(turn, step, False), partial(turn, step, True), turns)
+    # Both sides take as many steps, since the best of more is lower.
+    steps = max(round(TURN_SECONDS / turn(step, 2, ours=False)), 1)
+    stock, ours = (partial(turn, step, steps, ours) for ours in (False, True))
+    times = pairs.compare(stock, ours, turns)
     return {
         "stock ms": 1e3 * times.stock_seconds,
         "ours ms": 1e3 * times.our_seconds,
@@ -83,6 +83,7 @@ def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> d
         "stock peak MB": (bypassed()(peak_bytes)(step) - left_over) / 1e6,
         "our peak MB": (peak_bytes(step) - left_over) / 1e6,
         "our calls": accepted,
+        "rounds": turns,
     }
 
 

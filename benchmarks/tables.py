@@ -92,6 +92,7 @@ def with_programs(page: str, programs: dict[str, Figures]) -> str:
     def row(name: str, result: Figures) -> Row:
         return {
             "Program": name,
+            "Rounds": str(result["rounds"]),
             "Stock ms": f"{result['stock ms']:.3g}",
             "Ours ms": f"{result['ours ms']:.3g}",
             "Speed-up": f"**{result['speed-up']:.3f}**",

@@ -34,13 +34,13 @@ def test_a_run_replaces_its_familys_rows_and_nothing_else(family):
 
 
 def test_a_programs_row_is_replaced_and_the_others_stay():
-    times = {"stock ms": 9.0, "ours ms": 3.0, "speed-up": 3.0, "our calls": 7}
+    times = {"stock ms": 9.0, "ours ms": 3.0, "speed-up": 3.0, "our calls": 7, "rounds": 6}
     intervals = {"95% interval": [2.9, 3.1], "control's 95% interval": [0.99, 1.01]}
     peaks = {"stock peak MB": 200, "our peak MB": 100}
     manual = TABLES["with_programs"](MANUAL, {"pruning": times | intervals | peaks})
     lines = zip(MANUAL.split("\n"), manual.split("\n"), strict=True)
     assert [after for before, after in lines if before != after] == [
-        "| pruning | 9 | 3 | **3.000** | 2.900 to 3.100 | 0.990 to 1.010 | 50.0% | 7 |"
+        "| pruning | 6 | 9 | 3 | **3.000** | 2.900 to 3.100 | 0.990 to 1.010 | 50.0% | 7 |"
     ]
 
 
