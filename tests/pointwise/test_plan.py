@@ -3,12 +3,15 @@
 import pytest
 import torch
 
+from native_core.kit.axes import Axis
 from native_core.kit.common import plans_of
 from native_core.kit.dtypes import type_name
 from native_core.kit.plan import Context, Plan, View
 from native_cutedsl.device import H100
-from native_ops_pointwise import layouts, plan
+from native_cutedsl.primitives.tiles import Tiles
+from native_ops_pointwise import layouts, plan, tiling
 from native_ops_pointwise.reference import assert_same_numbers
+from native_ops_pointwise.spec import Recipe
 
 
 def meta(*shape, dtype=torch.float32):
@@ -109,6 +112,21 @@ def test_short_rows_are_reordered_only_in_vectors(call, length, dtype):
         assert found.kernel == "tiles"
     else:
         assert "short, unaligned rows" in found.reason
+
+
+@pytest.mark.parametrize("length", [9, 12, 15])
+def test_longer_unaligned_rows_are_reordered_by_a_copy_but_not_by_arithmetic(length):
+    x = meta(700, 3000, length, dtype=torch.float16).transpose(0, 1)
+    assert plan_of(lambda x: x.contiguous(), x).kernel == "tiles"
+    assert "short, unaligned rows" in plan_of(lambda x: x.new_empty(x.shape) + x, x).reason
+
+
+@pytest.mark.parametrize("length", [3, 7, 13, 29, 61, 301])
+def test_a_tile_writes_unaligned_rows_in_stretches_of_128_places(length):
+    recipe = Recipe("copy", ("int16",), "int16", "int16")
+    dims = Axis(length, (1000, 1)), Axis(1000, (1, 500 * length)), Axis(500, (10**6, length))
+    first, _, third = tiling.choose_tile(recipe, Tiles(dims, ()))
+    assert first + third == 7
 
 
 def test_the_check_tells_zeros_apart_but_not_nans():

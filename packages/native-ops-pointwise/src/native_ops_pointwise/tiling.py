@@ -84,10 +84,12 @@ def choose_turns(recipe: Recipe, width: int) -> int:
 
 def choose_tile(recipe: Recipe, tiles: Tiles) -> list[int]:
     total = greatest(least(12, sum(tiles.whole)), recipe.room.run_bits + 5)
-    first, *others = tiles.wanted(recipe.itemsizes)
-    if tiles.dims[0].size * recipe.itemsizes[-1] % VECTOR_BYTES != 0:
-        first = 7  # each stretch of the result then has two ends that fill only part of a sector
-    return tiles.share_out(total, [first, *others])
+    *sources, result = recipe.itemsizes
+    if tiles.dims[0].size * result % VECTOR_BYTES != 0:
+        # A stretch of the result then has two ends that fill only part of a sector. It is made
+        # longer: as many elements as a line has bytes.
+        result = 1
+    return tiles.share_out(total, tiles.wanted([*sources, result]))
 
 
 def _in_order(shape: Sequence[int], sides: Sequence[Side]) -> list[Axis]:

@@ -41,9 +41,10 @@ def no_gain(spec: Spec, axes: Sequence[Axis]) -> Decline | None:
         return Decline("a division by or of a transposed operand is bound by arithmetic")
     if "single" not in spec.accesses:
         return None
-    if spec.accesses[-1] == "single" and all(stride == 1 for stride in axes[0].strides):
-        return Decline("it reorders short, unaligned rows, which our tiles write out of line")
     is_arithmetic = spec.recipe.kind != "copy"
+    keeps_rows = spec.accesses[-1] == "single" and all(stride == 1 for stride in axes[0].strides)
+    if keeps_rows and (is_arithmetic or axes[0].size < 8):
+        return Decline("it reorders short, unaligned rows, which our tiles write out of line")
     if is_arithmetic and prod(axis.size for axis in axes) < 1 << 22:
         return Decline("too small to gain, in this layout")
     if padding(spec.recipe, axes) > (180 if is_arithmetic else 250):
