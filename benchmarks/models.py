@@ -10,7 +10,6 @@ import gc
 import json
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,7 +39,7 @@ def seconds(step: Step) -> float:
 
 
 def turn(step: Step, steps: int, ours: bool) -> float:
-    with nullcontext() if ours else bypassed():
+    with bypassed(sham=ours):
         return min(seconds(step) for _ in range(steps))
 
 

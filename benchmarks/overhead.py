@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from statistics import median
 
 import pairs
@@ -79,7 +78,7 @@ def loop_us(call: Call) -> float:
 def turn(calls: list[Call], yardstick: Call, ours: bool) -> list[tuple[float, float]]:
     """Each call's time, and by how much that exceeds the yardstick's a moment later."""
     times = []
-    with nullcontext() if ours else bypassed():
+    with bypassed(sham=ours):
         for call in calls:
             loops = [(loop_us(call), loop_us(yardstick)) for _ in range(5)]
             times.append((median(a for a, _ in loops), median(a - b for a, b in loops)))

@@ -129,7 +129,8 @@ def measure(sweep: Sweep) -> Result:
             aten = loop_us(call, values)
         link.forget()
         ran, replayed = accepted(), replays()
-        pairs.append((loop_us(call, values), aten))
+        with bypassed(sham=True):
+            pairs.append((loop_us(call, values), aten))
         ran, replayed = accepted() - ran, replays() - replayed
     ours, aten = map(median, zip(*pairs, strict=True))
     ratio = median(a / b for a, b in pairs)

@@ -10,7 +10,7 @@ import torch
 import native_core
 from native_core.commands import doctor
 from native_core.commands.bench.baseline import bypassed
-from native_core.gate import build, files
+from native_core.gate import build, files, link
 from native_core.plugin import (
     Decline,
     KernelUnavailable,
@@ -30,6 +30,7 @@ class Argument(ctypes.Structure):
 def toy(gate, registry):
     """Overrides `sum` of contiguous float32 rows. It counts what reaches Python and the kernel."""
     toy = SimpleNamespace(plans=0, launches=0, failing=False, fault={}, during_plan=lambda: None)
+    toy.alignment = 4
 
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(Argument), ctypes.c_int32)
     def launch(_, arguments, count):
@@ -50,6 +51,8 @@ def toy(gate, registry):
             return Decline("small", below=8)
         if dim != [1] or keepdim or dtype or x.dtype != torch.float32 or not x.is_contiguous():
             return Decline("unfit")
+        if x.data_ptr() % toy.alignment:
+            return Decline("unaligned")
         return SimpleNamespace(kernel="rows", shape=list(x.shape))
 
     def replay(plan):
@@ -96,6 +99,14 @@ def test_a_bypassed_gate_sees_no_call_and_forgets_nothing(toy):
     assert (toy.plans, toy.launches) == (1, 1)
 
 
+def test_a_sham_bypass_leaves_the_gate_on(toy):
+    assert_sums(rows(), 1)
+    with bypassed(sham=True):
+        assert_sums(rows(), 1)
+    assert_sums(rows(), 1)
+    assert (toy.plans, toy.launches) == (1, 2)
+
+
 def test_any_difference_in_the_call_asks_again(toy):
     calls = [
         lambda: assert_sums(rows(), 1),
@@ -119,6 +130,28 @@ def test_one_decline_covers_every_small_size(toy):
     assert toy.plans == 1
     assert native_core.stats()["declined"] == {"sum.dim_IntList": {"small": 7}}
     assert native_core.explain(torch.sum, rows(1, 8), 1)[0].kernel == "rows"
+
+
+def test_a_repeated_decline_is_counted_and_holds_for_its_own_alignment_and_shape(toy):
+    toy.alignment = 16
+    memory = rows(1, 64)[0]
+    for start in (1, 5, 9, 13):
+        assert_sums(memory[start : start + 12].view(3, 4), 1)
+        assert_sums(rows(4, 3).t(), 1)
+    assert toy.plans == 2
+    assert_sums(memory[16:28].view(3, 4), 1)
+    assert native_core.stats()["declined"] == {"sum.dim_IntList": {"unaligned": 4, "unfit": 4}}
+    assert native_core.stats()["accepted"] == {"sum.dim_IntList": {"rows": 1}}
+
+
+def test_a_repeated_decline_is_forgotten_with_the_rest(toy):
+    toy.alignment, x = 16, rows(1, 13)[0, 1:].view(3, 4)
+    for _ in range(3):
+        assert_sums(x, 1)
+    toy.alignment = 4
+    link.forget()
+    assert_sums(x, 1)
+    assert native_core.stats()["accepted"] == {"sum.dim_IntList": {"rows": 1}}
 
 
 def test_switches_take_effect_at_once(toy):

@@ -104,6 +104,16 @@ def test_kernels_that_cannot_work_in_place_never_do(toy):
     assert not toy.launches
 
 
+def test_a_repeated_decline_for_overlap_does_not_hold_for_tensors_apart(toy):
+    x, apart = torch.ones(3, 4), torch.empty(3, 4)
+    for _ in range(3):
+        torch.neg(x, out=x)
+    assert toy.launches == []
+    torch.neg(x, out=apart)
+    assert toy.launches == ["clear_and_negate"]
+    assert torch.equal(apart, torch.ones(3, 4))
+
+
 @both
 def test_arguments_that_are_written_and_not_returned(toy, run):
     x = integers(9)

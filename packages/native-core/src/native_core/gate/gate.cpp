@@ -7,6 +7,7 @@
 // The `extern "C"` functions are called through ctypes by `slot.py` and `link.py`.
 
 #include "composite.h"
+#include "driver.h"
 #include "memo.h"
 #include "typed.h"
 
@@ -45,7 +46,7 @@ struct Boxed : Entrance {
         (!arguments.empty() && arguments[0].isTensor() && declines_as_small(arguments[0].toTensor()))) {
       return gate->previous.callBoxed(op, keys, stack);
     }
-    Call call(gate->sizes);
+    Call call(sizes);
     for (const c10::IValue& argument : arguments) call.take(argument);
     if (gate->is_composite) call.note(needs_derivative(call.tensors));
     const size_t inputs = call.registers.size();
@@ -101,17 +102,18 @@ void gate_install(Gate* gate) {
   gate->registration = gate->put_in_slot(gate->kernel, typed ? "native-ops gate, typed" : "native-ops gate");
 }
 
-// Lay the kernel that we replaced on top of the gate, or take it off again. The dispatcher then calls
-// the very function that it would without us, and nothing else in the process has moved.
-int gate_bypass(Gate* gate, bool is_on) {
-  const c10::KernelFunction* previous = function_of(gate->previous);
-  gate->bypass.reset();
-  if (is_on && previous) gate->bypass = gate->put_in_slot(*previous, "native-ops bypass");
-  return gate->bypass.has_value();
+// Lay the kernel that we replaced on top of the gate. The dispatcher then calls the very function that
+// it would without us. With `is_sham` it is the gate's own kernel, and the process moves just as much.
+int gate_cover(Gate* gate, bool is_sham) {
+  const c10::KernelFunction* kernel = is_sham ? &gate->kernel : function_of(gate->previous);
+  if (kernel) gate->cover = gate->put_in_slot(*kernel, "native-ops cover");
+  return kernel != nullptr;
 }
 
+void gate_uncover(Gate* gate) { gate->cover.reset(); }
+
 void gate_remove(Gate* gate) {
-  gate->bypass.reset();
+  gate->cover.reset();
   gate->registration.reset();
   const std::lock_guard lock(gates_mutex);
   std::erase(gates, gate);
@@ -136,6 +138,13 @@ int gate_dtype(const char* name) {
     }
   }
   return -1;
+}
+
+// The address of `launch_directly`. `functions` are the members of a `Driver`.
+void* gate_launcher(const Driver* functions) {
+  static std::once_flag once;
+  std::call_once(once, [&] { driver = *functions; });
+  return reinterpret_cast<void*>(launch_directly);
 }
 
 int gate_is_asking(Gate* gate) {

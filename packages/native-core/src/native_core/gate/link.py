@@ -16,9 +16,11 @@ _SIGNATURES: dict[str, list[Any]] = {
     "gate_create": [c_char_p, c_char_p, c_char_p, c_bool, c_uint64],
     "gate_watch": [c_void_p, c_char_p, c_char_p],
     "gate_install": [c_void_p],
-    "gate_bypass": [c_void_p, c_bool],
+    "gate_cover": [c_void_p, c_bool],
+    "gate_uncover": [c_void_p],
     "gate_remove": [c_void_p],
     "gate_dtype": [c_char_p],
+    "gate_launcher": [c_void_p],
     "gate_is_asking": [c_void_p],
     "gate_decline_below": [c_void_p, c_void_p, c_int64],
     "gate_screen": [c_void_p, c_void_p, c_int64, c_bool, c_bool],
@@ -47,7 +49,7 @@ def library() -> ctypes.CDLL | str:
         return f"it cannot be loaded: {error}"
     for name, arguments in _SIGNATURES.items():
         getattr(code, name).argtypes = arguments
-    code.gate_create.restype = c_void_p
+    code.gate_create.restype = code.gate_launcher.restype = c_void_p
     _loaded.append(code)
     settings.observers.append(forget)
     return code

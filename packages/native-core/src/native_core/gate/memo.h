@@ -10,6 +10,7 @@
 
 #include "program.h"
 #include "recent.h"
+#include "refusals.h"
 #include "screen.h"
 
 namespace gate {
@@ -60,8 +61,10 @@ struct alignas(128) Entrance : c10::OperatorKernel {
   Screen screen;
   std::atomic<int64_t> declined_below{0};  // elements of the first argument
   std::atomic<uint64_t*> declined_counter{nullptr};
+  uint64_t sizes;  // see `Arguments`
+  Refusals* refusals;
 
-  explicit Entrance(Gate* gate) : gate(gate) {}
+  explicit Entrance(Gate* gate);
 
   [[gnu::always_inline]] bool declines_as_small(const at::Tensor& x) {
     if (x.numel() >= declined_below.load(std::memory_order_acquire)) return false;
@@ -80,12 +83,13 @@ struct Gate {
   c10::KernelFunction kernel;  // which owns the entrance
   Entrance* entrance = nullptr;
   c10::KernelFunction asking;  // goes to the router, for a call that could not be replayed
-  std::optional<c10::RegistrationHandleRAII> registration, bypass;
+  std::optional<c10::RegistrationHandleRAII> registration, cover;
 
   std::mutex mutex;  // guards the rest and the entrance's threshold, and is never held across a call
   std::unordered_map<std::string, std::unique_ptr<Recording<Answer>>, SignatureHash, std::equal_to<>> recordings;
   size_t recorded = 0;
   Recent<Answer> recent;
+  Refusals refusals;  // which may be read without it
   std::vector<Watch> watches;
 
   c10::RegistrationHandleRAII put_in_slot(c10::KernelFunction kernel, const char* label) {
@@ -115,20 +119,26 @@ struct Gate {
       const auto found = recordings.find(call.signature());
       return found == recordings.end() ? nullptr : found->second->find(call.registers);
     });
-    return recording ? recording->answer : nullptr;
+    if (!recording) return nullptr;
+    if (recording->answer->kind == Answer::kDecline && watches.empty()) {
+      refusals.add(call.digest, recording->is_placed, recording->answer->counters.front());
+    }
+    return recording->answer;
   }
 
   void insert(std::string_view signature, std::unique_ptr<Recording<Answer>> recording) {
     if (recorded++ == kMostRecordings) drop_recordings();
-    recent.clear();  // it may replace others
+    recent.clear(), refusals.clear();  // it may replace others
     Recording<Answer>::insert(recordings[std::string(signature)], std::move(recording));
   }
 
   void drop_recordings() {
-    recent.clear();
+    recent.clear(), refusals.clear();
     recordings.clear();
     recorded = 0;
   }
 };
+
+inline Entrance::Entrance(Gate* gate) : gate(gate), sizes(gate->sizes), refusals(&gate->refusals) {}
 
 }  // namespace gate

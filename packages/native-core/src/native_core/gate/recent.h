@@ -16,9 +16,7 @@ class Recent {
   // The recording that holds for a call, whose registers it fills. `search` does the same, slowly.
   const Recording<Answer>* find(Call& call, const auto& search) {
     const auto layout = call.layout();
-    uint64_t hash = 0;
-    for (int64_t word : layout) hash = std::rotl(hash, 7) + word;
-    Entry& entry = entries[hash * 0x9e3779b97f4a7c15 >> (64 - kBits)];
+    Entry& entry = entries[call.digest.layout >> (64 - kBits)];
     const size_t inputs = call.registers.size();
     if (const auto* known = entry.recording) {
       prefetch(known), prefetch(entry.results.data(), entry.results.size());

@@ -43,14 +43,14 @@ class Gate:
         self._code.gate_remove(self._handle)
 
     @contextmanager
-    def bypassed(self) -> Iterator[None]:
+    def bypassed(self, sham: bool = False) -> Iterator[None]:
         """Calls go straight to the kernel that we replaced. Not safe while other threads call."""
-        if not self._code.gate_bypass(self._handle, True):
+        if not self._code.gate_cover(self._handle, sham):
             raise RuntimeError("this torch does not hand out the kernel that we replaced")
         try:
             yield
         finally:
-            self._code.gate_bypass(self._handle, False)
+            self._code.gate_uncover(self._handle)
 
     def screen(self, elements: int, downcasts: bool, is_on: bool, counter: c_uint64) -> None:
         """See `screen.h`. Unless the op `is_on`, no call passes. With 0 `elements`, all do."""

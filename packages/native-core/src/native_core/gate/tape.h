@@ -8,6 +8,7 @@
 #include <c10/util/ArrayRef.h>
 #include <c10/util/SmallVector.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -27,10 +28,19 @@ enum Code : int64_t {
 };
 constexpr int64_t kCodeBits = 31, kFirstIsValue = 32, kSecondIsValue = 64;
 
+constexpr int64_t kAlignment = 16;  // the most that a plan asks of an address
+
 struct Step {
   int64_t code, a, b, outcome;
 
-  bool fails_with(int64_t result) const { return (code & kCodeBits) >= kLess && result != outcome; }
+  // Whether its result is the same for any `a` with the same remainder by `kAlignment`.
+  bool sees_only_alignment() const {
+    if (code == (kAnd | kSecondIsValue)) return b >= 0 && b < kAlignment;
+    return (code == (kRemainder | kSecondIsValue) || code == (kGcd | kSecondIsValue)) && b > 0 && kAlignment % b == 0;
+  }
+
+  bool is_guard() const { return (code & kCodeBits) >= kLess; }
+  bool fails_with(int64_t result) const { return is_guard() && result != outcome; }
 };
 
 // Seldom-used memory is cold. Asked for together, its lines arrive in about the time of one.
@@ -104,17 +114,22 @@ struct Recording {
   std::vector<Step> steps;
   // Those that depend on where a tensor lies, each with the register that it fills.
   std::vector<std::pair<Step, size_t>> placed;
+  bool is_placed = false;  // a guard asks more of a place than its alignment
   std::shared_ptr<const Answer> answer;
   // The recordings that leave this one at a guard, by its position and their outcome.
   std::map<std::pair<size_t, int64_t>, std::unique_ptr<Recording>> branches;
 
   // `places` are the inputs that hold an address or a storage.
   Recording(c10::ArrayRef<Step> all, size_t inputs, c10::ArrayRef<size_t> places) : steps(all.vec()) {
-    std::vector<bool> depends(inputs);
-    for (size_t place : places) depends[place] = true;
+    enum Need { kNothing, kAlignments, kPlaces };
+    std::vector<Need> needs(inputs);
+    for (size_t place : places) needs[place] = kPlaces;
     for (const Step& step : steps) {
-      depends.push_back((!(step.code & kFirstIsValue) && depends[step.a]) || (!(step.code & kSecondIsValue) && depends[step.b]));
-      if (depends.back()) placed.emplace_back(step, depends.size() - 1);
+      Need need = std::max(step.code & kFirstIsValue ? kNothing : needs[step.a], step.code & kSecondIsValue ? kNothing : needs[step.b]);
+      if (step.sees_only_alignment() && std::ranges::count(places, static_cast<size_t>(step.a))) need = kAlignments;
+      if (need != kNothing) placed.emplace_back(step, needs.size());
+      is_placed |= need == kPlaces && step.is_guard();
+      needs.push_back(need);
     }
   }
 

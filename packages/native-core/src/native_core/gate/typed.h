@@ -36,15 +36,27 @@ struct Typed : Entrance {
 
   [[gnu::noinline]] Result look_up(c10::DispatchKeySet keys, First x, Rest... rest) {
     const c10::KernelFunction* next = &previous;
-    if (!declines(x, rest...)) {
-      Call call(gate->sizes);
-      call.take(x), (call.take(rest), ...);
+    if (!declines(x, rest...) && !was_refused(x, rest...)) {
       Results results;
-      const Outcome outcome = gate->answer(call, &results);
+      const Outcome outcome = answer(results, x, rest...);
       if (outcome == Outcome::kReplayed) return returned(results, std::tie(x, rest...));
       if (outcome != Outcome::kDeclined) next = &gate->asking;
     }
     return pass(*next, keys, x, std::forward<Rest>(rest)...);
+  }
+
+  [[gnu::always_inline]] bool was_refused(const auto&... arguments) const {
+    if (refusals->is_empty()) return false;
+    Glance glance(sizes);
+    (glance.take(arguments), ...);
+    return glance.is_distinct() && refusals->stops(glance);
+  }
+
+  // Apart, or aten's kernel would run below a call's 5 KB, on lines of the stack that are cold.
+  [[gnu::noinline]] Outcome answer(Results& results, const auto&... arguments) {
+    Call call(sizes);
+    (call.take(arguments), ...);
+    return gate->answer(call, &results);
   }
 
   [[gnu::always_inline]] Result pass(const c10::KernelFunction& next, c10::DispatchKeySet keys, First x, Rest... rest) {

@@ -1,0 +1,139 @@
+// Reads a call's arguments, boxed or not, as the words of its signature and the numbers that a
+// recording leaves open. `question.py` reads those numbers in the same order.
+
+#pragma once
+
+#include <ATen/core/IListRef.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+#include <bit>
+
+namespace gate {
+
+// Torch 2.11 has named tensors, which no Python kernel can pass on. Later versions have none.
+template <class Tensor>
+bool is_named(const Tensor& tensor) {
+  if constexpr (requires { tensor.has_names(); }) return tensor.has_names();
+  return false;
+}
+
+// `Reader` derives from this. It is told each `word` and `number`, and the `place` of each tensor.
+template <class Reader>
+class Arguments {
+ public:
+  bool has_names = false;
+
+  // The next argument, which must outlive the reader.
+  template <class Value>
+  void take(const Value& argument) {
+    add(argument);
+    sizes >>= 1;
+  }
+
+  // Something else that the answer rests on.
+  void note(bool fact) { add(fact); }
+
+  // Whether the gate can tell this call from others.
+  bool is_distinct() const { return is_known && !has_names; }
+
+ protected:
+  // `open` has a bit for each argument that is a SymInt, a list of them, or an `alpha`.
+  void start(uint64_t open) {
+    sizes = open;
+    say({static_cast<int64_t>(c10::get_default_dtype_as_scalartype())});
+  }
+
+ private:
+  enum Tag : int64_t { kNone, kTensor, kSize, kInteger, kBool, kReal, kOpenReal, kString, kList };
+  uint64_t sizes;
+  bool is_known = true;
+
+  Reader& reader() { return static_cast<Reader&>(*this); }
+
+  void say(std::initializer_list<int64_t> words) {
+    for (int64_t word : words) reader().word(word);
+  }
+
+  void add(const c10::IValue& value) {
+    if (value.isNone()) {
+      say({kNone});
+    } else if (value.isTensor()) {
+      add(value.toTensor());
+    } else if (value.isInt()) {
+      add(value.toInt());
+    } else if (value.isBool()) {
+      add(value.toBool());
+    } else if (value.isDouble()) {
+      add(value.toDouble());
+    } else if (value.isString()) {
+      const std::string& text = value.toStringRef();
+      say({kString, static_cast<int64_t>(text.size())});
+      for (char letter : text) say({letter});
+    } else if (value.isList()) {
+      add(value.toListRef());
+    } else {
+      is_known = false;
+    }
+  }
+
+  void add(int64_t value) {
+    if (sizes & 1) return say({kSize}), reader().number(value);
+    say({kInteger, value});
+  }
+
+  void add(bool value) { say({kBool, value}); }
+
+  void add(double value) {
+    if (sizes & 1) return say({kOpenReal}), reader().number(std::bit_cast<int64_t>(value));
+    say({kReal, std::bit_cast<int64_t>(value)});
+  }
+
+  void add(const at::ITensorListRef& list) {
+    say({kList, static_cast<int64_t>(list.size())});
+    for (const at::Tensor& tensor : list) add(tensor);
+  }
+
+  void add(const c10::SymInt& size) { size.is_heap_allocated() ? void(is_known = false) : add(size.as_int_unchecked()); }
+  void add(at::ScalarType dtype) { add(static_cast<int64_t>(dtype)); }
+  void add(const at::Scalar& number) { add(c10::IValue(number)); }
+  void add(at::OptionalIntArrayRef list) { list ? add(*list) : say({kNone}); }
+
+  template <class Value>
+  void add(const std::optional<Value>& value) {
+    value ? add(*value) : say({kNone});
+  }
+
+  template <size_t kLength>
+  void add(const std::array<bool, kLength>& mask) {
+    add(c10::ArrayRef<bool>(mask));
+  }
+
+  template <class Item>
+  void add(c10::ArrayRef<Item> list) {
+    say({kList, static_cast<int64_t>(list.size())});
+    for (const Item& item : list) add(item);
+  }
+
+  [[gnu::noinline, gnu::flatten]] void add(const at::Tensor& tensor) {
+    if (!tensor.defined()) return say({kNone});
+    has_names |= is_named(tensor);
+    const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+    // Python sees a wrapped number as no tensor, and a subclass may have no memory to look at.
+    if (!impl.has_storage() || impl.is_wrapped_number() || impl.is_python_dispatch() ||
+        impl._is_zerotensor() || impl.is_nested()) {
+      is_known = false;
+      return;
+    }
+    say({kTensor, static_cast<int64_t>(impl.key_set().raw_repr()), static_cast<int64_t>(tensor.scalar_type()),
+         impl.device().index(), impl.dim()});
+    // Unlike `data_ptr`, this keeps copy-on-write shared, and places an empty tensor too.
+    const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
+    const int64_t offset = impl.storage_offset() * impl.itemsize();
+    reader().place(tensor, reinterpret_cast<int64_t>(storage->data()) + offset, reinterpret_cast<int64_t>(storage));
+    for (int64_t size : impl.sizes()) reader().number(size);
+    for (int64_t stride : impl.strides()) reader().number(stride);
+  }
+};
+
+}  // namespace gate
