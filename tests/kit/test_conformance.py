@@ -4,6 +4,7 @@ import pytest
 import torch
 import toy_ops
 
+from native_core.kit import conformance
 from native_core.kit.conformance import Conformance
 from native_core.plugin import Workload
 
@@ -80,3 +81,9 @@ def test_a_wrong_layout_is_found(suite, monkeypatch):
     with pytest.raises(AssertionError):
         suite.test_results_are_atens(sample("", "x.neg()", "x = x.fill_(1).t()"), monkeypatch)
     assert torch.ones(3, 8).t().neg().is_contiguous()
+
+
+@pytest.mark.parametrize("kind", conformance._OUTS)
+def test_each_out_has_room_for_a_kernel_that_ignores_its_strides(kind):
+    out = conformance._OUTS[kind](torch.ones(5, 7))
+    assert out.untyped_storage().nbytes() >= (out.storage_offset() + out.numel()) * out.itemsize

@@ -41,7 +41,8 @@ _OUTS: dict[str, Callable[[Tensor], Tensor]] = {
     "misaligned": lambda r: r.new_zeros(r.numel() + 1)[1:].view(r.shape),
     "of another shape": lambda r: r.new_zeros(r.numel() + 2),
     "of another dtype": lambda r: torch.zeros_like(r, dtype=torch.complex64),
-    "expanded": lambda r: r.new_zeros(()).expand(r.shape),
+    # aten's softmax ignores these strides. Past the storage, it can write over a kernel's code.
+    "expanded": lambda r: r.new_zeros(r.numel() + 1)[0].expand(r.shape),
     "on the CPU": lambda r: torch.zeros_like(r, device="cpu"),
 }
 # Added to a dim: steps that keep any alignment, and then some that break it.
