@@ -43,6 +43,15 @@ def turn(step: Step, steps: int, ours: bool) -> float:
         return min(seconds(step) for _ in range(steps))
 
 
+def our_calls(step: Step) -> int:
+    def total() -> int:
+        return sum(sum(kernels.values()) for kernels in native_core.stats()["accepted"].values())
+
+    before = total()
+    step()
+    return total() - before
+
+
 def peak_bytes(step: Step) -> int:
     torch.cuda.reset_peak_memory_stats()
     step()
@@ -64,9 +73,14 @@ def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> d
     left_over = torch.cuda.memory_allocated()
     with precompile_calls():
         (step := program())()
-    accepted = sum(bool(record.kernel) for record in native_core.explain(step))
     if profile:
         show_profile(step)
+    # The gate must know every call before a turn. Asked during one, a layer norm's router would
+    # take the sham bypass for another library's override, and yield to it.
+    step()
+    usual = our_calls(step)
+    if (in_turn := our_calls(partial(turn, step, 1, ours=True))) != usual:
+        raise RuntimeError(f"a turn has {in_turn} calls on our kernels, and a step {usual}")
     gc.freeze()  # or a full collection, longer than a step, lands in some turns
     # Both sides take as many steps, since the best of more is lower.
     steps = max(round(TURN_SECONDS / turn(step, 2, ours=False)), 1)
@@ -81,7 +95,7 @@ def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> d
         "control's 95% interval": times.control[1:],
         "stock peak MB": (bypassed()(peak_bytes)(step) - left_over) / 1e6,
         "our peak MB": (peak_bytes(step) - left_over) / 1e6,
-        "our calls": accepted,
+        "our calls": usual,
         "rounds": turns,
     }
 

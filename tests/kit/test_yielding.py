@@ -7,6 +7,7 @@ import torch
 import toy_ops
 
 import native_core
+from native_core.commands.bench.baseline import bypassed
 from native_core.kit.replaying import in_gate, replays
 
 pytestmark = pytest.mark.filterwarnings("ignore:Warning only once for all operators")
@@ -52,6 +53,15 @@ def test_one_that_comes_first(launches, op):
         library.impl(op, print, "CPU")
         assert_declined(launches(), op)
     in_gate(scan)
+
+
+def test_a_call_that_the_gate_knows_does_not_yield_to_a_sham_bypass(launches):
+    launches()
+    scan()
+    with bypassed():
+        scan()
+    with bypassed(sham=True):
+        in_gate(scan)
 
 
 def test_an_override_for_another_device_does_not_count(launches):
