@@ -18,10 +18,10 @@ import pairs
 import torch
 from programs import PROGRAMS, Step
 
-import native_core
 from native_core.activation import active_registry
 from native_core.commands.bench.baseline import bypassed
 from native_core.console import plain_console
+from native_core.kit.replaying import accepted
 from native_core.report import tables
 from native_core.report.collect import Report
 from native_cutedsl.cache import precompile_calls
@@ -44,12 +44,9 @@ def turn(step: Step, steps: int, ours: bool) -> float:
 
 
 def our_calls(step: Step) -> int:
-    def total() -> int:
-        return sum(sum(kernels.values()) for kernels in native_core.stats()["accepted"].values())
-
-    before = total()
+    before = accepted()
     step()
-    return total() - before
+    return accepted() - before
 
 
 def peak_bytes(step: Step) -> int:

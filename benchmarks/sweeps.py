@@ -16,11 +16,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-import native_core
 from native_core.commands.bench.baseline import bypassed
 from native_core.gate import link
 from native_core.kit.common import plans_of
-from native_core.kit.replaying import has_gate, replays
+from native_core.kit.replaying import accepted, has_gate, replays
 from native_core.plugin import Decline, Workload
 from native_cutedsl.cache import precompile_calls
 from native_cutedsl.device import describe
@@ -106,10 +105,6 @@ def loop_us(call: Callable[[int], Any], values: Sequence[int]) -> float:
         call(n)
     torch.cuda.synchronize()
     return (time.perf_counter() - start) * 1e6 / len(values)
-
-
-def accepted() -> int:
-    return sum(sum(kernels.values()) for kernels in native_core.stats()["accepted"].values())
 
 
 def planned(sweep: Sweep) -> int:

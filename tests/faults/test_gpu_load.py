@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 import native_core
 from native_core.activation import active_registry
+from native_core.kit.replaying import accepted
 
 pytestmark = pytest.mark.gpu
 
@@ -21,10 +22,6 @@ CALLS = [
     ((4096, 300), lambda x: torch.var_mean(x, 0, correction=0.5)),
     ((1 << 23,), lambda x: x.sum()),
 ]
-
-
-def accepted():
-    return sum(sum(kernels.values()) for kernels in native_core.stats()["accepted"].values())
 
 
 def assert_same(actual, expected):

@@ -8,7 +8,7 @@ import toy_ops
 
 import native_core
 from native_core.commands.bench.baseline import bypassed
-from native_core.kit.replaying import in_gate, replays
+from native_core.kit.replaying import accepted, in_gate, replays
 
 pytestmark = pytest.mark.filterwarnings("ignore:Warning only once for all operators")
 
@@ -62,6 +62,7 @@ def test_a_call_that_the_gate_knows_does_not_yield_to_a_sham_bypass(launches):
         scan()
     with bypassed(sham=True):
         in_gate(scan)
+    assert accepted() == 3  # all but the bypassed call
 
 
 def test_an_override_for_another_device_does_not_count(launches):

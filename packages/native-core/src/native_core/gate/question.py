@@ -1,4 +1,4 @@
-"""The numbers of a call that one recording leaves open. `call.h` reads them in the same order.
+"""The numbers of a call that one recording leaves open. `arguments.h` reads them in that order.
 
 They are each tensor's address, storage, sizes and strides, each `SymInt`, and `alpha`. All else is
 the call's *signature*, and has recordings of its own: dtypes, ranks, dims, flags, other numbers.

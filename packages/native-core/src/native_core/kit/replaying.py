@@ -9,12 +9,17 @@ import torch
 
 from native_core.activation import active_registry
 from native_core.gate import link
-from native_core.observe import explain
+from native_core.observe import explain, stats
 from native_core.torch_private.aliases import tree_leaves
 
 
 def has_gate() -> bool:
     return not isinstance(link.library(), str)
+
+
+def accepted() -> int:
+    """The calls that our kernels have taken, from Python or from the gate."""
+    return sum(sum(kernels.values()) for kernels in stats()["accepted"].values())
 
 
 def replays() -> int:
