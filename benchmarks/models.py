@@ -72,9 +72,6 @@ def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> d
         (step := program())()
     if profile:
         show_profile(step)
-    # The gate must know every call before a turn. Asked during one, a layer norm's router would
-    # take the sham bypass for another library's override, and yield to it.
-    step()
     usual = our_calls(step)
     if (in_turn := our_calls(partial(turn, step, 1, ours=True))) != usual:
         raise RuntimeError(f"a turn has {in_turn} calls on our kernels, and a step {usual}")

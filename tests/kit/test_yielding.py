@@ -55,14 +55,14 @@ def test_one_that_comes_first(launches, op):
     in_gate(scan)
 
 
-def test_a_call_that_the_gate_knows_does_not_yield_to_a_sham_bypass(launches):
+def test_a_bypass_is_not_another_library(launches):
     launches()
-    scan()
     with bypassed():
         scan()
+    assert accepted() == 0
     with bypassed(sham=True):
-        in_gate(scan)
-    assert accepted() == 3  # all but the bypassed call
+        scan()
+    assert accepted() == 1
 
 
 def test_an_override_for_another_device_does_not_count(launches):

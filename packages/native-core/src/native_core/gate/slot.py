@@ -31,6 +31,8 @@ class Gate:
         sizes = sum(p.is_size << position for position, p in enumerate(self.schema.parameters))
         self._handle = code.gate_create(*_names(target), target.key.encode(), composite, sizes)
         self._screen: tuple[int, bool, bool, c_uint64] | None = None
+        #: How many kernels it has in the slot.
+        self.layers = 1
         for other in watched:
             code.gate_watch(self._handle, *_names(other))
 
@@ -47,10 +49,12 @@ class Gate:
         """Calls go straight to the kernel that we replaced. Not safe while other threads call."""
         if not self._code.gate_cover(self._handle, sham):
             raise RuntimeError("this torch does not hand out the kernel that we replaced")
+        self.layers = 2
         try:
             yield
         finally:
             self._code.gate_uncover(self._handle)
+            self.layers = 1
 
     def screen(self, elements: int, downcasts: bool, is_on: bool, counter: c_uint64) -> None:
         """See `screen.h`. Unless the op `is_on`, no call passes. With 0 `elements`, all do."""

@@ -44,7 +44,7 @@ class Route:
     @property
     def layers(self) -> int:
         """How many kernels we have in the slot."""
-        return (self.library is not None) + (self.gate is not None)
+        return (self.library is not None) + (self.gate.layers if self.gate else 0)
 
     @property
     def supersedes(self) -> bool:
