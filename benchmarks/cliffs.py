@@ -173,6 +173,7 @@ def random_pointwise(rng: random.Random) -> Workload:
             ("", f"x.permute({order}).contiguous()"),
             ("", f"x.permute({order}).contiguous()"),
             ("", f"x[..., : {max(shape[-1] // 2, 1)}].contiguous()"),
+            ("", f"x[..., : {max(shape[-1] // 2, 1)}] * 0.3"),
             (f"y = like(*{shared})", f"x {op} y"),
             (f"y = like(*{shared})", f"y {op} x"),
             (f"y = like(*{shared})", "x.add_(y, alpha=0.5)"),

@@ -41,6 +41,12 @@ def test_each_op_has_a_typed_kernel(launches):
     [
         lambda x: x[2:] * x[0],
         lambda x: x.t() * 1.5,
+        lambda x: x[0].expand(N, N) / 1.5,
+        lambda x: x[0].expand(N, N) * True,
+        lambda x: x[0].expand(N, N) * 1j,
+        lambda x: x[0].expand(N, N) * 2**63,
+        lambda x: x[0].view(torch.int32).expand(N, N) * 2,
+        lambda x: torch.mul(2, x[0].expand(N, N)),
         lambda x: x.t().clone().add_(2, alpha=3),
         lambda x: x / x,
         lambda x: x.t() - x.t()[None],
@@ -78,6 +84,9 @@ def test_screened_calls_are_counted_and_get_atens_result(launches):
     [
         lambda x: x[0] * x,
         lambda x: x[:, :1] - x[0],
+        lambda x: x[0].expand(N, N) * 1.5,
+        lambda x: torch.mul(x[0].expand(N, N), 3, out=torch.empty(0)),
+        lambda x: torch.empty(N, N + 1)[:, 1:].mul_(0.5),
         lambda x: x.double(),
         lambda x: torch.empty(N, N, dtype=torch.half).copy_(x.t()),
         lambda x: torch.empty(N, N, dtype=torch.half) + x,
@@ -115,6 +124,25 @@ def test_the_gate_follows_alpha(launches):
         "-7.0",
         "0.0",
     ]
+
+
+def test_the_gate_follows_a_factor(launches):
+    x = torch.ones(N, N + 1)[:, 1:]
+    assert x.mul_(0.5) is x and x.mul_(2) is x
+    before, factors = replays(), [0.25, -0.0, 1e300, -torch.inf, torch.nan, 7, 0, -(2**53)]
+    for factor in factors:
+        assert x.mul_(factor) is x
+    assert replays() == before + len(factors)
+    assert [repr(given) for _, given, _ in launches[2:]] == [repr(float(f)) for f in factors]
+
+
+def test_a_declined_factor_gets_atens_result_each_time(launches):
+    x, factor = torch.ones(N, N + 1)[:, 1:], 2**60 + 2**36 + 1  # as a float64 it is a tie
+    with native_core.disabled():
+        expected = x * factor
+    assert all(torch.equal(x * factor, expected) for _ in range(3)) and not launches
+    assert native_core.stats()["declined"]["mul.Tensor"]["the factor would be rounded twice"] == 3
+    assert (x * 2).shape == x.shape and len(launches) == 1
 
 
 def test_the_gate_launches_what_python_would_at_any_size(launches, force):
@@ -168,5 +196,6 @@ def test_a_users_own_override_gets_every_call(launches, registry):
         "own", "aten", "mul.Tensor", "CPU", lambda a, b: a is b, lambda a, b: a + 6
     )
     assert (small * small).tolist() == [7] * 3 and (small * 2).tolist() == [2] * 3
+    assert (large[0].expand(N, N) * 2).min() == 2 and not launches
     ours = registry.routes["aten", "mul.Tensor", "CPU"].overrides[0]
     assert not ours.traceable(large, large[0])

@@ -14,10 +14,11 @@ pytestmark = pytest.mark.compiles
     [
         FlatSpec(Recipe("add", ("bfloat16", "float64"), "bfloat16", "bfloat16"), 2, 4, 1),
         FlatSpec(Recipe("copy", ("float16", "float32", "float32"), "float32", "float32"), 1, 6, 4),
+        FlatSpec(Recipe("mul", ("float16",), "float16", "float16"), 8, 4, 1),
         TilesSpec(Recipe("copy", ("int16",), "int16", "int16"), ("across", "along")),
         TilesSpec(Recipe("div", ("float32", "float16"), "float32", "float16"), ("single",) * 3),
     ],
-    ids=["vectors", "cat", "transpose", "tiles"],
+    ids=["vectors", "cat", "number", "transpose", "tiles"],
 )
 def test_each_kind_of_kernel(spec, arch):
     assert compile_spec(spec, arch) is not None

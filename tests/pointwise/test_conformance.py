@@ -19,6 +19,7 @@ class TestPointwise(Conformance):
         Workload("elements", (70, 33), "float32", "x / n", setup="n = like(len(x), 1)"),
         Workload("tiles", (64, 200), "float16", "x - y", setup="y = like(*x.shape[::-1]).t()"),
         Workload("alpha", (9, 64), "float32", "x.add(y, alpha=0.3)", setup="y = x.half()"),
+        Workload("number", (70, 64), "bfloat16", "x * 0.3", setup="x = x[:, 8:]"),
         Workload("cat", (70, 64), "float32", "torch.cat([x, y], 1)", setup="y = x.half()"),
     ]
     errors = [
@@ -38,6 +39,9 @@ class TestPointwise(Conformance):
             "x + x[0].cpu()",
             "x * x[0, 0].cpu()",
             "x.t() * 1.5",
+            "x[:1].expand(4, 6).mul_(1.5)",
+            "torch.mul(x[:, 1:], 1.5, out=x.new_empty(4, 5, dtype=torch.int32))",
+            "x[:, 1:] * (2**60 + 2**36 + 1)",
             "x.t().int() * x[:, 0].int()",
             "x.div(x[0], rounding_mode='floor')",
             "x.clone().copy_(torch._neg_view(x[0]))",

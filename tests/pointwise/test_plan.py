@@ -40,6 +40,18 @@ def test_arithmetic_is_laid_out_as_atens(draw):
     assert taken > 1000
 
 
+def test_a_product_with_a_number_is_laid_out_as_atens(draw):
+    rng, taken = draw(2, "cpu"), 0
+    for _ in range(1500):
+        shape = [min(size, 7) for size in rng.shape()]
+        x = rng.broadcast(shape, torch.float16).expand(shape)
+        found = plan.arithmetic(Context("mul", H100, force=True), View.of(x), 1.5)
+        if isinstance(found, Plan):
+            result, taken = x * 1.5, taken + 1
+            assert layout_of(found) == (result.shape, "float16", result.stride())
+    assert taken > 800
+
+
 def test_a_cat_is_laid_out_as_atens(draw):
     rng, channels_last = draw(1, "cpu"), 0
     for _ in range(800):
@@ -68,6 +80,7 @@ def test_dtypes_are_promoted_as_by_aten():
     "call, kernel",
     [
         (lambda x: x * x[0], "vectors"),
+        (lambda x: x[:, 8:] * 0.5, "vectors"),
         (lambda x: x.double(), "vectors"),
         (lambda x: x[:, 1:] + x[0, 1:], "elements"),
         (lambda x: x.t().contiguous(), "tiles"),
@@ -92,7 +105,8 @@ def test_kernels(call, kernel):
         (lambda x: x / x.t(), "bound by arithmetic"),
         (lambda x: (y := meta(14, 410_027, dtype=torch.half)).view(-1, 14) * y.t(), "this short"),
         (lambda x: x.half(), "half type"),
-        (lambda x: x.t() * 2, "not a floating-point tensor"),
+        (lambda x: x.t() * 2, "contiguous"),
+        (lambda x: x[:, 8:] / 2, "not a floating-point tensor"),
         (lambda x: x * meta(2048, dtype=torch.int64), "not a floating-point tensor"),
         (lambda x: x.expand(1024, -1, -1) * x[0], "too many elements"),
         (lambda x: x.view(-1).unfold(0, 64, 32).copy_(x[0, :64]), "share memory"),

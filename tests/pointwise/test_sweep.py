@@ -10,6 +10,7 @@ from native_ops_pointwise.reference import assert_same_numbers
 pytestmark = pytest.mark.gpu
 
 USUAL = [torch.float32, torch.bfloat16, torch.float16]
+FACTORS = [0, -0.0, -3, 2**24 + 1, 2**53, 1 / 3, 1e5, 1e-42, 1e300, torch.inf, torch.nan]
 
 
 def arithmetic(rng, dtype):
@@ -21,6 +22,15 @@ def arithmetic(rng, dtype):
         return lambda: getattr(torch, name)(a, b, **options)
     a = rng.tensor(shape, dtype)
     return lambda: getattr(twin(a), f"{name}_")(b, **options)
+
+
+def scale(rng, dtype):
+    shape, factor = rng.shape(), rng.choice([*FACTORS, rng.gauss()])
+    if rng.random() < 0.7:
+        x = rng.broadcast(shape, rng.dtype(dtype)).expand(shape)
+        return lambda: x * factor
+    x = rng.tensor(shape, dtype)
+    return lambda: twin(x).mul_(factor)
 
 
 def copy(rng, dtype):
@@ -53,7 +63,7 @@ def whole(x):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("kind", [arithmetic, copy, cat])
+@pytest.mark.parametrize("kind", [arithmetic, scale, copy, cat])
 def test_sweep(force, draw, kind, seed):
     rng, taken = draw(seed, "cuda"), 0
     for _ in range(30):
@@ -80,3 +90,10 @@ def test_every_half_precision_number(ours, source, op):
             ours(every.to, result)
     else:
         ours(op, every, every[torch.randint(2**16, (256, 1))])
+
+
+@pytest.mark.parametrize("source", [torch.bfloat16, torch.float16], ids=str)
+def test_every_half_precision_number_times_a_number(ours, source):
+    every = torch.arange(-(2**15), 2**15, device="cuda").short().view(source)
+    for factor in FACTORS:
+        ours(torch.mul, every.expand(2, -1), factor)

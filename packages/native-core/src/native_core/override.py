@@ -85,6 +85,8 @@ class Override(NamedTuple):
     screens_downcasts: bool = False
     #: See `Op.invariant`.
     invariant: bool = False
+    #: See `Op.takes_numbers`.
+    takes_numbers: bool = False
 
 
 class CondImpl:

@@ -36,9 +36,11 @@ _OPERANDS = (
     "x, x.new_empty(2048, 2049)[:, 1:].t()",
     "x.new_empty(2049, 2049)[1:], x.new_empty(2049, 2048).t()",
 )
+_SCALED = "x[:, 8:], 0.5", "x[:, 4:], 0.5", "x[:, 1:], 0.5"
 _CALLS = {
     "copy_": _COPIES,
-    **{name: [f"torch.{name}({pair})" for pair in _OPERANDS] for name in ("add", "mul")},
+    "add": [f"torch.add({pair})" for pair in _OPERANDS],
+    "mul": [f"torch.mul({pair})" for pair in (*_OPERANDS, *_SCALED)],
     "div": [f"torch.div({pair})" for pair in _OPERANDS[:3]],
 }
 
@@ -52,6 +54,7 @@ OPS = [
         warm=[((2048, 2048), call) for call in _CALLS.get(name, ())],
         screens_below=SMALLEST,
         screens_downcasts=plan == "copy",  # autocast makes many, and aten has a kernel for them
+        takes_numbers=name in ("mul", "mul_"),
     )
     for name, (plan, overloads) in _OPS.items()
 ]

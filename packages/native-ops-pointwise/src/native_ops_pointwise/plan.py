@@ -7,7 +7,7 @@ from itertools import accumulate
 from math import prod
 from typing import Any
 
-from native_core.kit.axes import is_run
+from native_core.kit.axes import dense_strides, is_run
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.plan import ALIGNMENT, Allocate, Context, Decline, Launch, Output, Plan, View
 from native_ops_pointwise import layouts, tiling
@@ -17,6 +17,7 @@ from native_ops_pointwise.tiling import Side
 from native_ops_pointwise.worth import no_gain, no_gain_on_cast, no_gain_on_part, no_gain_on_parts
 
 _MOST_PARTS = 8  # of a `cat`. Beyond a few, a launch for each would cost the host too much.
+_EXACT = 1 << 53  # a float64 holds every integer up to here
 _MISMATCH = Decline("the shapes do not fit together")
 _CONTIGUOUS = Decline("aten is at the memory floor on contiguous operands of one dtype")
 
@@ -31,10 +32,12 @@ def copy(at: Context, target: View, source: View, non_blocking: bool = False) ->
     return _elementwise(at, _copying([source], target.dtype), [source], target)
 
 
-def arithmetic(at: Context, a: View, b: View, *, alpha: Any = 1) -> Plan | Decline:
+def arithmetic(at: Context, a: View, b: Any, *, alpha: Any = 1) -> Plan | Decline:
+    if at.op.startswith("mul") and isinstance(b, float | int) and not isinstance(b, bool):
+        return _scale(at, a, b)
     if reason := _unfit([a, b]):
         return reason
-    limit = 3e38 if isinstance(alpha, float) else 1 << 53
+    limit = 3e38 if isinstance(alpha, float) else _EXACT
     if isinstance(alpha, bool | complex) or not (alpha <= limit and alpha >= -limit):
         return Decline("alpha is not a number that float32 can hold")
     shape, in_place = layouts.broadcast_shape(a, b), at.op.endswith("_")
@@ -90,6 +93,16 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
         if not at.force and (reason := no_gain_on_part(launches[-1].spec)):
             return reason
     return Plan(_name(launches), outputs, launches)
+
+
+def _scale(at: Context, a: View, factor: float) -> Plan | Decline:
+    if reason := _unfit([a]):
+        return reason
+    if isinstance(factor, int) and not -_EXACT <= factor <= _EXACT:
+        return Decline("the factor would be rounded twice")
+    strides = dense_strides(a.shape, a.strides)
+    target = a if at.op.endswith("_") else Allocate(a.shape, a.dtype, strides)
+    return _elementwise(at, Recipe("mul", (a.dtype,), a.dtype, a.dtype), [a], target, factor * 1.0)
 
 
 def _elementwise(

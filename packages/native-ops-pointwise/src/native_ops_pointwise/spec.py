@@ -21,7 +21,8 @@ class Recipe(NamedTuple):
     """What is computed, wherever the elements lie."""
 
     kind: Literal["copy", "add", "mul", "div"]
-    """A copy of several sources takes each element from one of them, as `cat` does."""
+    """A copy of several sources takes each element from one of them, as `cat` does. A product
+    of one source has a number for its other factor."""
     sources: tuple[str, ...]
     common: str
     """aten casts each operand to this type."""

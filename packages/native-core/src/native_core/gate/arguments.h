@@ -8,6 +8,7 @@
 #include <ATen/core/ivalue.h>
 
 #include <bit>
+#include <cstring>
 
 namespace gate {
 
@@ -16,6 +17,13 @@ template <class Tensor>
 bool is_named(const Tensor& tensor) {
   if constexpr (requires { tensor.has_names(); }) return tensor.has_names();
   return false;
+}
+
+// Whether it stands for a Python float or int, which is what a Python kernel gets in its place.
+inline bool is_number(const at::Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  return impl.is_wrapped_number() && impl.is_cpu() && !impl.is_python_dispatch() && !impl._is_zerotensor() &&
+         !impl.is_neg() && (tensor.scalar_type() == at::kDouble || tensor.scalar_type() == at::kLong);
 }
 
 // `Reader` derives from this. It is told each `word` and `number`, and the `place` of each tensor.
@@ -121,9 +129,11 @@ class Arguments {
     const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
     // Python sees a wrapped number as no tensor, and a subclass may have no memory to look at.
     if (!impl.has_storage() || impl.is_wrapped_number() || impl.is_python_dispatch() ||
-        impl._is_zerotensor() || impl.is_nested()) {
-      is_known = false;
-      return;
+        impl._is_zerotensor() || impl.is_nested()) [[unlikely]] {
+      if (!is_number(tensor)) return void(is_known = false);
+      int64_t bits;
+      std::memcpy(&bits, impl.data(), sizeof bits);
+      return say({tensor.scalar_type() == at::kLong ? kSize : kOpenReal}), reader().number(bits);
     }
     say({kTensor, static_cast<int64_t>(impl.key_set().raw_repr()), static_cast<int64_t>(tensor.scalar_type()),
          impl.device().index(), impl.dim()});

@@ -1,7 +1,8 @@
 """The numbers of a call that one recording leaves open. `arguments.h` reads them in that order.
 
-They are each tensor's address, storage, sizes and strides, each `SymInt`, and `alpha`. All else is
-the call's *signature*, and has recordings of its own: dtypes, ranks, dims, flags, other numbers.
+They are each tensor's address, storage, sizes and strides, each `SymInt`, `alpha`, and a number in
+a tensor's place. All else is the call's *signature*, and has recordings of its own: dtypes, ranks,
+dims, flags, other numbers.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ class Question:
         self.tensors = tensors_among(values)
         self.operands: list[Operand] = []
         self.values = [
-            self._describe(value, parameter.is_size)
+            self._describe(value, parameter.is_size or parameter.is_tensor)
             for parameter, value in zip(schema.parameters, values, strict=True)
         ]
 
@@ -56,14 +57,14 @@ class Question:
             for number in value if type(value) is tuple else (value,):
                 pin(number)
 
-    def _describe(self, value: Any, is_size: bool) -> Any:
+    def _describe(self, value: Any, may_change: bool) -> Any:
         if type(value) is list:
-            return tuple([self._describe(item, is_size) for item in value])
+            return tuple([self._describe(item, may_change) for item in value])
         if isinstance(value, Tensor):
             operand = Operand.of(len(self.operands), value)
             self.operands.append(_traced(operand, self.tape.input) if self.tape else operand)
             return self.operands[-1]
-        is_open = is_size and type(value) in (int, float)
+        is_open = may_change and type(value) in (int, float)
         return self.tape.input(value) if self.tape and is_open else value
 
 

@@ -2,6 +2,7 @@
 //
 // One passes only if it is between plain floating-point tensors on one device, has a large result,
 // and has a broadcast, a stride or a cast. On the others aten is near the floor, or we cannot help.
+// For an op that takes numbers, one may stand for the second tensor.
 
 #pragma once
 
@@ -28,8 +29,8 @@ inline void count_roughly(uint64_t* counter) {
 
 class Screen {
  public:
-  void set(uint64_t* tally, int64_t elements, bool downcasts, bool on) {
-    counter = tally, stops_downcasts = downcasts, is_on = on, smallest = elements;
+  void set(uint64_t* tally, int64_t elements, bool downcasts, bool numbers, bool on) {
+    counter = tally, stops_downcasts = downcasts, takes_numbers = numbers, is_on = on, smallest = elements;
   }
 
   // The commonest of the calls that `stops` does. Every op shares this code, which keeps it cached.
@@ -63,7 +64,7 @@ class Screen {
 
  private:
   std::atomic<int64_t> smallest{0};
-  std::atomic<bool> is_on{false}, stops_downcasts{false};
+  std::atomic<bool> is_on{false}, stops_downcasts{false}, takes_numbers{false};
   std::atomic<uint64_t*> counter{nullptr};
 
   bool is_set() const { return smallest.load(std::memory_order_acquire) != 0; }
@@ -80,7 +81,9 @@ class Screen {
 
   [[gnu::noinline, gnu::flatten]] bool passes(const at::Tensor& a, const at::Tensor& b) const {
     const int64_t elements = broadcast_elements(a, b);
-    if (!is_large(elements) || !is_plain(a, b.device()) || !is_plain(b, a.device())) return false;
+    if (!is_large(elements)) return false;
+    if (is_number(b)) return takes_numbers && is_plain(a, a.device()) && !a.is_non_overlapping_and_dense();
+    if (!is_plain(a, b.device()) || !is_plain(b, a.device())) return false;
     if (a.numel() != elements || b.numel() != elements) return true;
     const bool is_downcast = a.itemsize() == 2 && b.scalar_type() == at::kFloat;
     if (a.dtype() != b.dtype() && !(is_downcast && stops_downcasts)) return true;

@@ -30,7 +30,7 @@ class Gate:
         self._code, self.schema = code, schema_of(target.qualified)
         sizes = sum(p.is_size << position for position, p in enumerate(self.schema.parameters))
         self._handle = code.gate_create(*_names(target), target.key.encode(), composite, sizes)
-        self._screen: tuple[int, bool, bool, c_uint64] | None = None
+        self._screen: tuple[int, bool, bool, bool, c_uint64] | None = None
         #: How many kernels it has in the slot.
         self.layers = 1
         for other in watched:
@@ -56,16 +56,18 @@ class Gate:
             self._code.gate_uncover(self._handle)
             self.layers = 1
 
-    def screen(self, elements: int, downcasts: bool, is_on: bool, counter: c_uint64) -> None:
+    def screen(
+        self, elements: int, downcasts: bool, numbers: bool, is_on: bool, counter: c_uint64
+    ) -> None:
         """See `screen.h`. Unless the op `is_on`, no call passes. With 0 `elements`, all do."""
-        self._screen = elements, downcasts, is_on, counter
+        self._screen = elements, downcasts, numbers, is_on, counter
         self._follow_settings()
 
     def _follow_settings(self) -> None:
         if self._screen:
-            elements, downcasts, is_on, counter = self._screen
+            elements, downcasts, numbers, is_on, counter = self._screen
             rules = (min(elements, 1), False) if settings.force else (elements, downcasts)
-            self._code.gate_screen(self._handle, addressof(counter), *rules, is_on)
+            self._code.gate_screen(self._handle, addressof(counter), *rules, numbers, is_on)
 
     def question(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Question | None:
         """The call being routed, on a new tape. None if the gate would not keep its answer."""

@@ -44,6 +44,9 @@ class Op(NamedTuple):
     """It also declines a half-precision first tensor beside a float32 one of its dense layout."""
     invariant: bool = False
     """The batch-invariant mode covers it: the plan honours `Context.invariant`."""
+    takes_numbers: bool = False
+    """With `screens_below`: the plan also gets a tensor that is not dense, beside a Python float or
+    int in the second tensor's place."""
 
     @property
     def symbols(self) -> list[str]:

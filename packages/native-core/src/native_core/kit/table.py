@@ -87,6 +87,7 @@ def _override(op: Op, symbol: str, backend: Backend, key: str) -> Override:
         op.screens_below,
         op.screens_downcasts,
         op.invariant,
+        op.takes_numbers,
     )
 
 

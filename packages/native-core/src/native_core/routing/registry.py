@@ -161,7 +161,8 @@ class Registry:
                 tally = self.ledger.declined[target.label]
                 counter = tally.standing_counter(_SCREENED if usable else why_off or _BLOCKED)
                 downcasts = all(override.screens_downcasts for override in route.overrides)
-                route.gate.screen(route.screens_below, downcasts, usable, counter)
+                rules = route.screens_below, downcasts, route.takes_numbers
+                route.gate.screen(*rules, usable, counter)
 
     def _install(self, route: Route) -> None:
         from native_core.gate.slot import Gate  # `import torch` seldom needs these

@@ -56,6 +56,11 @@ class Route:
         """0 unless every override leaves the screening of calls to the gate."""
         return min((override.screens_below for override in self.overrides), default=0)
 
+    @property
+    def takes_numbers(self) -> bool:
+        """Whether every override expects a Python number in the second tensor's place."""
+        return all(override.takes_numbers for override in self.overrides)
+
     def install(self, kernel: Callable[..., Any], gate: Gate | None) -> None:
         self.kernel = kernel
         dispatcher.hide_from_dynamo(kernel)

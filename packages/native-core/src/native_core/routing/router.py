@@ -42,7 +42,7 @@ def make_router(
     route: Route, ledger: Ledger, on_obstacle: ObstacleHandler, routes: Mapping[Target, Route]
 ) -> Callable[..., Any]:
     """A kernel for the slot of `route`, which falls back to the one that is there now."""
-    router = _guarded(route.target, _chooser(route, ledger, on_obstacle, routes))
+    router = _guarded(route, _chooser(route, ledger, on_obstacle, routes))
     return _for_plain_calls(route.target, router) if route.composite else router
 
 
@@ -60,8 +60,9 @@ def _for_plain_calls(target: Target, router: Callable[..., Any]) -> Callable[...
 # Every call of the op pays for the two closures below, so they look nothing up twice.
 
 
-def _guarded(target: Target, choose: Callable[..., Any]) -> Callable[..., Any]:
+def _guarded(slot: Route, choose: Callable[..., Any]) -> Callable[..., Any]:
     """Keep `__torch_function__` out of plans and kernels, and odd arguments away from them."""
+    target = slot.target
     screen: arguments.Screen
     is_ordinary: Callable[[tuple[Any, ...]], bool]
 
@@ -83,6 +84,8 @@ def _guarded(target: Target, choose: Callable[..., Any]) -> Callable[..., Any]:
         with modes.no_torch_function():
             unfit = screen(args, kwargs)
             if unfit is arguments.WRAPPED_NUMBER:
+                if slot.takes_numbers and type(args[1]) in (int, float):
+                    unfit = screen((args[0], None, *args[2:]), kwargs)
                 return arguments.call_wrapping_numbers(partial(choose, keyset, args, kwargs, unfit))
             return choose(keyset, args, kwargs, unfit)
 

@@ -21,11 +21,12 @@ def evaluate(recipe: Recipe, operands: Sequence[Words], count: int, alpha: Float
     """The results for `count` elements of each source."""
     if recipe.kind == "copy":
         return cast(operands[0], recipe.sources[0], recipe.result, count)
-    a, b = (
+    a, *others = (
         _as_common(recipe, unpack(words, dtype, count), dtype)
         for words, dtype in zip(operands, recipe.sources, strict=True)
     )
     number = NUMBERS[widened(recipe.common)]
+    b = others[0] if others else [number(alpha)] * count  # a number is not cast to a half type
     suffix = f"rn.f{number.width}"
     if recipe.kind == "add":  # aten's compiler fuses its `a + alpha * b`
         scale = number(alpha)

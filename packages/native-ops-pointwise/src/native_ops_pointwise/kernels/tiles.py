@@ -92,7 +92,7 @@ class Tiled:
         for arrive in [s.request(tile, job.operands[k], corners[k]) for k, s in enumerate(sources)]:
             arrive()
         block.sync()
-        if self.recipe.sources != (self.recipe.result,):
+        if self.recipe.kind != "copy" or self.recipe.sources != (self.recipe.result,):
             home = shared_base() + result.home(tile, block.thread() * run)
             runs = [stage.read_run(home + skips[k]) for k, stage in enumerate(sources)]
             words = evaluate(self.recipe, runs, run, job.alpha)
