@@ -257,10 +257,11 @@ def runs_on_aten(case: Workload) -> bool:
 
 def measure(case: Workload) -> Timing:
     call, x = case.prepare("cuda")
-    kernel = next((r.kernel for r in native_core.explain(call, x) if r.kernel), None)
     with native_core.disabled():  # device time does not include the router
         aten = device_time_us(call, x)
         moved = min(x.nbytes, x.untyped_storage().nbytes()) + bytes_in((call.keywords, call(x)))
+    # Only now: a switch makes the screen forget the last case, which this one might follow.
+    kernel = next((r.kernel for r in native_core.explain(call, x) if r.kernel), None)
     ours = device_time_us(call, x) if kernel else aten
     return Timing(case.name, kernel, ours, aten, 2 + moved / 3.2e6)
 

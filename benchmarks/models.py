@@ -70,6 +70,7 @@ def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> d
     left_over = torch.cuda.memory_allocated()
     with precompile_calls():
         (step := program())()
+        step()  # whose first calls may follow the last ones of the step before
     if profile:
         show_profile(step)
     usual = our_calls(step)

@@ -85,9 +85,9 @@ def fine_tuning() -> Step:
     return llm_training(model, optimiser, tokens(model, 4, 2048))
 
 
-def prefill(prompts: int = 4, length: int = 2048) -> Step:
-    """The Llama reads some prompts."""
-    model = llama().eval()
+def prefill(prompts: int = 4, length: int = 2048, build: Callable[[], Any] = llama) -> Step:
+    """A model reads some prompts."""
+    model = build().eval()
     return torch.no_grad()(partial(model, tokens(model, prompts, length), logits_to_keep=1))
 
 
@@ -229,6 +229,8 @@ PROGRAMS: dict[str, Callable[[], Step]] = {
     "pruning": pruning,
     "new-lengths": new_lengths,
     "short-prefill": partial(prefill, 1, 1200),  # we take its calls, but the host bounds it
+    "short-prefill-qwen": partial(prefill, 1, 3000, qwen),
+    "tiny-prefill": partial(prefill, 1, 300),  # we decline them all
     "semantic-search-compiled": partial(semantic_search, compiled=True),
     **{
         f"llama-{name}-b{batch}": partial(generate, batch, **options)

@@ -105,6 +105,39 @@ def test_a_broadcast_stride_or_cast_passes_unless_switched_off(launches, call):
     assert len(launches) == 2
 
 
+FOLLOWED = {
+    "mul": lambda x: x * x[0],
+    "copy_": lambda x: x.double(),
+    "cat": lambda x: torch.cat([x[:, 8:], x[:, :8]], 1),
+}
+
+
+@pytest.mark.parametrize("call", FOLLOWED.values(), ids=FOLLOWED)
+def test_a_smaller_call_passes_only_soon_after_a_large_one(launches, call):
+    def is_taken(rows):
+        launches.clear()
+        call(x[:rows])
+        return bool(launches)
+
+    x, follower, tiny = torch.ones(2048, 1024), 128, 127
+    assert not is_taken(follower) and is_taken(2048)
+    for _ in range(15):
+        assert not is_taken(tiny)
+        assert is_taken(follower)
+    assert not is_taken(tiny) and not is_taken(follower)
+
+    assert is_taken(2048)
+    with native_core.disabled():
+        pass
+    assert not is_taken(follower)
+
+
+def test_a_call_follows_only_its_own_op(launches):
+    x = torch.ones(2048, 1024)
+    x.mul(x[0]), x[:128].add(x[0])
+    assert [spec.recipe.kind for spec, _, _ in launches] == ["mul"]
+
+
 def test_force_lets_small_calls_pass(launches, force):
     torch.ones(2, 4).mul(torch.ones(4)).half()
     assert len(launches) == 2

@@ -4,9 +4,11 @@ import pytest
 import torch
 
 import native_core
+from native_core.activation import active_registry
 from native_core.kit.conformance import Conformance
 from native_core.kit.replaying import in_both, replays
 from native_core.plugin import Workload
+from native_core.report.collect import Report
 from native_ops_pointwise.ops import OPS
 
 pytestmark = pytest.mark.gpu
@@ -98,3 +100,25 @@ def test_a_model_trains_to_the_same_bits():
         expected = gradient()
     assert sum(bool(record.kernel) for record in native_core.explain(gradient)) >= 5
     assert torch.equal(gradient(), expected) and torch.equal(gradient(), expected)
+
+
+def test_keys_follow_queries():
+    def turned(x):
+        return torch.cat((-x[..., 32:], x[..., :32]), -1) * angles + x
+
+    queries, keys = (torch.randn(1, 1100, n, 64, device="cuda").transpose(1, 2) for n in (32, 2))
+    angles = torch.randn(1100, 64, device="cuda")
+    with native_core.disabled():
+        expected = turned(keys)
+    assert native_core.explain(turned, keys) == []
+    turned(queries)
+    assert len(native_core.explain(turned, keys)) == 3
+    assert torch.equal(in_both(lambda: turned(keys)), expected)
+
+
+def test_a_report_has_the_saving_of_a_follower():
+    x, report = torch.randn(4096, 1024, device="cuda").bfloat16(), Report(active_registry())
+    with report.watching():
+        x * x[0], x[:2000] * x[0]
+    calls = report.document()["calls"]
+    assert len(calls) == 2 and all(call["saved_ms"] > 0.2 * call["gpu_ms"] for call in calls)

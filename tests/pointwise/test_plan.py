@@ -98,6 +98,8 @@ def test_kernels(call, kernel):
     "call, reason",
     [
         (lambda x: x[:8] * x[0], "too small"),
+        (lambda x: x[:512].t().contiguous(), "too small"),
+        (lambda x: torch.cat([x[:512].t()]), "too small"),
         (lambda x: x + x, "contiguous"),
         (lambda x: x.t() * x.t(), "contiguous"),
         (lambda x: torch.cat([x, x]), "contiguous"),

@@ -67,6 +67,16 @@ class Recorder(Protocol):
         """A validated program that does what `run` has just done, or None if only Python can."""
 
 
+class Screening(NamedTuple):
+    """The rules of `gate/screen.h`, which `Op` explains."""
+
+    #: With 0 there is no screen.
+    below: int = 0
+    follows_from: int = 0
+    downcasts: bool = False
+    numbers: bool = False
+
+
 class Override(NamedTuple):
     #: None for the stand-in that only tells the user that no backend is installed.
     backend: str | None
@@ -80,13 +90,9 @@ class Override(NamedTuple):
     supersedes: bool = False
     #: It declines while another library overrides one of these slots.
     yields_to: Sequence[Target] = ()
-    #: See `Op.screens_below`.
-    screens_below: int = 0
-    screens_downcasts: bool = False
+    screening: Screening = Screening()
     #: See `Op.invariant`.
     invariant: bool = False
-    #: See `Op.takes_numbers`.
-    takes_numbers: bool = False
 
 
 class CondImpl:

@@ -7,6 +7,8 @@ DTYPES = "float32", "bfloat16", "float16", "float64"
 
 SMALLEST = 1 << 21
 """Elements of a result. On fewer, we would save the GPU less time than we cost the host."""
+SMALLEST_FOLLOWER = SMALLEST // 16
+"""Attention's keys are up to so many times smaller than its queries, and get the same ops."""
 
 _ARITHMETIC = "add", "sub", "mul", "div"
 _OPS = {
@@ -54,6 +56,7 @@ OPS = [
         warm=[((2048, 2048), call) for call in _CALLS.get(name, ())],
         screens_below=SMALLEST,
         screens_downcasts=plan == "copy",  # autocast makes many, and aten has a kernel for them
+        follows_from=SMALLEST_FOLLOWER,
         takes_numbers=name in ("mul", "mul_"),
     )
     for name, (plan, overloads) in _OPS.items()

@@ -11,7 +11,7 @@ from native_core.kit.axes import dense_strides, is_run
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.plan import ALIGNMENT, Allocate, Context, Decline, Launch, Output, Plan, View
 from native_ops_pointwise import layouts, tiling
-from native_ops_pointwise.ops import DTYPES, SMALLEST
+from native_ops_pointwise.ops import DTYPES, SMALLEST_FOLLOWER
 from native_ops_pointwise.spec import MOST, MOST_INPUTS, FlatSpec, Recipe
 from native_ops_pointwise.tiling import Side
 from native_ops_pointwise.worth import no_gain, no_gain_on_cast, no_gain_on_part, no_gain_on_parts
@@ -90,7 +90,7 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
         if reason := tiling.too_deep(axes):
             return reason
         launches.append(tiling.launch(_copying([view], dtype), axes, [side, part], 1.0))
-        if not at.force and (reason := no_gain_on_part(launches[-1].spec)):
+        if not at.force and (reason := no_gain_on_part(launches[-1].spec, prod(shape))):
             return reason
     return Plan(_name(launches), outputs, launches)
 
@@ -150,7 +150,8 @@ def _unfit(views: Sequence[Any]) -> Decline | None:
 def _out_of_range(at: Context, shape: Sequence[int]) -> Decline | None:
     if prod(shape) > MOST:
         return Decline("the result has too many elements")
-    return Decline("too small to gain") if prod(shape) < (1 if at.force else SMALLEST) else None
+    smallest = 1 if at.force else SMALLEST_FOLLOWER
+    return Decline("too small to gain") if prod(shape) < smallest else None
 
 
 def _name(launches: Sequence[Launch]) -> str:

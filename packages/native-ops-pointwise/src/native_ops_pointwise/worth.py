@@ -8,8 +8,11 @@ from math import prod
 from native_core.kit.axes import Axis, is_dense
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Decline, View
+from native_ops_pointwise.ops import SMALLEST
 from native_ops_pointwise.spec import TilesSpec
 from native_ops_pointwise.tiling import padding
+
+_FEW_TILES = Decline("too small to gain, in this layout")
 
 
 def no_gain_on_cast(target: View, source: View) -> Decline | None:
@@ -27,11 +30,13 @@ def no_gain_on_parts(launches: int, elements: int) -> Decline | None:
     return None
 
 
-def no_gain_on_part(spec: Spec) -> Decline | None:
-    """Of a `cat`."""
-    if isinstance(spec, TilesSpec) and spec.accesses[-1] == "single":
+def no_gain_on_part(spec: Spec, elements: int) -> Decline | None:
+    """Of a `cat` whose result has so many elements."""
+    if not isinstance(spec, TilesSpec):
+        return None
+    if spec.accesses[-1] == "single":
         return Decline("its parts are transposed, and would be written out of line")
-    return None
+    return _FEW_TILES if elements < SMALLEST else None
 
 
 def no_gain(spec: Spec, axes: Sequence[Axis]) -> Decline | None:
@@ -39,14 +44,17 @@ def no_gain(spec: Spec, axes: Sequence[Axis]) -> Decline | None:
         return None
     if spec.recipe.kind == "div":  # one in five would be slower than aten's, some by half
         return Decline("a division by or of a transposed operand is bound by arithmetic")
+    elements = prod(axis.size for axis in axes)
+    if elements < SMALLEST:
+        return _FEW_TILES
     if "single" not in spec.accesses:
         return None
     is_arithmetic = spec.recipe.kind != "copy"
     keeps_rows = spec.accesses[-1] == "single" and all(stride == 1 for stride in axes[0].strides)
     if keeps_rows and (is_arithmetic or axes[0].size < 8):
         return Decline("it reorders short, unaligned rows, which our tiles write out of line")
-    if is_arithmetic and prod(axis.size for axis in axes) < 1 << 22:
-        return Decline("too small to gain, in this layout")
+    if is_arithmetic and elements < 1 << 22:
+        return _FEW_TILES
     if padding(spec.recipe, axes) > (180 if is_arithmetic else 250):
         return Decline("its dims would leave our tiles too empty")
     is_narrow = set(spec.accesses) == {"single"} and max(spec.recipe.itemsizes) == 2

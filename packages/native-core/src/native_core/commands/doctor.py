@@ -170,7 +170,7 @@ def _op_state(registry: Registry, route: Route) -> str | Obstacle:
         return Obstacle(registry.switches.why_off(names[0], route.target) or "", _SWITCH_ON)
     if neighbours.has_stranger(route):
         return Obstacle("another library overrides it", "switch that library's override off")
-    if route.screens_below and isinstance(link.library(), str):
+    if route.screening.below and isinstance(link.library(), str):
         return Obstacle("it runs only with the C++ gate", "see Router below")
     state = f"on, with {', '.join(dict.fromkeys(map(str, on)))}"
     if native.has_router(route.target):

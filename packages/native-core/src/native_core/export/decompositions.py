@@ -29,7 +29,7 @@ def build_table(registry: Registry, overrides_only: bool) -> dict[OperatorBase, 
     defaults = default_decompositions().materialize()
     routes: dict[OpOverload, list[Route]] = {}
     for target, route in list(registry.routes.items()):
-        if _overrides(registry, route) and not (route.composite or route.screens_below):
+        if _overrides(registry, route) and not (route.composite or route.screening.below):
             routes.setdefault(dispatcher.find_op(target.lib, target.op), []).append(route)
 
     table = {} if overrides_only else dict(defaults)

@@ -160,8 +160,9 @@ void gate_decline_below(Gate* gate, uint64_t* counter, int64_t elements) {
   gate->entrance->declined_below = elements;
 }
 
-void gate_screen(Gate* gate, uint64_t* counter, int64_t elements, bool downcasts, bool numbers, bool is_on) {
-  gate->entrance->screen.set(counter, elements, downcasts, numbers, is_on);
+void gate_screen(Gate* gate, uint64_t* counter, int64_t below, int64_t follows_from, bool downcasts, bool numbers,
+                 bool is_on) {
+  gate->entrance->screen.set(counter, below, follows_from, downcasts, numbers, is_on);
 }
 
 // `words` is the inputs as Python read them, the steps, and the answer.

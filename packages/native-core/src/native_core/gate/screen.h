@@ -3,6 +3,10 @@
 // One passes only if it is between plain floating-point tensors on one device, has a large result,
 // and has a broadcast, a stride or a cast. On the others aten is near the floor, or we cannot help.
 // For an op that takes numbers, one may stand for the second tensor.
+//
+// A call that we take costs the host less than aten's, but only while our code is in the CPU's caches.
+// A program that splits such calls between us and aten keeps neither's there. So a smaller result
+// counts as large until the op has stopped `kPatience` calls since its last large one.
 
 #pragma once
 
@@ -29,8 +33,9 @@ inline void count_roughly(uint64_t* counter) {
 
 class Screen {
  public:
-  void set(uint64_t* tally, int64_t elements, bool downcasts, bool numbers, bool on) {
-    counter = tally, stops_downcasts = downcasts, takes_numbers = numbers, is_on = on, smallest = elements;
+  void set(uint64_t* tally, int64_t below, int64_t follows_from, bool downcasts, bool numbers, bool on) {
+    counter = tally, stops_downcasts = downcasts, takes_numbers = numbers, is_on = on;
+    patience = 0, smallest_follower = follows_from, smallest = below;
   }
 
   // The commonest of the calls that `stops` does. Every op shares this code, which keeps it cached.
@@ -40,21 +45,29 @@ class Screen {
     if (is_large(elements)) [[unlikely]] {
       if (a.dtype() != b.dtype() || !is_whole(a, elements) || !is_whole(b, elements)) return false;
     }
-    return verdict(false);
+    return stop();
   }
 
   [[gnu::hot, gnu::noinline, gnu::flatten]] bool stops_at_once(const at::ITensorListRef& list) {
     if (!is_set() || !list.isUnboxed()) [[unlikely]] return false;
     int64_t elements = 0;
     for (const at::Tensor& tensor : list.toUnboxed()) elements += tensor.numel();
-    return !is_large(elements) && verdict(false);
+    return !is_large(elements) && stop();
   }
 
   bool stops(const at::Tensor& a, const at::Tensor& b) {
-    return is_set() && verdict(is_on && a.defined() && b.defined() && passes(a, b));
+    if (!is_set()) return false;
+    if (!is_on || !a.defined() || !b.defined()) return stop();
+    const int64_t elements = broadcast_elements(a, b);
+    return is_large(elements) && passes(a, b, elements) ? let_pass(elements) : stop();
   }
 
-  bool stops(const at::ITensorListRef& list) { return is_set() && verdict(is_on && passes(list)); }
+  bool stops(const at::ITensorListRef& list) {
+    if (!is_set()) return false;
+    int64_t elements = 0;
+    for (const at::Tensor& tensor : list) elements += tensor.numel();
+    return is_on && is_large(elements) && passes(list) ? let_pass(elements) : stop();
+  }
 
   bool stops_boxed(c10::ArrayRef<c10::IValue> arguments) {
     if (!is_set() || arguments.size() < 2) return false;
@@ -63,25 +76,33 @@ class Screen {
   }
 
  private:
-  std::atomic<int64_t> smallest{0};
+  static constexpr uint8_t kPatience = 16;
+
+  std::atomic<int64_t> smallest{0}, smallest_follower{0};
+  std::atomic<uint8_t> patience{0};
   std::atomic<bool> is_on{false}, stops_downcasts{false}, takes_numbers{false};
   std::atomic<uint64_t*> counter{nullptr};
 
   bool is_set() const { return smallest.load(std::memory_order_acquire) != 0; }
-  bool is_large(int64_t elements) const { return elements >= smallest; }
+  bool is_large(int64_t elements) const { return elements >= (patience ? smallest_follower : smallest); }
 
-  bool verdict(bool passed) {
-    if (!passed) count_roughly(counter);
-    return !passed;
+  // These give what `stops` does. A call may be screened twice, so a follower changes nothing.
+  bool let_pass(int64_t elements) {
+    if (elements >= smallest) patience.store(kPatience, std::memory_order_relaxed);
+    return false;
+  }
+
+  bool stop() {
+    if (const uint8_t left = patience) patience.store(left - 1, std::memory_order_relaxed);
+    count_roughly(counter);
+    return true;
   }
 
   static bool is_whole(const at::Tensor& tensor, int64_t elements) {
     return tensor.numel() == elements && tensor.is_contiguous();
   }
 
-  [[gnu::noinline, gnu::flatten]] bool passes(const at::Tensor& a, const at::Tensor& b) const {
-    const int64_t elements = broadcast_elements(a, b);
-    if (!is_large(elements)) return false;
+  [[gnu::noinline, gnu::flatten]] bool passes(const at::Tensor& a, const at::Tensor& b, int64_t elements) const {
     if (is_number(b)) return takes_numbers && is_plain(a, a.device()) && !a.is_non_overlapping_and_dense();
     if (!is_plain(a, b.device()) || !is_plain(b, a.device())) return false;
     if (a.numel() != elements || b.numel() != elements) return true;
@@ -96,9 +117,6 @@ class Screen {
   }
 
   [[gnu::noinline, gnu::flatten]] bool passes(const at::ITensorListRef& list) const {
-    int64_t elements = 0;
-    for (const at::Tensor& tensor : list) elements += tensor.numel();
-    if (!is_large(elements)) return false;
     const at::Tensor& first = list.front();
     bool are_contiguous = true, are_channels_last = true, are_mixed = false;
     for (const at::Tensor& tensor : list) {

@@ -13,7 +13,7 @@ from native_core.gate.encode import ProgramEncoder, encode_tape
 from native_core.gate.program import Code, InvalidProgram, Program, written_slots
 from native_core.gate.question import Question
 from native_core.gate.tape import Tape
-from native_core.override import Target
+from native_core.override import Screening, Target
 from native_core.settings import settings
 from native_core.torch_private.schema import schema_of
 
@@ -30,7 +30,7 @@ class Gate:
         self._code, self.schema = code, schema_of(target.qualified)
         sizes = sum(p.is_size << position for position, p in enumerate(self.schema.parameters))
         self._handle = code.gate_create(*_names(target), target.key.encode(), composite, sizes)
-        self._screen: tuple[int, bool, bool, bool, c_uint64] | None = None
+        self._screen: tuple[Screening, bool, c_uint64] | None = None
         #: How many kernels it has in the slot.
         self.layers = 1
         for other in watched:
@@ -56,18 +56,17 @@ class Gate:
             self._code.gate_uncover(self._handle)
             self.layers = 1
 
-    def screen(
-        self, elements: int, downcasts: bool, numbers: bool, is_on: bool, counter: c_uint64
-    ) -> None:
-        """See `screen.h`. Unless the op `is_on`, no call passes. With 0 `elements`, all do."""
-        self._screen = elements, downcasts, numbers, is_on, counter
+    def screen(self, rules: Screening, is_on: bool, counter: c_uint64) -> None:
+        """Unless the op `is_on`, no call passes. With no screen, all do."""
+        self._screen = rules, is_on, counter
         self._follow_settings()
 
     def _follow_settings(self) -> None:
         if self._screen:
-            elements, downcasts, numbers, is_on, counter = self._screen
-            rules = (min(elements, 1), False) if settings.force else (elements, downcasts)
-            self._code.gate_screen(self._handle, addressof(counter), *rules, numbers, is_on)
+            rules, is_on, counter = self._screen
+            if settings.force:
+                rules = rules._replace(below=min(rules.below, 1), follows_from=1, downcasts=False)
+            self._code.gate_screen(self._handle, addressof(counter), *rules, is_on)
 
     def question(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Question | None:
         """The call being routed, on a new tape. None if the gate would not keep its answer."""

@@ -47,6 +47,9 @@ class Op(NamedTuple):
     takes_numbers: bool = False
     """With `screens_below`: the plan also gets a tensor that is not dense, beside a Python float or
     int in the second tensor's place."""
+    follows_from: int = 0
+    """With `screens_below`: soon after a call has passed, so do smaller ones, from this many
+    elements. Our code is then in the CPU's caches, and aten's for such calls may not be."""
 
     @property
     def symbols(self) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from native_core.activation import active_registry
 from native_core.backend import OWN_BACKENDS, torch_platform
 from native_core.kit.op import Op
-from native_core.override import Override, Target
+from native_core.override import Override, Screening, Target
 from native_core.plugin import warn_if_no_backend
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class _Hooks:
 
 
 def _override(op: Op, symbol: str, backend: Backend, key: str) -> Override:
-    hooks = _Hooks(op, symbol, backend)
+    hooks, least = _Hooks(op, symbol, backend), op.follows_from or op.screens_below
     return Override(
         backend.name,
         hooks.plan,
@@ -84,10 +84,8 @@ def _override(op: Op, symbol: str, backend: Backend, key: str) -> Override:
         hooks.planner,
         op.supersedes,
         [Target(op.library, other, key) for other in op.yields_to],
-        op.screens_below,
-        op.screens_downcasts,
+        Screening(op.screens_below, least, op.screens_downcasts, op.takes_numbers),
         op.invariant,
-        op.takes_numbers,
     )
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 
@@ -12,6 +13,7 @@ from native_core.kit import compiling
 from native_core.kit.plan import ALIGNMENT
 from native_core.routing.ledger import CallRecord, Heard
 from native_core.routing.switches import EVERY_BACKEND, Switches
+from native_core.settings import settings
 from native_core.torch_private import dispatcher, profiler
 from native_core.torch_private.aliases import tree_map_only
 from native_core.torch_private.tensors import address
@@ -48,7 +50,8 @@ class Pattern(NamedTuple):
         op = dispatcher.find_op(library, name)
         args, kwargs = tree_map_only(_Layout, _Layout.random, self.arguments)
         totals = []
-        for switch in switches.off([EVERY_BACKEND]), nullcontext():
+        # Forced, since a call that we took after a larger one would be declined alone.
+        for switch in switches.off([EVERY_BACKEND]), patch.object(settings, "force", True):
             with switch, compiling.awaited():
                 op(*args, **kwargs)
                 torch.cuda.synchronize()

@@ -157,20 +157,18 @@ class Registry:
             # Our ROCm kernels are not known to beat torch's, so there they have to be forced.
             is_faster = route.supersedes and (settings.force or torch_platform() != "rocm")
             self._loans.settle(route, usable and (is_faster or route.is_invariant))
-            if route.gate and any(override.screens_below for override in route.overrides):
+            if route.gate and any(override.screening.below for override in route.overrides):
                 tally = self.ledger.declined[target.label]
                 counter = tally.standing_counter(_SCREENED if usable else why_off or _BLOCKED)
-                downcasts = all(override.screens_downcasts for override in route.overrides)
-                rules = route.screens_below, downcasts, route.takes_numbers
-                route.gate.screen(*rules, usable, counter)
+                route.gate.screen(route.screening, usable, counter)
 
     def _install(self, route: Route) -> None:
         from native_core.gate.slot import Gate  # `import torch` seldom needs these
         from native_core.routing.router import make_router
 
         code = link.library() if any(override.recorder for override in route.overrides) else None
-        if route.screens_below and not isinstance(code, CDLL):
-            if all(other.screens_below for other in self.routes.values()):
+        if route.screening.below and not isinstance(code, CDLL):
+            if all(other.screening.below for other in self.routes.values()):
                 link.build_for_later_processes()  # which no call would reach us to ask for
             return
         watched = {target for override in route.overrides for target in override.yields_to}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from native_core.backend import Obstacle
-from native_core.override import Override, Target
+from native_core.override import Override, Screening, Target
 from native_core.torch_private import dispatcher
 
 if TYPE_CHECKING:
@@ -52,14 +52,10 @@ class Route:
         return any(override.supersedes for override in self.overrides)
 
     @property
-    def screens_below(self) -> int:
-        """0 unless every override leaves the screening of calls to the gate."""
-        return min((override.screens_below for override in self.overrides), default=0)
-
-    @property
-    def takes_numbers(self) -> bool:
-        """Whether every override expects a Python number in the second tensor's place."""
-        return all(override.takes_numbers for override in self.overrides)
+    def screening(self) -> Screening:
+        """What all the overrides allow the gate to decline, or to let pass in a tensor's place."""
+        rules = [override.screening for override in self.overrides]
+        return Screening(*map(min, zip(*rules, strict=True)))
 
     def install(self, kernel: Callable[..., Any], gate: Gate | None) -> None:
         self.kernel = kernel

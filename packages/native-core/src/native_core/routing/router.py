@@ -84,7 +84,7 @@ def _guarded(slot: Route, choose: Callable[..., Any]) -> Callable[..., Any]:
         with modes.no_torch_function():
             unfit = screen(args, kwargs)
             if unfit is arguments.WRAPPED_NUMBER:
-                if slot.takes_numbers and type(args[1]) in (int, float):
+                if slot.screening.numbers and type(args[1]) in (int, float):
                     unfit = screen((args[0], None, *args[2:]), kwargs)
                 return arguments.call_wrapping_numbers(partial(choose, keyset, args, kwargs, unfit))
             return choose(keyset, args, kwargs, unfit)
