@@ -18,6 +18,7 @@ import pairs
 import torch
 from programs import PROGRAMS, Step
 
+from native_core import disabled
 from native_core.activation import active_registry
 from native_core.commands.bench.baseline import bypassed
 from native_core.console import plain_console
@@ -63,9 +64,10 @@ def show_profile(step: Step) -> None:
 
 
 def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> dict[str, Any]:
-    gc.unfreeze()
-    gc.collect()
-    torch.cuda.empty_cache()
+    with disabled():  # a switch ends the following of the last program's large calls
+        gc.unfreeze()
+        gc.collect()
+        torch.cuda.empty_cache()
     torch.manual_seed(0)
     left_over = torch.cuda.memory_allocated()
     with precompile_calls():
