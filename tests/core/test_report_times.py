@@ -3,9 +3,11 @@
 import json
 
 import pytest
+import torch
 
 from native_core.report import savings
 from native_core.report.times import OUTSIDE, Times
+from native_core.routing.arguments import call_wrapping_numbers
 from native_core.routing.ledger import CallRecord
 from native_core.torch_private.profiler import Kernel, Span, Trace, busy_times
 
@@ -33,6 +35,20 @@ def test_each_kernel_counts_once_and_for_the_call_that_it_serves():
     assert times.ops == {"mm": 1000, "logsumexp": 200, "_softmax": 15, "copy_": 7, OUTSIDE: 3}
     assert times.calls == {SOFTMAX: 15, LOGSUMEXP: 200, COPY: 7}
     assert times.counts == {SOFTMAX: 1, LOGSUMEXP: 1, COPY: 1}
+
+
+def test_a_call_with_a_python_number_counts_for_its_own_op():
+    with torch.autograd.profiler.profile() as profile:
+        call_wrapping_numbers(int)
+    (scope,), times = profile.function_events, Times()
+    product = CallRecord("mul.Tensor", "cutedsl", "vectors", None, "d")
+    spans = [
+        Span("aten::mul", 1, 0, 100),
+        Span(scope.name, 1, 1, 99, gpu=10),
+        Span(times.mark_of(product), 1, 90, 91),
+    ]
+    times.add(Trace(spans, gpu=10))
+    assert (times.ops, times.calls, times.counts) == ({"mul": 10}, {product: 10}, {product: 1})
 
 
 def test_launches_that_overlap_on_one_stream_do_not_count_twice():

@@ -11,6 +11,7 @@ from functools import partial
 
 import torch
 
+from native_core.routing.arguments import NUMBER_SCOPE
 from native_core.routing.ledger import CallRecord
 from native_core.torch_private import cuda, modes, profiler
 from native_core.torch_private.profiler import Span, Trace
@@ -40,6 +41,7 @@ class Times:
     def add(self, trace: Trace) -> None:
         records = {mark: call for call, mark in list(self.marks.items())}
         spans = sorted(trace.spans, key=lambda span: (span.thread, span.start, -span.end))
+        spans = _without_number_scopes(spans)
         calls = {
             stack[-1]: records[span.name]
             for span, stack in _with_ancestors(spans)
@@ -57,6 +59,15 @@ class Times:
                     self.calls[calls[owner]] += span.gpu
         if unowned := trace.gpu - sum(span.gpu for span in spans):
             self.ops[OUTSIDE] += unowned
+
+
+def _without_number_scopes(spans: list[Span]) -> list[Span]:
+    """The router makes a call with a Python number inside an op of ours, which is no part of it."""
+    gpu = Counter[Span]()
+    for span, stack in _with_ancestors(spans):
+        around = (s for s in (span, *reversed(stack)) if s.name != NUMBER_SCOPE)
+        gpu[next(around, span)] += span.gpu
+    return [span._replace(gpu=time) for span, time in gpu.items()]
 
 
 def _with_ancestors(spans: list[Span]) -> Iterator[tuple[Span, list[Span]]]:

@@ -11,6 +11,7 @@ from native_core.torch_private.schema import schema_of
 from native_core.torch_private.tensors import is_zero_without_storage
 
 WRAPPED_NUMBER = "a Python number stands for a tensor"
+NUMBER_SCOPE = "prims::_native_ops_number_scope"
 
 Screen = Callable[[tuple[Any, ...], dict[str, Any]], str | None]
 
@@ -99,5 +100,5 @@ def call_wrapping_numbers(call: Callable[[], Any]) -> Any:
 
 _jobs: dict[int, Callable[[], None]] = {}
 _prims = torch.library.Library("prims", "FRAGMENT")
-_prims.define("_native_ops_number_scope(int ticket) -> ()")
-_prims.impl("_native_ops_number_scope", lambda ticket: _jobs[ticket](), "CompositeExplicitAutograd")
+_prims.define(f"{NUMBER_SCOPE}(int ticket) -> ()")
+_prims.impl(NUMBER_SCOPE, lambda ticket: _jobs[ticket](), "CompositeExplicitAutograd")
