@@ -41,7 +41,6 @@ class Times:
     def add(self, trace: Trace) -> None:
         records = {mark: call for call, mark in list(self.marks.items())}
         spans = sorted(trace.spans, key=lambda span: (span.thread, span.start, -span.end))
-        spans = _without_number_scopes(spans)
         calls = {
             stack[-1]: records[span.name]
             for span, stack in _with_ancestors(spans)
@@ -61,22 +60,14 @@ class Times:
             self.ops[OUTSIDE] += unowned
 
 
-def _without_number_scopes(spans: list[Span]) -> list[Span]:
-    """The router makes a call with a Python number inside an op of ours, which is no part of it."""
-    gpu = Counter[Span]()
-    for span, stack in _with_ancestors(spans):
-        around = (s for s in (span, *reversed(stack)) if s.name != NUMBER_SCOPE)
-        gpu[next(around, span)] += span.gpu
-    return [span._replace(gpu=time) for span, time in gpu.items()]
-
-
 def _with_ancestors(spans: list[Span]) -> Iterator[tuple[Span, list[Span]]]:
     stack: list[Span] = []
     for span in spans:
         while stack and (stack[-1].thread != span.thread or stack[-1].end < span.end):
             stack.pop()
         yield span, stack
-        stack.append(span)
+        if span.name != NUMBER_SCOPE:  # the router's own op, inside the one that was called
+            stack.append(span)
 
 
 class Stopwatch:
