@@ -100,5 +100,6 @@ def call_wrapping_numbers(call: Callable[[], Any]) -> Any:
 
 _jobs: dict[int, Callable[[], None]] = {}
 _prims = torch.library.Library("prims", "FRAGMENT")
-_prims.define(f"{NUMBER_SCOPE}(int ticket) -> ()")
+# Without its namespace, or torch 2.13 looks for "prims::prims::..." at exit and prints a traceback.
+_prims.define(f"{NUMBER_SCOPE.removeprefix('prims::')}(int ticket) -> ()")
 _prims.impl(NUMBER_SCOPE, lambda ticket: _jobs[ticket](), "CompositeExplicitAutograd")
