@@ -41,6 +41,15 @@ _OPS = {
     "native_group_norm_backward": ("group:backward", _MAPS, [f"OP({_GROUP}, [True] * 3)"]),
 }
 
+
+def _aliases(name: str) -> tuple[str, ...]:
+    """A backward op is switched with its forward op, by the name of their public function."""
+    function = name.removeprefix("_fused").removeprefix("native").lstrip("_").partition("_back")[0]
+    losses = ("F.cross_entropy", "nn.CrossEntropyLoss") if function == "log_softmax" else ()
+    family = ("softmax",) if "softmax" in name else ("norm", "norms")
+    return f"F.{function}", *losses, *family, "native-ops-norm"
+
+
 OPS = [
     Op(
         name,
@@ -53,6 +62,7 @@ OPS = [
         variants={"cutedsl": "native_ops_norm.variants:variants"},
         yields_to=_INVARIANT if plan.startswith("layer") else (),
         invariant=True,
+        aliases=_aliases(name),
     )
     for name, (plan, shapes, calls) in _OPS.items()
 ]

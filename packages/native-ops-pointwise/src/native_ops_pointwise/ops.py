@@ -18,6 +18,15 @@ _OPS = {
     **{f"{name}_": ("arithmetic", ("Tensor",)) for name in _ARITHMETIC},
 }
 
+# Other public functions that reach an op, whose names switch it too.
+_FUNCTIONS = {
+    "copy": ("Tensor.contiguous", "Tensor.to", "torch.clone", "torch.reshape"),
+    "cat": ("torch.concat", "torch.concatenate", "torch.stack"),
+    "sub": ("torch.subtract",),
+    "mul": ("torch.multiply",),
+    "div": ("torch.divide", "torch.true_divide"),
+}
+
 # `native-ops warm` covers the workloads, and these layouts of a square: aligned, odd, of many dims,
 # transposed, and beside another dtype.
 _COPIES = (
@@ -58,6 +67,12 @@ OPS = [
         screens_downcasts=plan == "copy",  # autocast makes many, and aten has a kernel for them
         follows_from=SMALLEST_FOLLOWER,
         takes_numbers=name in ("mul", "mul_"),
+        aliases=(
+            *_FUNCTIONS.get(name.rstrip("_"), ()),
+            "arithmetic" if plan == "arithmetic" else "copies",
+            "pointwise",
+            "native-ops-pointwise",
+        ),
     )
     for name, (plan, overloads) in _OPS.items()
 ]

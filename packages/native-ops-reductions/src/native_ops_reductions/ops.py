@@ -34,6 +34,9 @@ _OVERLOADS = {
     "logsumexp": (_COMPOSITE, ["default", "out"]),
 }
 
+# The public functions that reach `linalg_vector_norm`, whose names switch it too.
+_NORMS = "torch.linalg.vector_norm", "torch.linalg.norm", "torch.norm"
+
 # `native-ops warm` covers these ops on heads, hidden states, a bias gradient, logits at three batch
 # sizes, and a whole tensor.
 _COMMON_OPS = "sum", "mean", "amax", "argmax", "linalg_vector_norm", "logsumexp"
@@ -86,6 +89,7 @@ OPS = [
         warm=_common_calls(name),
         variants={"cutedsl": "native_ops_reductions.variants:variants"},
         invariant=True,
+        aliases=(*(_NORMS if "norm" in name else ()), "reductions", "native-ops-reductions"),
     )
     for name, (smallest, overloads) in _OVERLOADS.items()
 ]

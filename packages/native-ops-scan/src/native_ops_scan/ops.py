@@ -44,6 +44,7 @@ OPS = [
         variants={"cutedsl": "native_ops_scan.plan:variants"},
         yields_to=_BENEATH.get(name, ()),
         invariant=True,  # as it stands: a place in its row fixes the order of its operations
+        aliases=("scan", "scans", "native-ops-scan"),
     )
     for name, (plan, overloads) in _OPS.items()
 ]

@@ -18,6 +18,8 @@ _OPS = {
     "quantile": ("select:quantile", _QUANTILE, ("float32",), "x.float().quantile(0.5, -1)"),
     "nanquantile": ("select:quantile", _QUANTILE, ("float32",), "x.float().nanquantile(0.5, -1)"),
 }
+_SORTING = "torch.argsort", "torch.msort", "sorting", "native-ops-sort"
+_SELECTION = "select", "selection", "native-ops-sort"
 _SHAPES = (4096, 8), (4096, 128), (4096, 1024), (1, 2048), (1, 151936), (64, 151936)
 
 OPS = [
@@ -33,6 +35,7 @@ OPS = [
         variants={"cutedsl": "native_ops_sort.variants:variants"},
         composite="quantile" in name,
         invariant=True,  # results are exact, but aten breaks ties in other ways
+        aliases=_SORTING if name == "sort" else _SELECTION,
     )
     for name, (plan, overloads, dtypes, call) in _OPS.items()
 ]

@@ -32,6 +32,7 @@ OPS = [
             ((rows, *row), call) for row, call in _COMMON_CALLS for rows in (1, 512, 4096, 65536)
         ],
         variants={"cutedsl": "native_ops_topk.cuda.variants:variants"},
+        aliases=("native-ops-topk",),
     )
 ]
 

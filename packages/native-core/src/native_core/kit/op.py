@@ -50,6 +50,9 @@ class Op(NamedTuple):
     follows_from: int = 0
     """With `screens_below`: soon after a call has passed, so do smaller ones, from this many
     elements. Our code is then in the CPU's caches, and aten's for such calls may not be."""
+    aliases: Sequence[str] = ()
+    """More names that switch it: public functions that reach it, written in full, such as
+    "torch.linalg.norm", and its family, as a bare word. `add_` goes by "torch.add" without one."""
 
     @property
     def symbols(self) -> list[str]:
