@@ -138,25 +138,6 @@ def test_an_exported_program_runs_our_kernels():
     torch.testing.assert_close(result, expected)
 
 
-@pytest.mark.filterwarnings("ignore:Warning only once for all operators")
-@pytest.mark.parametrize("op", ["mean.dim", "_softmax", "_log_softmax"])
-def test_layer_and_rms_norms_yield_to_a_batch_invariant_mode(op):
-    x = torch.randn(8, 32, 16, 24, device="cuda")
-
-    def replayed(name):
-        layer = LAYERS[name]().cuda()
-        layer(x)
-        before = replays()
-        layer(x)
-        return replays() - before
-
-    assert list(map(replayed, ["layer", "rms", "group"])) == [1, 1, 1]
-    with torch.library._scoped_library("aten", "IMPL") as library:
-        library.impl(op, lambda *args: None, "CUDA")
-        assert list(map(replayed, ["layer", "rms", "group"])) == [0, 0, 1]
-    assert list(map(replayed, ["layer", "rms", "group"])) == [1, 1, 1]
-
-
 class Transformer(nn.Module):
     """It learns to give each token's predecessor, which takes attention."""
 

@@ -88,8 +88,6 @@ class Override(NamedTuple):
     recorder: Callable[[], Recorder] | None = None
     #: It takes the calls of torch's own override of this op too.
     supersedes: bool = False
-    #: It declines while another library overrides one of these slots.
-    yields_to: Sequence[Target] = ()
     screening: Screening = Screening()
     #: See `Op.invariant`.
     invariant: bool = False

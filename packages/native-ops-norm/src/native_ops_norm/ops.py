@@ -3,9 +3,6 @@
 from native_core.kit import table
 from native_core.kit.table import Op
 
-# Batch-invariant modes override these, and count on aten's layer and RMS norms.
-_INVARIANT = "mean.dim", "_softmax", "_log_softmax"
-
 # `native-ops warm` covers the workloads, and these: attention weights, vocabularies at three batch
 # sizes, hidden states, and the feature maps of a UNet and of a VAE.
 _LOGITS = (1 << 15, 512), (1 << 15, 197), (1, 151936), (64, 151936), (64, 50257), (2048, 32000)
@@ -60,7 +57,6 @@ OPS = [
         check=f"native_ops_norm.reference:{name.lstrip('_')}",
         warm=[(shape, call.replace("OP", f"aten.{name}")) for shape in shapes for call in calls],
         variants={"cutedsl": "native_ops_norm.variants:variants"},
-        yields_to=_INVARIANT if plan.startswith("layer") else (),
         invariant=True,
         aliases=_aliases(name),
     )

@@ -17,13 +17,6 @@ _OPS = {
     "cummin": ("in_its_dtype", ("out",)),
 }
 
-# aten does the work of these in other ops, so another library's override would be there.
-_BENEATH = {
-    "logcumsumexp": ("_logcumsumexp", "_logcumsumexp.out"),
-    "cummax": ("_cummax_helper",),
-    "cummin": ("_cummin_helper",),
-}
-
 # `native-ops warm` covers the workloads, and these: probabilities, and masks that become positions.
 _SUMS = [
     (shape, f"x{cast}.cumsum(1)")
@@ -42,7 +35,6 @@ OPS = [
         check=f"native_ops_scan.reference:{name.rstrip('_')}",
         warm=_SUMS if name == "cumsum" else (),
         variants={"cutedsl": "native_ops_scan.plan:variants"},
-        yields_to=_BENEATH.get(name, ()),
         invariant=True,  # as it stands: a place in its row fixes the order of its operations
         aliases=("scan", "scans", "native-ops-scan"),
     )

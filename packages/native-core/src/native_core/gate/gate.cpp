@@ -80,14 +80,6 @@ Gate* gate_create(const char* name, const char* overload, const char* key_name, 
   return gates.emplace_back(new Gate{op, op.getComputedKernelForDispatchKey(key), key, is_composite, sizes});
 }
 
-// Its answers hold only while that op has the kernel that it has now, at the same dispatch key.
-void gate_watch(Gate* gate, const char* name, const char* overload) {
-  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
-  const auto& table = op.operatorDef_->op.dispatchTable_;  // see -fno-access-control
-  const c10::BoxedKernel& slot = table[c10::getDispatchTableIndexForDispatchKey(gate->key)].boxed_kernel_func_;
-  gate->watches.push_back({&slot, {slot}});
-}
-
 // Take the kernel now in the slot to be the router, and lie on top of it.
 void gate_install(Gate* gate) {
   gate->router = gate->op.getComputedKernelForDispatchKey(gate->key);

@@ -17,19 +17,6 @@ namespace gate {
 
 inline std::atomic<uint64_t> epoch{1};
 
-// Another op's slot. Nothing tells us when a library overrides it, so each call has a look.
-struct Watch {
-  const c10::BoxedKernel* slot;
-  // All are kept: a new kernel could get a freed one's address, and freeing one may take the GIL.
-  std::vector<c10::BoxedKernel> seen;
-
-  bool has_changed() {
-    if (slot->getFunctor() == seen.back().getFunctor() && slot->getFnPtr() == seen.back().getFnPtr()) return false;
-    seen.push_back(*slot);
-    return true;
-  }
-};
-
 struct Answer {
   std::vector<int64_t> words;  // every list below is a part of it
   enum Kind : int64_t { kDecline, kReplay, kAskRouter } kind;  // `slot.py` has the same list
@@ -90,7 +77,6 @@ struct Gate {
   size_t recorded = 0;
   Recent<Answer> recent;
   Refusals refusals;  // which may be read without it
-  std::vector<Watch> watches;
 
   c10::RegistrationHandleRAII put_in_slot(c10::KernelFunction kernel, const char* label) {
     const auto slot = is_composite ? c10::DispatchKey::CompositeImplicitAutograd : key;
@@ -111,16 +97,13 @@ struct Gate {
 
   std::shared_ptr<const Answer> find(Call& call) {
     const std::lock_guard lock(mutex);
-    for (Watch& watch : watches) {
-      if (watch.has_changed()) ++epoch, drop_recordings();
-    }
     if (call.signature().empty()) return nullptr;
     const auto* recording = recent.find(call, [&]() -> const Recording<Answer>* {
       const auto found = recordings.find(call.signature());
       return found == recordings.end() ? nullptr : found->second->find(call.registers);
     });
     if (!recording) return nullptr;
-    if (recording->answer->kind == Answer::kDecline && watches.empty()) {
+    if (recording->answer->kind == Answer::kDecline) {
       refusals.add(call.digest, recording->is_placed, recording->answer->counters.front());
     }
     return recording->answer;

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import CDLL, addressof, c_uint64
 from functools import cache
@@ -23,18 +23,14 @@ _DECLINE, _REPLAY, _ASK_ROUTER = range(3)  # `memo.h` has the same list
 class Gate:
     """Create it before the router enters the slot, and install it after."""
 
-    def __init__(
-        self, code: CDLL, target: Target, watched: Iterable[Target] = (), composite: bool = False
-    ) -> None:
-        """It forgets its answers whenever one of the `watched` slots gets another kernel."""
+    def __init__(self, code: CDLL, target: Target, composite: bool = False) -> None:
         self._code, self.schema = code, schema_of(target.qualified)
         sizes = sum(p.is_size << position for position, p in enumerate(self.schema.parameters))
-        self._handle = code.gate_create(*_names(target), target.key.encode(), composite, sizes)
+        name, _, overload = target.qualified.encode().partition(b".")
+        self._handle = code.gate_create(name, overload, target.key.encode(), composite, sizes)
         self._screen: tuple[Screening, bool, c_uint64] | None = None
         #: How many kernels it has in the slot.
         self.layers = 1
-        for other in watched:
-            code.gate_watch(self._handle, *_names(other))
 
     def install(self) -> None:
         self._code.gate_install(self._handle)
@@ -105,11 +101,6 @@ class Gate:
         words = [*encode_tape(question.tape), kind, len(counters), *map(addressof, counters)]
         encoded = array("q", [*words, *program])
         self._code.gate_remember(self._handle, encoded.tobytes(), len(encoded))
-
-
-def _names(target: Target) -> tuple[bytes, bytes]:
-    name, _, overload = target.qualified.encode().partition(b".")
-    return name, overload
 
 
 @cache

@@ -30,9 +30,6 @@ class Op(NamedTuple):
     variants: Mapping[str, str] | None = None
     """For each backend, a function from a `Context` to every spec that the plan can choose for
     floating-point tensors. `native-ops warm --all` compiles them."""
-    yields_to: Sequence[str] = ()
-    """Overloads, such as "mean.dim". While another library overrides one of them, it is taken to
-    rely on aten's kernel for this op, and calls are declined."""
     composite: bool = False
     """The op has no kernel, only an implicit composite of other ops, as `quantile` has. That keeps
     the calls that need a derivative or are traced."""

@@ -29,7 +29,7 @@ def register(ops: Iterable[Op], dispatch_key: str = "CUDA") -> None:
             if not (native or registry.obstacle) and _needs_gpu_build(op, symbol, dispatch_key):
                 continue
             for name in filter(registry.backends.__contains__, op.plan):
-                override = _override(op, symbol, registry.backends[name], dispatch_key)
+                override = _override(op, symbol, registry.backends[name])
                 registry.add(op.library, symbol, dispatch_key, override, op.composite)
             # A hint is not worth a router that every device, or nearly every call, would pay for.
             is_costly = op.composite or op.screens_below
@@ -73,7 +73,7 @@ class _Hooks:
         return self.planner().traceable(*args, **kwargs)
 
 
-def _override(op: Op, symbol: str, backend: Backend, key: str) -> Override:
+def _override(op: Op, symbol: str, backend: Backend) -> Override:
     hooks, least = _Hooks(op, symbol, backend), op.follows_from or op.screens_below
     return Override(
         backend.name,
@@ -83,7 +83,6 @@ def _override(op: Op, symbol: str, backend: Backend, key: str) -> Override:
         hooks.traceable,
         hooks.planner,
         op.supersedes,
-        [Target(op.library, other, key) for other in op.yields_to],
         Screening(op.screens_below, least, op.screens_downcasts, op.takes_numbers),
         op.invariant,
     )

@@ -6,7 +6,7 @@ would take we borrow those overrides out of its registry. Its switches stay the 
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
@@ -27,12 +27,6 @@ def has_stranger(route: Route) -> bool:
     keys = (target.key, f"Autograd{target.key}") if route.composite else ()
     diverted = any(_is_taken(target._replace(key=key), 0) for key in keys)
     return diverted or _is_taken(route.slot, route.layers)
-
-
-def first_taken(targets: Iterable[Target], routes: Mapping[Target, Route]) -> Target | None:
-    """The first of these slots that a stranger has overridden, whether or not we are there too."""
-    taken = (t for t in targets if has_stranger(routes.get(t) or Route(t)))
-    return next(taken, None)
 
 
 def _is_taken(target: Target, our_layers: int) -> bool:

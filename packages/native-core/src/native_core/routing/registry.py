@@ -171,11 +171,8 @@ class Registry:
             if all(other.screening.below for other in self.routes.values()):
                 link.build_for_later_processes()  # which no call would reach us to ask for
             return
-        watched = {target for override in route.overrides for target in override.yields_to}
-        gate = None
-        if isinstance(code, CDLL):
-            gate = Gate(code, route.target, watched, route.composite)
-        route.install(make_router(route, self.ledger, self._report_obstacle, self.routes), gate)
+        gate = Gate(code, route.target, route.composite) if isinstance(code, CDLL) else None
+        route.install(make_router(route, self.ledger, self._report_obstacle), gate)
 
     def _candidate(self, override: Override) -> Candidate:
         backend = self.backends.get(override.backend or "")

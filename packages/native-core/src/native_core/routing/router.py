@@ -1,6 +1,6 @@
 """The kernel that sits in a dispatcher slot and sends each call to an override or onwards."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from ctypes import c_uint64
 from functools import partial
 from sys import is_finalizing
@@ -21,7 +21,7 @@ from native_core.override import (
     Target,
     Trivial,
 )
-from native_core.routing import arguments, checking, neighbours
+from native_core.routing import arguments, checking
 from native_core.routing.ledger import (
     NOT_INVARIANT,
     CallRecord,
@@ -38,11 +38,9 @@ from native_core.warn import warn_once
 _EVERY_SIZE = 2**63 - 1
 
 
-def make_router(
-    route: Route, ledger: Ledger, on_obstacle: ObstacleHandler, routes: Mapping[Target, Route]
-) -> Callable[..., Any]:
+def make_router(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Callable[..., Any]:
     """A kernel for the slot of `route`, which falls back to the one that is there now."""
-    router = _guarded(route, _chooser(route, ledger, on_obstacle, routes))
+    router = _guarded(route, _chooser(route, ledger, on_obstacle))
     return _for_plain_calls(route.target, router) if route.composite else router
 
 
@@ -92,9 +90,7 @@ def _guarded(slot: Route, choose: Callable[..., Any]) -> Callable[..., Any]:
     return route
 
 
-def _chooser(
-    route: Route, ledger: Ledger, on_obstacle: ObstacleHandler, routes: Mapping[Target, Route]
-) -> Callable[..., Any]:
+def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Callable[..., Any]:
     op = route.target.label
     previous = dispatcher.current_kernel(route.target).call_boxed
     accepted = ledger.accepted.setdefault(op, Tally())
@@ -123,10 +119,6 @@ def _chooser(
                     plan = recorder.trace(question, args, kwargs)
                 else:
                     plan = override.plan(*args, **kwargs)
-                # Last, since it is slow. The gate watches those slots, and so may keep the answer.
-                if override.yields_to and type(plan) is not Decline:
-                    if taken := neighbours.first_taken(override.yields_to, routes):
-                        plan = Decline(f"another library overrides {taken.label}")
             except Exception as error:
                 plan = _decline_faulty(op, override, error)
             if gate and question and not (recorder or obstacle):
