@@ -101,6 +101,14 @@ def test_bad_calls_say_what_is_wrong():
         reduce(traits.AMinMaxOps(), x)
 
 
+def test_a_freed_storage_is_an_error(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)  # a CPU tensor stands in
+    x = torch.ones(3, 4)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="storage is freed"):
+        reduce(traits.SumOps(), x)
+
+
 def test_a_cpu_tensor_or_a_trait_class_is_refused():
     with pytest.raises(ValueError, match="CUDA"):
         reduce(traits.SumOps(), torch.ones(3))

@@ -17,6 +17,7 @@ from native_core.kit.dtypes import ITEMSIZE, type_name, widened
 from native_core.kit.execute import Execution
 from native_core.kit.plan import View
 from native_core.plugin import Decline, KernelUnavailable
+from native_core.torch_private.tensors import lacks_memory
 from native_cutedsl.backend import BACKEND
 from native_cutedsl.device import Device, describe
 from native_ops_reductions.layout import coalesce, normalise_dims, output_shape
@@ -54,6 +55,8 @@ def reduce(
         raise TypeError(f"expected an instance of native_ops_reductions.traits.Trait: {trait!r}")
     if not x.is_cuda or x.layout != torch.strided:
         raise ValueError("reduce needs a strided CUDA tensor")
+    if lacks_memory(x):
+        raise ValueError("cannot reduce: the tensor's storage is freed, or too small for it")
     if x.requires_grad and torch.is_grad_enabled():
         raise ValueError("reduce has no gradient; pass x.detach()")
     if obstacle := BACKEND.obstacle():

@@ -141,8 +141,18 @@ class Arguments {
     const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
     const int64_t offset = impl.storage_offset() * impl.itemsize();
     reader().place(tensor, reinterpret_cast<int64_t>(storage->data()) + offset, reinterpret_cast<int64_t>(storage));
-    for (int64_t size : impl.sizes()) reader().number(size);
-    for (int64_t stride : impl.strides()) reader().number(stride);
+    const at::IntArrayRef shape = impl.sizes(), strides = impl.strides();
+    int64_t last = 0;  // the last element, counted from the first
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      reader().number(shape[dim]);
+      last += (shape[dim] - 1) * strides[dim];
+    }
+    for (int64_t stride : strides) reader().number(stride);
+    // No recording holds for a storage that was freed or shrunk, so the router gets the call and
+    // declines it. `lacks_memory` in `torch_private/tensors.py` makes the same test.
+    if (!storage->data() || offset + (last + 1) * impl.itemsize() > storage->nbytes()) [[unlikely]] {
+      is_known &= impl.numel() == 0;
+    }
   }
 };
 

@@ -33,9 +33,12 @@ from native_core.routing.ledger import (
 from native_core.routing.route import ObstacleHandler, Route
 from native_core.settings import settings
 from native_core.torch_private import composites, dispatcher, modes
+from native_core.torch_private.schema import tensors_among
+from native_core.torch_private.tensors import lacks_memory
 from native_core.warn import warn_once
 
 _EVERY_SIZE = 2**63 - 1
+_NO_MEMORY = Decline("a tensor's storage is freed, or too small for it")
 
 
 def make_router(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Callable[..., Any]:
@@ -119,6 +122,9 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
                     plan = recorder.trace(question, args, kwargs)
                 else:
                     plan = override.plan(*args, **kwargs)
+                # Last, so that a call which is declined anyway does not pay for the test.
+                if type(plan) is not Decline and _any_lacks_memory(args, kwargs):
+                    plan = _NO_MEMORY
             except Exception as error:
                 plan = _decline_faulty(op, override, error)
             if gate and question and not (recorder or obstacle):
@@ -177,6 +183,10 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
         return result
 
     return choose
+
+
+def _any_lacks_memory(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return any(map(lacks_memory, tensors_among((*args, *kwargs.values()))))
 
 
 def _is_below(args: tuple[Any, ...], elements: int) -> bool:

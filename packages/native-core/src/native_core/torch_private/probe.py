@@ -23,6 +23,7 @@ NEEDED = """
     torch._C._dynamo.eval_frame._FrameExecStrategy
     torch._C._dynamo.eval_frame.set_code_exec_strategy
     torch._C._get_schema
+    torch._C._has_storage
     torch._C._is_any_autocast_enabled
     torch._C._is_torch_function_mode_enabled
     torch._C._parse_dispatch_key
