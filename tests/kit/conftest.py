@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import toy_ops
 
+from native_core.activation import active_registry
 from native_core.kit import table
 from native_core.kit.kernels import Kernel, KernelMemo
 from native_core.plugin import Backend, KernelUnavailable
@@ -48,6 +49,18 @@ class Simulated(Backend):
 
         self.callbacks.append(from_gate)
         return Kernel(launch, address, ctypes.cast(from_gate, ctypes.c_void_p).value)
+
+
+@pytest.fixture
+def free_slots():
+    """All keys share a composite's slot, so the installed packages must leave it to the test."""
+    installed = active_registry()
+    routes = [route for route in installed.routes.values() if route.composite and route.library]
+    for route in routes:
+        route.uninstall()
+    yield
+    if routes:
+        installed.refresh()
 
 
 @pytest.fixture

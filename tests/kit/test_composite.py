@@ -15,7 +15,6 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import native_core
-from native_core.activation import active_registry
 from native_core.commands import doctor
 from native_core.gate import link
 from native_core.kit import table
@@ -39,15 +38,8 @@ def quantile(x=X, q=Q, **options):
 
 
 @pytest.fixture(autouse=True)
-def free_slots():
-    """All keys share a composite's slot, so the installed packages must leave it to these tests."""
-    installed = active_registry()
-    routes = [route for route in installed.routes.values() if route.composite and route.library]
-    for route in routes:
-        route.uninstall()
-    yield
-    if routes:
-        installed.refresh()
+def slots_are_free(free_slots):
+    """Before the conformance suite's own fixtures."""
 
 
 @pytest.fixture

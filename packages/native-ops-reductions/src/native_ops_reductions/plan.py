@@ -72,7 +72,8 @@ def reduction(
         op += ".dim"
     if op == "logsumexp" and x.dtype not in FLOATS:
         dtype = at.default_dtype
-    parameter = 1.0 if correction is None else float(correction)
+    # `float(correction)` would make the gate record the plan again for each value.
+    parameter = 1.0 if correction is None else correction * 1.0
     recipe = choose_recipe(op, x.dtype, dtype, parameter, count, 1 if at.invariant else outputs)
     if isinstance(recipe, Decline):
         return recipe

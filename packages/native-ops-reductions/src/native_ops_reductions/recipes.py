@@ -154,7 +154,7 @@ def _norm(
         return Decline(f"aten has no {result} norm of {source}")
     if order == 0:
         return Recipe("CountNonzeroOps", source, integer_for(count), (result,))
-    if math.isinf(order):
+    if order in (math.inf, -math.inf):
         return Recipe("AbsMaxOps" if order > 0 else "AbsMinOps", source, widened(source), (result,))
     recipe = Recipe("NormOps", source, widened(result), (result,), _cast(source, result))
     recipe = recipe._replace(compensated=compensated)

@@ -46,14 +46,14 @@ class Arguments {
   bool is_distinct() const { return is_known && !has_names; }
 
  protected:
-  // `open` has a bit for each argument that is a SymInt, a list of them, or an `alpha`.
+  // `open` has a bit for each argument that is a SymInt, a float, a Scalar, or a list of them.
   void start(uint64_t open) {
     sizes = open;
     say({static_cast<int64_t>(c10::get_default_dtype_as_scalartype())});
   }
 
  private:
-  enum Tag : int64_t { kNone, kTensor, kSize, kInteger, kBool, kReal, kOpenReal, kString, kList };
+  enum Tag : int64_t { kNone, kTensor, kSize, kInteger, kBool, kReal, kString, kList };
   uint64_t sizes;
   bool is_known = true;
 
@@ -92,10 +92,7 @@ class Arguments {
 
   void add(bool value) { say({kBool, value}); }
 
-  void add(double value) {
-    if (sizes & 1) return say({kOpenReal}), reader().number(std::bit_cast<int64_t>(value));
-    say({kReal, std::bit_cast<int64_t>(value)});
-  }
+  void add(double value) { say({kReal}), reader().number(std::bit_cast<int64_t>(value)); }
 
   void add(const at::ITensorListRef& list) {
     say({kList, static_cast<int64_t>(list.size())});
@@ -133,7 +130,7 @@ class Arguments {
       if (!is_number(tensor)) return void(is_known = false);
       int64_t bits;
       std::memcpy(&bits, impl.data(), sizeof bits);
-      return say({tensor.scalar_type() == at::kLong ? kSize : kOpenReal}), reader().number(bits);
+      return say({tensor.scalar_type() == at::kLong ? kSize : kReal}), reader().number(bits);
     }
     say({kTensor, static_cast<int64_t>(impl.key_set().raw_repr()), static_cast<int64_t>(tensor.scalar_type()),
          impl.device().index(), impl.dim()});

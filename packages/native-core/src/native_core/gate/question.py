@@ -1,8 +1,8 @@
 """The numbers of a call that one recording leaves open. `arguments.h` reads them in that order.
 
-They are each tensor's address, storage, sizes and strides, each `SymInt`, `alpha`, and a number in
-a tensor's place. All else is the call's *signature*, and has recordings of its own: dtypes, ranks,
-dims, flags, other numbers.
+They are each tensor's address, storage, sizes and strides, each `SymInt`, `float` and `Scalar`, and
+a number in a tensor's place. All else is the call's *signature*, and has recordings of its own:
+dtypes, ranks, dims, flags, other integers, and whether a `Scalar` is an int, a float or a bool.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Question:
         self.tensors = tensors_among(values)
         self.operands: list[Operand] = []
         self.values = [
-            self._describe(value, parameter.is_size or parameter.is_tensor)
+            self._describe(value, parameter.may_vary or parameter.is_tensor)
             for parameter, value in zip(schema.parameters, values, strict=True)
         ]
 

@@ -25,7 +25,7 @@ class Gate:
 
     def __init__(self, code: CDLL, target: Target, composite: bool = False) -> None:
         self._code, self.schema = code, schema_of(target.qualified)
-        sizes = sum(p.is_size << position for position, p in enumerate(self.schema.parameters))
+        sizes = sum(p.may_vary << position for position, p in enumerate(self.schema.parameters))
         name, _, overload = target.qualified.encode().partition(b".")
         self._handle = code.gate_create(name, overload, target.key.encode(), composite, sizes)
         self._screen: tuple[Screening, bool, c_uint64] | None = None

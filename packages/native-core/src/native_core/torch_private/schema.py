@@ -15,9 +15,9 @@ class Parameter(NamedTuple):
     is_keyword: bool
     is_tensor: bool
     """Or an optional one, or a list."""
-    is_size: bool
-    """A `SymInt`, or an optional one, or a list: torch's mark of what changes with the shape.
-    Or an `alpha`, which a learning rate's schedule changes on every step."""
+    may_vary: bool
+    """A `SymInt`, which is torch's mark of what changes with the shape, a `float` or a `Scalar`. Or
+    an optional one, or a list. One recording of the gate serves all its values."""
     is_written: bool
     is_out: bool
 
@@ -71,8 +71,7 @@ def _parameter(argument: Any) -> Parameter:
         argument.default_value,
         argument.kwarg_only,
         element.kind() == "TensorType",
-        element.kind() == "SymIntType"
-        or (element.kind(), argument.name) == ("NumberType", "alpha"),
+        element.kind() in ("SymIntType", "FloatType", "NumberType"),
         argument.is_write,
         argument.is_out,
     )
