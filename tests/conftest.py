@@ -171,11 +171,15 @@ def race():
 
 @pytest.fixture
 def python(tmp_path):
-    """Run a fresh interpreter, which sees the plug-ins made by `python.plugin`."""
+    """Run a fresh interpreter, which sees the plug-ins made by `python.plugin`.
+
+    A finaliser or a thread that raises leaves the exit status at 0, so stderr is checked too. A
+    traceback is expected only with `traceback=True`, or from a process that ends with an error.
+    """
     site = tmp_path / "site"
     site.mkdir()
 
-    def run(*argv, returncode=0, **variables):
+    def run(*argv, returncode=0, traceback=False, **variables):
         env = {k: v for k, v in os.environ.items() if not k.startswith("NATIVE_OPS_")}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), env.get("PYTHONPATH")]))
         done = subprocess.run(
@@ -187,6 +191,9 @@ def python(tmp_path):
             timeout=300,
         )
         assert done.returncode == returncode, done.stdout + done.stderr
+        if not traceback:
+            assert "Exception ignored" not in done.stderr, done.stderr
+            assert returncode > 0 or "Traceback (most recent" not in done.stderr, done.stderr
         return done
 
     def code(source, *argv, **options):
