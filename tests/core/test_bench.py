@@ -248,8 +248,11 @@ def test_an_interrupted_run_keeps_what_it_had(cpu_bench, tmp_path):
 def test_after_a_fault_that_breaks_cuda_the_rest_runs_in_a_new_process(python, monkeypatch):
     source = """
         from native_core.plugin import Workload
+        class Faulty(Workload):
+            def prepare(self, *args):
+                raise OSError("no such input")
         def workloads():
-            return [Workload(name, (1,), "no_such_dtype", "x") for name in ("first", "second")]
+            return [Faulty(name, (1,), "bool", "x") for name in ("first", "second")]
     """
     python.plugin("faulty", source, workloads="workloads")
     monkeypatch.syspath_prepend(python.site)
@@ -259,7 +262,7 @@ def test_after_a_fault_that_breaks_cuda_the_rest_runs_in_a_new_process(python, m
     jobs = command.select(command.installed_workloads(), ["faulty"])
     first, second = command.measure_all(jobs, 3.2, False)
     assert first is here
-    assert second.name == "second" and "no_such_dtype" in second.error
+    assert second.name == "second" and "no such input" in second.error
 
 
 def test_selection_by_family_or_name():
@@ -268,6 +271,13 @@ def test_selection_by_family_or_name():
     assert command.select(jobs, ["b"]) == command.select(jobs, ["other"]) == jobs[1:]
     with pytest.raises(SystemExit, match="unknown workload or family: typo"):
         command.select(jobs, ["a", "typo"])
+
+
+def test_selection_ignores_case_and_suggests_a_name():
+    jobs = [("topk", TOPK), ("norm", Workload("other", (1,), "bool", "x"))]
+    assert command.select(jobs, ["TopK"]) == jobs[:1]
+    with pytest.raises(SystemExit, match=r"norms \(did you mean 'norm'"):
+        command.select(jobs, ["norms"])
 
 
 def test_means_are_geometric():
@@ -308,7 +318,7 @@ def test_a_users_own_call(cpu_bench, override):
 
 
 @pytest.mark.parametrize(
-    "call, dtype, words", [("x.topk(", "float32", "not a Python"), ("x", "nn", "unknown dtype")]
+    "call, dtype, words", [("x.topk(", "float32", "not a Python"), ("x", "nn", "no dtype 'nn'")]
 )
 def test_a_users_mistakes_are_named(call, dtype, words):
     with pytest.raises(SystemExit, match=words):

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from native_core import activate
+from native_core import activate, spelling
 from native_core.commands.user_program import UserProgram
 from native_core.console import plain_console
 
 
 def _shape(text: str) -> tuple[int, ...]:
-    sizes = text.replace("x", ",").split(",")
-    if not all(size.strip().isdecimal() for size in sizes):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 32,128256")
-    return tuple(map(int, sizes))
+    try:
+        return spelling.shape(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 32,128256") from None
 
 
 def _add_program(command: argparse.ArgumentParser, help: str) -> None:

@@ -16,6 +16,7 @@ from native_core.commands.bench import chart, summary
 from native_core.commands.bench.floor import bandwidth_tb_s
 from native_core.commands.bench.measure import Result, measure
 from native_core.plugin import Workload, settings
+from native_core.spelling import did_you_mean, nearest
 from native_core.workloads import installed_workloads
 
 Job = tuple[str, Workload]  # a family and one of its workloads
@@ -23,32 +24,26 @@ Job = tuple[str, Workload]  # a family and one of its workloads
 
 def own_workload(call: str, shape: tuple[int, ...], dtype: str, setup: str = "") -> Workload:
     """A user's call, beside the peers of every installed family that covers it."""
-    if not isinstance(getattr(torch, dtype, None), torch.dtype):
-        raise SystemExit(f"unknown dtype {dtype!r}; use torch's name, such as bfloat16")
     finders = {workload.peers for _, workload in installed_workloads() if workload.peers}
 
     def peers(*call_and_x: Any) -> dict[str, Any]:
         return {name: peer for find in finders for name, peer in find(*call_and_x).items()}
 
-    workload = Workload("x".join(map(str, shape)), shape, dtype, call, peers=peers, setup=setup)
     try:
-        workload.function()
-    except SyntaxError as error:
-        raise SystemExit(
-            f"--call is not a Python expression, or --setup not Python: {error.msg}"
-        ) from None
-    return workload
+        return Workload("x".join(map(str, shape)), shape, dtype, call, peers=peers, setup=setup)
+    except ValueError as error:  # which starts with the field, and so with the option's name
+        raise SystemExit(f"--{error}") from None
 
 
 def select(jobs: Sequence[Job], names: Sequence[str]) -> list[Job]:
     if not jobs:
         raise SystemExit("no workloads are installed; they come with op packages")
-    known = {name for family, workload in jobs for name in (family, workload.name)}
-    if unknown := [name for name in names if name not in known]:
-        raise SystemExit(
-            f"unknown workload or family: {', '.join(unknown)} (see `native-ops bench --list`)"
-        )
-    return [job for job in jobs if not names or job[0] in names or job[1].name in names]
+    known = {name.lower() for family, workload in jobs for name in (family, workload.name)}
+    if unknown := [name for name in names if name.lower() not in known]:
+        listed = ", ".join(name + did_you_mean(nearest(name.lower(), known)) for name in unknown)
+        raise SystemExit(f"unknown workload or family: {listed}; see `native-ops bench --list`")
+    wanted = {name.lower() for name in names} or known
+    return [job for job in jobs if {job[0].lower(), job[1].name.lower()} & wanted]
 
 
 def describe_machine() -> dict[str, Any]:
