@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import native_core as pn
+from native_core.plugin import NativeOpsWarning
 
 X = torch.tensor([3.0, 1.0, 2.0])
 CALLS = {
@@ -43,7 +44,6 @@ def test_a_backends_switch():
         ("aten::topk", {"neg"}),
         ("topk.values", {"topk", "neg"}),
         ("topk.default", {"topk.values", "neg"}),
-        ("top", set(CALLS)),
     ],
 )
 def test_an_ops_name_covers_its_overloads(name, left):
@@ -74,7 +74,8 @@ def test_filters_compose_and_take_a_string_or_a_list():
 
 
 def test_a_filter_applies_to_later_registrations(override):
-    pn.deregister_op_overrides(disable_dsl_names="late")
+    with pytest.warns(NativeOpsWarning, match="'late' matches no backend"):
+        pn.deregister_op_overrides(disable_dsl_names="late")
     calls = override("abs", "late")
     X.abs()
     pn.late.enable()
@@ -164,7 +165,8 @@ def test_listings():
     assert pn.all_dsls == ["a", "b", "cutedsl", "flydsl"]
     assert pn.available_dsls == ["a", "b"]
     assert pn.get_dsl_operations("a") == ["topk", "topk.values"]
-    assert pn.get_dsl_operations("unknown") == []
+    with pytest.warns(NativeOpsWarning, match="'unknown' matches no backend"):
+        assert pn.get_dsl_operations("unknown") == []
     assert not hasattr(pn, "unknown")
 
 

@@ -12,7 +12,8 @@ from importlib.metadata import Distribution, EntryPoint, EntryPoints
 from typing import TYPE_CHECKING
 
 from native_core.backend import Backend
-from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND, Name, names_of
+from native_core.routing.names import Kind, Name, canonical
+from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND
 from native_core.settings import settings
 from native_core.warn import warn_once
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from native_core.routing.registry import Registry
 
 BACKENDS, OPS, WORKLOADS = "native_ops.backends", "native_ops.ops", "native_ops.workloads"
+# NATIVE_OPS_DISABLE does not say which of these each of its words is.
+_DISABLED_KINDS: tuple[Kind, ...] = "backend", "op", "key"
 
 _lock = threading.RLock()
 _registry: Registry | None = None
@@ -40,6 +43,8 @@ def activate() -> None:
         postponed, registry.postponed_plugins = registry.postponed_plugins, []
         for entry in postponed:
             _load(registry, entry)
+    if postponed:
+        _warn_about_settings(registry)
     registry.refresh()
 
 
@@ -58,7 +63,7 @@ def active_registry() -> Registry:
                 opaque_ops.install_namespace()
             if not (obstacle := _registry.obstacle):
                 _load_plugins(_registry)
-            elif EVERY_BACKEND not in _disabled_names():
+            elif not settings.disable_all:
                 _warn_without_raising(f"off, because {obstacle.why}. To fix it: {obstacle.fix}")
         return _registry
 
@@ -72,8 +77,7 @@ def _load_plugins(registry: Registry) -> None:
         for group in (BACKENDS, OPS):
             for entry in sorted(installed.select(group=group), key=lambda entry: entry.name):
                 _load(registry, entry)
-    for complaint in settings.complaints + _unknown_disabled_names(registry):
-        _warn_without_raising(complaint)
+    _warn_about_settings(registry)
     if settings.report_dir:
         from native_core.report.at_exit import write_at_exit
 
@@ -177,23 +181,23 @@ def _half_imported(module: str) -> str | None:
 
 
 def _disabled_names() -> list[Name]:
-    # The variable does not say which words are backends and which are ops.
-    names: list[Name] = []
-    for word in settings.disable:
-        names += [EVERY_BACKEND] if word.lower() == "all" else [("backend", word), ("op", word)]
-    return names
+    names = [canonical(kind, word) for word in settings.disable for kind in _DISABLED_KINDS]
+    return [*names, EVERY_BACKEND] if settings.disable_all else names
 
 
-def _unknown_disabled_names(registry: Registry) -> list[str]:
-    if not settings.disable:
-        return []
-    known = set(registry.backend_names())
-    known.update(name for target in registry.routes for _, name in names_of(target))
-    return [
-        f"NATIVE_OPS_DISABLE names {word!r}, which is not an installed backend or overridden op"
-        for word in settings.disable
-        if word not in known and word.lower() != "all"
-    ]
+def complaints_about_settings(registry: Registry) -> list[str]:
+    """What was not understood in the variables. Names are judged once every plug-in has loaded."""
+    if not settings.disable or registry.postponed_plugins:
+        return settings.complaints
+    from native_core.routing.unknown_names import complaint
+
+    unknown = (complaint(registry, word, _DISABLED_KINDS) for word in settings.disable)
+    return settings.complaints + [f"in NATIVE_OPS_DISABLE, {text}" for text in unknown if text]
+
+
+def _warn_about_settings(registry: Registry) -> None:
+    for message in complaints_about_settings(registry):
+        _warn_without_raising(message)
 
 
 def _warn_without_raising(message: str) -> None:

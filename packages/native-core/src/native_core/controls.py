@@ -7,7 +7,10 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from native_core.activation import active_registry
-from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND, Kind, Name
+from native_core.routing.names import Kind, Name, canonical
+from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND
+from native_core.spelling import flag, words
+from native_core.warn import warn_once
 
 if TYPE_CHECKING:
     from packaging.version import Version
@@ -16,10 +19,19 @@ Names = str | Iterable[str] | None
 
 
 def _named(kind: Kind, names: Names) -> list[Name]:
+    """In their canonical forms. One that matches nothing gets a warning, and is kept, since a
+    plug-in may register it later."""
     listed = [names] if isinstance(names, str) else list(names or ())
     if not all(isinstance(name, str) for name in listed):
         raise TypeError(f"expected {kind} names as strings, not {listed!r}")
-    return [(kind, name) for name in listed]
+    typed = words(",".join(listed)) if kind == "op" else [name.strip() for name in listed]
+    registry = active_registry()
+    if not (registry.obstacle or registry.loading or registry.postponed_plugins):
+        from native_core.routing.unknown_names import complaint  # `import torch` does not need it
+
+        for message in filter(None, (complaint(registry, word, [kind]) for word in typed)):
+            warn_once(message)
+    return [canonical(kind, word) for word in typed]
 
 
 def _switch(backends: Names, ops: Names, keys: Names, on: bool) -> None:
@@ -48,7 +60,10 @@ def reenable_op_overrides(
 
 
 def disable_operations(*op_symbols: str) -> None:
-    """Switch ops off in every backend. "topk" covers all its overloads, "topk.values" one."""
+    """Switch ops off in every backend, by the name of an op, a public function or a family.
+
+    "topk" covers all its overloads, "topk.values" one, and "layer_norm" its backward op too.
+    """
     deregister_op_overrides(disable_op_symbols=op_symbols)
 
 
@@ -76,7 +91,7 @@ def disabled() -> AbstractContextManager[None]:
 
 def set_batch_invariant(on: bool = True) -> None:
     """Make each row's result the same bits whatever else is in its batch, or stop doing so."""
-    active_registry().switches.set([BATCH_DEPENDENCE], on=not on)
+    active_registry().switches.set([BATCH_DEPENDENCE], on=not flag(on))
 
 
 def batch_invariant() -> AbstractContextManager[None]:
@@ -95,9 +110,15 @@ def set_dsl_order(*dsl_names: str) -> None:
 
 def get_dsl_operations(dsl_name: str, lib_symbol: str = "aten") -> list[str]:
     """The ops of one library that a backend overrides, whether or not they are switched on."""
-    routes = list(active_registry().routes.values())
-    mine = [r.target for r in routes if any(o.backend == dsl_name for o in r.overrides)]
-    return sorted({target.op for target in mine if target.lib == lib_symbol})
+    wanted = _named("backend", dsl_name)
+    return sorted(
+        {
+            route.target.op
+            for route in list(active_registry().routes.values())
+            if route.target.lib.lower() == lib_symbol.lower()
+            and any(canonical("backend", o.backend or "") in wanted for o in route.overrides)
+        }
+    )
 
 
 class BackendControl:
@@ -109,11 +130,11 @@ class BackendControl:
     @property
     def available(self) -> bool:
         """Whether it is installed and could run here, whatever its switch says."""
-        return active_registry().can_run(self.name)
+        return active_registry().can_run(self._registered_name())
 
     @property
     def version(self) -> Version | None:
-        backend = active_registry().backends.get(self.name)
+        backend = active_registry().backends.get(self._registered_name())
         return None if backend is None else backend.version()
 
     @property
@@ -122,7 +143,7 @@ class BackendControl:
 
     @enabled.setter
     def enabled(self, on: bool) -> None:
-        _switch(self.name, None, None, bool(on))
+        _switch(self.name, None, None, flag(on))
 
     def enable(self) -> None:
         self.enabled = True
@@ -133,6 +154,10 @@ class BackendControl:
     def disabled(self) -> AbstractContextManager[None]:
         """Switch it off, in every thread, for a `with` block. Blocks nest."""
         return active_registry().switches.off(_named("backend", self.name))
+
+    def _registered_name(self) -> str:
+        names = {canonical("backend", name): name for name in active_registry().backend_names()}
+        return names.get(canonical("backend", self.name), self.name)
 
     def __repr__(self) -> str:
         return f"<backend {self.name}: available={self.available}, enabled={self.enabled}>"

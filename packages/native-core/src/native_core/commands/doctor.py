@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from native_core.activation import BACKENDS, OPS, active_registry
+from native_core.activation import BACKENDS, OPS, active_registry, complaints_about_settings
 from native_core.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
 from native_core.gate import link
 from native_core.origin import install_command
@@ -195,7 +195,7 @@ def _router() -> Iterator[str]:
 
 def _settings(registry: Registry) -> Iterator[str]:
     yield from (f"{name}={value}" for name, value in sorted(settings.variables.items()))
-    yield from settings.complaints
+    yield from complaints_about_settings(registry)
     if not modes.autoload_is_enabled():
         fix = "unset TORCH_DEVICE_BACKEND_AUTOLOAD, or call native_core.activate()"
         yield from _off("start at `import torch`", Obstacle("torch's autoload is disabled", fix))

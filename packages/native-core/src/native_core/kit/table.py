@@ -26,6 +26,8 @@ def register(ops: Iterable[Op], dispatch_key: str = "CUDA") -> None:
     for op in ops:
         registry.ops.append(op)
         for symbol in op.symbols:
+            with registry.lock:
+                registry.op_names.add(op.library, symbol, op.aliases)
             if not (native or registry.obstacle) and _needs_gpu_build(op, symbol, dispatch_key):
                 continue
             for name in filter(registry.backends.__contains__, op.plan):

@@ -13,6 +13,7 @@ from native_core.gate import link
 from native_core.override import Override, Target
 from native_core.routing import neighbours
 from native_core.routing.ledger import Ledger
+from native_core.routing.names import OpNames, canonical
 from native_core.routing.route import Candidate, Route
 from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND, Switches
 from native_core.settings import settings
@@ -50,7 +51,8 @@ class Registry:
         self.routes: dict[Target, Route] = {}
         #: The tables of the op packages that use the kit.
         self.ops: list[Op] = []
-        self.switches = Switches(self.lock, self.refresh)
+        self.op_names = OpNames()
+        self.switches = Switches(self.lock, self.refresh, self.op_names)
         self.ledger = Ledger()
         #: Why each entry point that failed to load did so.
         self.broken_plugins: dict[str, str] = {}
@@ -74,6 +76,7 @@ class Registry:
         composite = composite and dispatcher.came_decomposed(target)
         with self.lock:
             route = self.routes.setdefault(target, Route(target, composite))
+            self.op_names.add(lib, target.op)
             route.overrides.append(override)
             route.plugins.append(self.loading)
             self._refresh(route)
@@ -125,14 +128,16 @@ class Registry:
 
     def enabled_overrides(self, route: Route) -> list[Override]:
         """In the order in which they are tried."""
-        rank = {name: position for position, name in enumerate(self._order)}
+        rank = {canonical("backend", name): place for place, name in enumerate(self._order)}
         enabled = [
             override
             for override in route.overrides
             if self.fits(override.backend)
             and not self.switches.why_off(override.backend, route.target)
         ]
-        return sorted(enabled, key=lambda override: rank.get(override.backend or "", len(rank)))
+        return sorted(
+            enabled, key=lambda o: rank.get(canonical("backend", o.backend or ""), len(rank))
+        )
 
     def _refresh(self, route: Route) -> None:
         target = route.target

@@ -3,23 +3,13 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Literal
 
 from native_core.override import Target
-
-Kind = Literal["backend", "op", "key", "liberty"]
-Name = tuple[Kind, str]
+from native_core.routing.names import Name, OpNames, canonical
 
 EVERY_BACKEND: Name = ("backend", "*")
 #: A plan may let the batch choose the order of its additions. Off is the batch-invariant mode.
 BATCH_DEPENDENCE: Name = ("liberty", "batch dependence")
-
-
-def names_of(target: Target) -> set[Name]:
-    """The names that switch an op: "topk.values", "topk", and both with their library."""
-    packet, _, overload = target.op.partition(".")
-    spellings = (target.op, packet, f"{packet}.{overload or 'default'}")
-    return {("op", prefix + op) for op in spellings for prefix in ("", f"{target.lib}::")}
 
 
 class _Layer:
@@ -33,23 +23,32 @@ class Switches:
 
     The newest rule that names something decides it. Leaving a block drops its layer and nothing
     else, so blocks restore exactly, even when those of different threads end out of order.
+    Every `Name` here is in its canonical form.
     """
 
-    def __init__(self, lock: "threading.RLock", changed: Callable[[], None]) -> None:
+    def __init__(self, lock: "threading.RLock", changed: Callable[[], None], ops: OpNames) -> None:
         self._lock = lock
+        self._ops = ops
         self._changed = changed
         self._layers = [_Layer()]
 
     def set(self, names: Iterable[Name], on: bool) -> None:
-        """Set names for good, or until the end of this thread's block on that name."""
+        """Set names for good, or until the end of this thread's block that covers that name."""
         thread = threading.get_ident()
         with self._lock:
             for name in names:
-                mine = [x for x in self._layers[1:] if x.thread == thread and name in x.rules]
+                mine = [x for x in self._layers[1:] if x.thread == thread and self._covers(x, name)]
                 rules = (mine or self._layers[:1])[-1].rules
                 rules.pop(name, None)
                 rules[name] = on
             self._changed()
+
+    def _covers(self, layer: _Layer, name: Name) -> bool:
+        """Whether a block has this name, or has all of its ops under other names."""
+        if name in layer.rules:
+            return True
+        overloads = self._ops.overloads(name)
+        return bool(overloads) and overloads <= self._ops.overloads(*layer.rules)
 
     @contextmanager
     def off(self, names: Iterable[Name]) -> Iterator[None]:
@@ -74,15 +73,15 @@ class Switches:
         return True
 
     def backend_is_on(self, backend: str) -> bool:
-        return self.is_on(("backend", backend), EVERY_BACKEND)
+        return self.is_on(canonical("backend", backend), EVERY_BACKEND)
 
     def why_off(self, backend: str | None, target: Target) -> str | None:
         if len(self._layers) == 1 and not self._layers[0].rules:
             return None  # the usual case, and asked for every op during `import torch`
         if not self.backend_is_on(backend or "*"):
             return f"{backend or 'every backend'} is disabled"
-        if not self.is_on(*names_of(target)):
+        if not self.is_on(*self._ops.of(target)):
             return f"{target.label} is disabled"
-        if not self.is_on(("key", target.key)):
+        if not self.is_on(canonical("key", target.key)):
             return f"the {target.key} dispatch key is disabled"
         return None
