@@ -369,8 +369,8 @@ def test_the_installed_ops_get_their_routers_and_gates_when_cuda_starts(built, p
     python.code(source, NATIVE_OPS_CACHE_DIR=str(built))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="needs torch 2.13")
 def test_it_lies_beneath_torchs_own_overrides(built, python):
-    pytest.importorskip("torch._native")
     python.plugin(
         "declining",
         """

@@ -83,7 +83,7 @@ def off():
 def test_a_name_switches_exactly_its_ops(start, names, ops):
     for name in names.split():
         start(disable=name)
-        assert off() == (ops or every_op()), name
+        assert off() == (ops or every_op()) and not warn._issued, name
     start()
     for name in names.split() if ops else ():
         with pn.operations_disabled(name):
@@ -137,7 +137,7 @@ def test_yes_disables_everything(start, value):
 @pytest.mark.parametrize("value", ["0", "False", "no", "off", "none", '""'])
 def test_no_disables_nothing(start, value):
     start(disable=value)
-    assert not off()
+    assert not off() and not warn._issued
 
 
 def test_another_spelling_switches_back_on(start):

@@ -73,7 +73,9 @@ class TestStranger:
 
 @pytest.fixture
 def pn():
-    return pytest.importorskip("torch.backends.python_native", reason="needs torch 2.14")
+    if torch.__version__ < "2.13":  # 2.12 has the switches, but no overrides and no conditions
+        pytest.skip("needs torch 2.13")
+    return importlib.import_module("torch.backends.python_native")
 
 
 @pytest.fixture
@@ -253,6 +255,7 @@ def test_the_installed_topk_takes_over_from_torchs_real_override(pn, python, aut
     python.code(source, TORCH_DEVICE_BACKEND_AUTOLOAD=autoload, NATIVE_OPS_GATE="0", **ANY_CUTEDSL)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="needs torch 2.14")
 def test_a_router_that_waits_for_cuda_goes_beneath_torchs_real_override(pn, python):
     """Torch's fixed-order sum is there for its bits, so it has to keep its calls."""
     pytest.importorskip("native_ops_reductions")
