@@ -8,8 +8,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import ranges
 from packaging.metadata import Metadata
-from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -32,21 +32,6 @@ def project(package: str) -> dict[str, Any]:
     return tomllib.loads(PACKAGES[package].read_text())["project"]
 
 
-def check_ranges() -> None:
-    """A range that excludes its sibling would send an installer to an index for that name."""
-    projects = {package: project(package) for package in PACKAGES}
-    stale = [
-        f"{package} requires {requirement}, which excludes {version}"
-        for package, table in projects.items()
-        for group in (table["dependencies"], *table.get("optional-dependencies", {}).values())
-        for requirement in map(Requirement, group)
-        if (version := projects.get(requirement.name, {}).get("version"))
-        and not requirement.specifier.contains(version, prereleases=True)
-    ]
-    if stale:
-        raise Refusal("\n  ".join(["widen these ranges and commit first:", *stale]))
-
-
 def check_wheel(package: str, wheel: Path) -> None:
     """Its metadata is valid, and it holds exactly the package's committed source."""
     files = run("git", "-C", PACKAGES[package].parent, "ls-files", "-z", "src").split("\0")
@@ -66,7 +51,8 @@ def build(tag: str) -> None:
         raise Refusal(f"{tag!r} is not PACKAGE-vVERSION for one of {', '.join(PACKAGES)}")
     if version != (declared := project(package)["version"]):
         raise Refusal(f"{package} is at version {declared}, not {version}")
-    check_ranges()
+    if problems := ranges.problems():
+        raise Refusal("\n".join(["make these edits and commit first:", *problems]))
     out = ROOT / "dist" / tag
     run("uv", "build", "--no-sources", "--no-create-gitignore", "-o", out, PACKAGES[package].parent)
     (wheel,) = out.glob("*.whl")

@@ -15,6 +15,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0  # the checks of ranges and upgrades read earlier releases
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

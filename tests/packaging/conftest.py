@@ -37,6 +37,11 @@ class Shell:
         return done.stdout
 
 
+@pytest.fixture
+def empty_shell(tmp_path):
+    return Shell(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def new_clone(tmp_path_factory):
     """Makes a git repository of the packages as they are now, and gives a `Shell` in it."""
@@ -47,6 +52,7 @@ def new_clone(tmp_path_factory):
         for name in ("packages", "scripts"):
             shutil.copytree(ROOT / name, shell.folder / name, ignore=litter)
         shutil.copy(ROOT / ".gitignore", shell.folder)
+        (shell.folder / "scripts" / "untagged_releases.txt").write_text("")  # it has no history
         shell("git init -q && git add . && git commit -qm Start")
         return shell
 

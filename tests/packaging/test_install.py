@@ -215,6 +215,51 @@ def test_an_op_package_works_with_only_core_and_the_backend(user, name, job, op)
     assert result["kernels"] == 1
 
 
+@pytest.fixture(scope="module")
+def first_wheels(user):
+    """The wheels of the first release, built from its commit."""
+    root, folder = HERE.parents[1], user.home / "first"
+    if not (root / ".git").exists():
+        pytest.skip("needs the repository's history")
+    commit = re.search(r"(?m)^\w+", (root / "scripts" / "untagged_releases.txt").read_text())[0]
+    folder.mkdir()
+    user.shell('git -C "$1" archive "$2" packages | tar -x', root, commit, cwd=folder)
+    user.shell(commands("From wheels")[0], cwd=folder)
+    return {parse_wheel_filename(wheel.name)[0]: wheel for wheel in folder.glob("dist/*.whl")}
+
+
+@pytest.fixture
+def early_user(user, first_wheels):
+    """The user, with the first release's NVIDIA packages."""
+    user.start_over(*OURS["NVIDIA"])
+    wheels = [first_wheels[name] for name in OURS["NVIDIA"] & first_wheels.keys()]
+    user.shell('uv pip install --no-deps --reinstall "$@"', *wheels)
+    return user
+
+
+def test_the_install_command_upgrades_the_first_release(early_user):
+    user = early_user
+    user.shell(commands("From wheels")[1])
+    assert user.lookups == []
+    (site,) = user.home.glob("venv/lib/*/site-packages")
+    for name in OURS["NVIDIA"]:
+        package = name.replace("-", "_")
+        assert source_in(site / package) == source_in(
+            user.shell.folder / "packages" / name / "src" / package
+        )
+    assert user.job("topk_on_nvidia")["kernels"] == 1
+
+
+def source_in(folder):
+    files = (file for file in folder.rglob("*") if file.is_file() and file.suffix != ".pyc")
+    return {file.relative_to(folder): file.read_bytes() for file in files}
+
+
+def test_a_new_op_package_does_not_accept_the_first_core(early_user):
+    said = early_user.shell("pip install --no-index dist/native_ops_norm-*.whl", status=1)
+    assert "No matching distribution found for native-c" in said
+
+
 def test_the_amd_install_plans_a_call_and_imports_its_kernels(user):
     user.start_over(*OURS["AMD"])
     assert user.job("topk_on_amd") == "register"
