@@ -231,6 +231,26 @@ def test_an_interrupted_wait_leaves_no_answer_for_the_next(package, fetch):
     assert fetch(2) == (True, [])
 
 
+def test_a_signal_handlers_exception_ends_the_wait_and_fails_no_kernel(package):
+    def handler(number, frame):
+        raise TimeoutError("the program's own")  # an OSError, as when a worker dies
+
+    def interrupt():
+        soon(package.builds)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    kernels, earlier = KernelCache(), signal.signal(signal.SIGUSR1, handler)
+    package.hold.touch()
+    threading.Thread(target=interrupt).start()
+    try:
+        with pytest.raises(TimeoutError, match="the program's own"):
+            kernels.get(package.Fill(1), "sm_90")
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+        package.hold.unlink()
+    assert callable(kernels.get(package.Fill(1), "sm_90"))
+
+
 def test_a_package_upgraded_under_a_running_program_is_compiled_there(package, fetch):
     """A worker would put the new code's kernel under the old code's name."""
     cache.store.entry_path(package.Fill(1), "sm_90")

@@ -9,6 +9,8 @@ import hashlib
 import os
 from pathlib import Path
 
+from native_core.interrupts import reraise_interrupt
+
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -37,6 +39,7 @@ def verify(path: Path) -> None:
 def is_sound(path: Path) -> bool:
     try:
         verify(path)
-    except OSError:
+    except OSError as error:
+        reraise_interrupt(error)
         return False
     return True

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from native_core.interrupts import reraise_interrupt
 from native_core.warn import warn_once
 
 if TYPE_CHECKING:
@@ -118,8 +119,8 @@ class CondImpl:
         thread = threading.get_ident()
         if thread in self._inside:
             return self._NESTED
-        self._inside.add(thread)
         try:
+            self._inside.add(thread)
             if not self._cond(*args, **kwargs):
                 return self._NO_MATCH
             return self if self._runtime_is_ready() else self._NO_RUNTIME
@@ -128,8 +129,8 @@ class CondImpl:
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         thread = threading.get_ident()
-        self._inside.add(thread)
         try:
+            self._inside.add(thread)
             return self._impl(*args, **kwargs)
         finally:
             self._inside.discard(thread)
@@ -141,6 +142,7 @@ class CondImpl:
                     try:
                         self._ready = self._initialize is None or bool(self._initialize())
                     except Exception as error:
+                        reraise_interrupt(error)
                         self._ready = False
                         warn_once(f"the initialiser of {self.kernel} raised {error!r}")
         return self._ready

@@ -8,6 +8,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from native_core.gate.link import forget
+from native_core.interrupts import reraise_interrupt
 from native_core.kit.kernels import Spec, brief
 from native_core.override import KernelPending
 from native_cutedsl import workers
@@ -30,7 +31,8 @@ class Backlog:
             thread = threading.Thread(target=self._work, name="native-ops compiler", daemon=True)
             try:
                 thread.start()
-            except RuntimeError:  # as in Python 3.12, once the main script has ended
+            except RuntimeError as error:  # as in Python 3.12, once the main script has ended
+                reraise_interrupt(error)
                 return workers.fill(spec, arch, path)
             self._thread = thread
         if path not in self._outcomes:

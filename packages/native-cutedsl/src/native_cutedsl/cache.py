@@ -14,6 +14,7 @@ import torch
 from native_core import disk
 from native_core.backend import Track
 from native_core.gate.link import forget
+from native_core.interrupts import reraise_interrupt
 from native_core.kit import compiling, sources
 from native_core.kit.counts import CacheInfo
 from native_core.kit.kernels import Kernel, KernelMemo, Spec, brief
@@ -128,6 +129,7 @@ def _on_device(function: Callable[..., None]) -> Launcher:
         try:
             function(*scalars, cuda.current_stream(index))
         except Exception as error:
+            reraise_interrupt(error)
             raise KernelUnavailable(f"a CuTeDSL kernel did not launch: {brief(error)}") from error
         finally:
             if previous != index:

@@ -9,6 +9,7 @@ from typing import Any
 
 from native_core import disk
 from native_core.backend import Track
+from native_core.interrupts import reraise_interrupt
 from native_core.kit import compiling
 from native_core.kit.kernels import CompileError, Spec, brief
 from native_core.override import KernelMissing
@@ -48,6 +49,7 @@ def compile_one(spec: Spec, arch: str, path: Path | None) -> store.Compiled:
         try:
             build.save(compiled, path, build.find_linker())
         except OSError as error:
+            reraise_interrupt(error)
             store.warn_unsaved(error)
         else:
             return store.load(path) or store.Compiled(compiled)
@@ -62,6 +64,7 @@ def compile_all(paths: Mapping[Spec, Path], arch: str, jobs: int, track: Track |
         try:
             disk.claim_directory(folder)
         except OSError as error:
+            reraise_interrupt(error)
             raise OSError(store.why_unsaved(error)) from error
     failures: list[str] = []
     pool = ThreadPoolExecutor(jobs)
@@ -89,10 +92,12 @@ def _fill_here(spec: Spec, arch: str, path: Path) -> Outcome:
     try:
         compiled = _compile_here(spec, arch)
     except Exception as error:
+        reraise_interrupt(error)
         return Failed(brief(error))
     try:
         build.save(compiled, path, build.find_linker())
     except OSError as error:
+        reraise_interrupt(error)
         return Unsaved(error)
     return Saved(0)
 

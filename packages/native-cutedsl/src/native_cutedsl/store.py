@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from native_core import disk
+from native_core.interrupts import reraise_interrupt
 from native_core.kit import sources
 from native_core.plugin import settings, warn_once
 from native_cutedsl.direct import turn_pointer
@@ -65,6 +66,7 @@ def claim_entry(spec: object, arch: str) -> Path | None:
     try:
         disk.claim_directory(path.parent)
     except OSError as error:
+        reraise_interrupt(error)
         warn_unsaved(error)
         return None
     return path
@@ -89,7 +91,8 @@ def load(path: Path) -> Compiled | None:
         disk.verify(path)
         function = _tvm_ffi().load_module(str(path))[SYMBOL]
         library = ctypes.CDLL(str(path))
-    except (OSError, RuntimeError):
+    except (OSError, RuntimeError) as error:
+        reraise_interrupt(error)
         warn_once(f"ignoring unusable kernels in {path.parent}; they are compiled again")
         return None
     turn_pointer(library)

@@ -6,6 +6,8 @@ import ctypes
 from functools import cache
 from typing import TYPE_CHECKING
 
+from native_core.interrupts import reraise_interrupt
+
 if TYPE_CHECKING:
     from packaging.version import Version
 
@@ -41,6 +43,7 @@ def driver_version() -> tuple[int, int] | None:
     version = ctypes.c_int()
     try:
         failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    except (OSError, AttributeError):
+    except (OSError, AttributeError) as error:
+        reraise_interrupt(error)
         return None
     return None if failed or not version.value else divmod(version.value // 10, 100)

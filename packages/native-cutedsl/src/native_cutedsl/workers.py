@@ -12,10 +12,10 @@ import pickle
 import socket
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from native_core.interrupts import reraise_interrupt, suppress_faults
 from native_core.kit.kernels import Spec
 from native_core.plugin import record_compile
 from native_cutedsl import build, store
@@ -41,29 +41,33 @@ def _delegate(spec: Spec, arch: str, path: Path) -> Outcome:
         return Unreachable()
     try:
         pickled = pickle.dumps(spec)
-    except Exception:
+    except Exception as error:
+        reraise_interrupt(error)
         return Unreachable()
     try:
         place = path.absolute(), build.find_linker(), _search_path()
     except OSError as error:
+        reraise_interrupt(error)
         return Unsaved(error)
     job = Job(pickled, store.source_digest(spec), arch, *place)
 
-    with suppress(IndexError, *_GONE):  # none is idle, or it has retired or been killed
+    with suppress_faults(IndexError, *_GONE):  # none is idle, or it has retired or been killed
         return _ask(_idle.pop(), job)
     try:
         worker = _start(arch)
-    except _GONE:
+    except _GONE as error:
+        reraise_interrupt(error)
         return Unreachable()
     try:
         return _ask(worker, job)
-    except _GONE:  # and compiling here instead could kill the user's process in the same way
+    except _GONE as error:  # compiling here instead could kill the user's process in the same way
+        reraise_interrupt(error)
         return Failed("the compiler's process died")
 
 
 def keep_one() -> None:
     """Dismiss the other idle workers."""
-    with suppress(IndexError):
+    with suppress_faults(IndexError):
         while True:
             _dismiss(_idle.pop(1))
 
@@ -127,7 +131,7 @@ def _search_path() -> list[str]:
     """`sys.path` without the working folder and the script's, where a `numpy.py` is no NumPy."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     own = {os.path.dirname(os.path.realpath(script))} if script else set()
-    with suppress(OSError):
+    with suppress_faults(OSError):
         own.add(os.getcwd())
     folders = (entry for entry in sys.path if isinstance(entry, str) and os.path.isabs(entry))
     return [folder for folder in folders if os.path.realpath(folder) not in own]
@@ -135,7 +139,7 @@ def _search_path() -> list[str]:
 
 def _dismiss(worker: socket.socket) -> None:
     _open.discard(worker)
-    with suppress(OSError):
+    with suppress_faults(OSError):
         os.close(worker.detach())  # `close` would wait for a reader, which a fork leaves behind
 
 

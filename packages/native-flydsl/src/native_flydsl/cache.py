@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from native_core import disk
+from native_core.interrupts import reraise_interrupt
 from native_core.kit import compiling, sources
 from native_core.kit.kernels import CompileError, Kernel, KernelMemo, Spec
 from native_core.override import KernelMissing
@@ -40,6 +41,7 @@ def _load(spec: Spec, place: Place) -> Kernel:
         disk.claim_directory(folder.parent)
         disk.claim_directory(folder)
     except OSError as error:
+        reraise_interrupt(error)
         why = f"{folder.parent} cannot be its cache: {error.strerror}"
         raise CompileError(why) from error
     saved = any(folder.rglob("*.pkl"))

@@ -7,6 +7,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple
 
+from native_core.interrupts import reraise_interrupt
 from native_core.plugin import Decline
 
 
@@ -63,5 +64,6 @@ def _property(device_index: int, name: str) -> Any:
 
     try:
         return getattr(torch.cuda.get_device_properties(device_index), name)
-    except Exception:  # torch reports a missing GPU as AssertionError, RuntimeError or ValueError
+    except Exception as error:  # a missing GPU is an AssertionError, RuntimeError or ValueError
+        reraise_interrupt(error)
         return None

@@ -9,6 +9,7 @@ from torch.export import default_decompositions
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from native_core.export.opaque_ops import opaque_twin
+from native_core.interrupts import reraise_interrupt
 from native_core.override import Override
 from native_core.routing.arguments import WRAPPED_NUMBER, make_screen
 from native_core.routing.registry import Registry
@@ -85,5 +86,6 @@ def _matches(override: Override, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         stack.enter_context(disable_proxy_modes_tracing())
         try:
             return bool(override.traceable(*args, **kwargs))
-        except Exception:
+        except Exception as error:
+            reraise_interrupt(error)
             return False

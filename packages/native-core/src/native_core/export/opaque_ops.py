@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from native_core.interrupts import reraise_interrupt
 from native_core.torch_private import dispatcher
 from native_core.torch_private.aliases import OpNamespace, OpOverload
 
@@ -45,6 +46,7 @@ class _DefinedOnDemand(OpNamespace):
                     try:
                         op = dispatcher.find_op(lib, f"{packet}.{overload}")
                     except ValueError as error:
+                        reraise_interrupt(error)
                         raise AttributeError(f"{NAMESPACE}::{name}: {error}") from None
                     self._libraries[name] = library = torch.library.Library(NAMESPACE, "FRAGMENT")
                     _define(library, name, op)

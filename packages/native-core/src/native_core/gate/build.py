@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shlex
 import subprocess
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from native_core import disk
 from native_core.gate.files import SOURCE, failure_log, library_path
+from native_core.interrupts import reraise_interrupt, suppress_faults
 
 
 class BuildError(Exception):
@@ -30,7 +30,7 @@ def build() -> Path:
 
 def start_in_background() -> None:
     """Start a build that outlives this process. Nothing hears of it but `doctor`."""
-    with contextlib.suppress(Exception):  # this runs inside the user's call
+    with suppress_faults(Exception):  # this runs inside the user's call
         path = library_path()
         disk.claim_directory(path.parent)
         # In a frozen application, `sys.executable` would start the application again.
@@ -69,6 +69,7 @@ def _build(path: Path, torch_root: str, abi: str, wait: bool = True) -> None:
             try:
                 subprocess.run(command, check=True, capture_output=True, text=True)
             except (OSError, subprocess.CalledProcessError) as error:
+                reraise_interrupt(error)
                 failure_log(path).write_text(getattr(error, "stderr", None) or str(error))
                 raise BuildError(f"the gate did not compile; see {failure_log(path)}") from error
             disk.publish(draft, path)

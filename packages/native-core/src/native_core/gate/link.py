@@ -10,6 +10,7 @@ from typing import Any
 
 from native_core import disk
 from native_core.gate.files import failure_log, library_path
+from native_core.interrupts import reraise_interrupt
 from native_core.settings import settings
 
 _SIGNATURES: dict[str, list[Any]] = {
@@ -45,6 +46,7 @@ def library() -> ctypes.CDLL | str:
         disk.verify(path)
         code = ctypes.CDLL(str(path))
     except Exception as error:  # the gate is optional, so nothing about it may stop a router
+        reraise_interrupt(error)
         return f"it cannot be loaded: {error}"
     for name, arguments in _SIGNATURES.items():
         getattr(code, name).argtypes = arguments

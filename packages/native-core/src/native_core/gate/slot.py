@@ -13,6 +13,7 @@ from native_core.gate.encode import ProgramEncoder, encode_tape
 from native_core.gate.program import Code, InvalidProgram, Program, written_slots
 from native_core.gate.question import Question
 from native_core.gate.tape import Tape
+from native_core.interrupts import reraise_interrupt
 from native_core.override import Screening, Target
 from native_core.settings import settings
 from native_core.torch_private.schema import schema_of
@@ -92,6 +93,7 @@ class Gate:
             words = encoder.program(program, written_slots(question), code)
             self._remember(question, _REPLAY, counters, words)
         except (OverflowError, TypeError) as error:
+            reraise_interrupt(error)
             raise InvalidProgram(f"a number does not fit 64 bits: {error}") from None
 
     def _remember(

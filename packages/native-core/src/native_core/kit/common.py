@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from native_core.activation import active_registry
+from native_core.interrupts import reraise_interrupt
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Launch, Plan
 from native_core.kit.planner import Planner
@@ -52,6 +53,7 @@ def common_specs(backend: str, device: Any) -> set[Spec]:
             try:
                 plans = plans_of(*variant.prepare("meta"), backend, device)
             except Exception as error:
+                reraise_interrupt(error)
                 plans = []
                 if variant == workload:  # another may well be invalid, as with k above a size
                     warn_once(f"cannot plan {workload.call}: {error!r}")

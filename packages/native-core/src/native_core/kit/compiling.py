@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 
+from native_core.interrupts import suppress_faults
 from native_core.override import KernelMissing
 from native_core.settings import CompilePolicy, settings
 from native_core.warn import warn_once
@@ -35,11 +36,12 @@ def patient() -> AbstractContextManager[None]:
 
 @contextmanager
 def _within(block: ContextVar[bool]) -> Iterator[None]:
-    token = block.set(True)
+    earlier = block.get()
     try:
+        block.set(True)
         yield
     finally:
-        block.reset(token)
+        block.set(earlier)
 
 
 def is_optional(spec: object) -> bool:
@@ -69,7 +71,7 @@ def permit(spec: object, arch: str) -> None:
 @cache
 def announce_wait() -> None:
     """Explain the first pause. It is no warning, which a filter could hide or make an error."""
-    with suppress(AttributeError, OSError, ValueError):  # there is no stderr, or it is closed
+    with suppress_faults(AttributeError, OSError, ValueError):  # stderr is absent or closed
         sys.stderr.write(
             "native-ops: compiling a kernel, which takes a few seconds. "
             "`native-ops warm` compiles ahead of time.\n"

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from weakref import WeakSet
 
 from native_core.gate.link import forget
+from native_core.interrupts import reraise_interrupt
 from native_core.kit.counts import CacheInfo
 from native_core.override import KernelMissing, KernelUnavailable
 from native_core.warn import NativeOpsWarning
@@ -109,6 +110,7 @@ class KernelMemo:
                 except (KernelUnavailable, NativeOpsWarning):  # the latter under `-W error`
                     raise
                 except Exception as error:
+                    reraise_interrupt(error)
                     why = f"{self._compiler} could not compile a kernel: {brief(error)}"
                     self._failures[key] = why
                     raise KernelMissing(why) from error

@@ -15,6 +15,7 @@ from native_core.backend import Backend
 from native_core.gate.program import Code, Invoke, Pointer, Program, validate
 from native_core.gate.question import Operand, Question
 from native_core.gate.tape import plain
+from native_core.interrupts import reraise_interrupt
 from native_core.kit import compiling
 from native_core.kit.dtypes import type_name
 from native_core.kit.execute import Execution
@@ -98,7 +99,8 @@ class Planner:
         values = self._values(question)
         try:
             plan = self.call_plan(at, values)
-        except Exception:  # which may be the doing of traced numbers, as in a call to NumPy
+        except Exception as error:  # traced numbers may be the cause, as in a call to NumPy
+            reraise_interrupt(error)
             question.pin()
             plan = self.call_plan(at, _untraced(values))
         return self._accept(question, plan, {})

@@ -15,6 +15,8 @@ from glob import escape, glob
 from importlib.util import find_spec
 from itertools import islice
 
+from native_core.interrupts import reraise_interrupt
+
 # It starts with a newline, and not with `^`, since searching for a literal is much faster.
 _IMPORT = re.compile(rb"\n[ \t]*(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+))")
 
@@ -84,5 +86,6 @@ def _content(file: str) -> bytes:
     try:
         with open(file, "rb", buffering=0) as stream:
             return stream.read()
-    except OSError:  # such as an editor's lock, which is a dangling link
+    except OSError as error:  # such as an editor's lock, which is a dangling link
+        reraise_interrupt(error)
         return b""

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from native_core.console import plain_console
+from native_core.interrupts import reraise_interrupt
 from native_core.report import tables
 from native_core.report.collect import Report
 from native_core.routing.registry import Registry
@@ -35,4 +36,5 @@ def _write(report: Report, folder: Path) -> None:
         with (folder / f"{name}.txt").open("w", encoding="utf-8") as file:
             tables.show(document, plain_console(file))
     except OSError as error:
+        reraise_interrupt(error)
         warn_once(f"could not write the report: {error}")

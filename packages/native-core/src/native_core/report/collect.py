@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
+from native_core.interrupts import suppress_faults
 from native_core.report import savings
 from native_core.report.times import Stopwatch
 from native_core.routing.ledger import NOT_INVARIANT, CallRecord, Heard
@@ -32,7 +33,7 @@ class Report:
     def _hear(self, call: Heard) -> None:
         self.calls[call.record] += 1
         if call.record.kernel and call.record not in self._patterns:
-            with suppress(RuntimeError):  # a user's override may take tensors that have no strides
+            with suppress_faults(RuntimeError):  # an override may take tensors with no strides
                 self._patterns[call.record] = savings.Pattern.of(call)
         self._stopwatch.mark(call.record)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
 
+from native_core.interrupts import suppress_faults
 from native_core.kit import compiling
 from native_core.kit.plan import ALIGNMENT
 from native_core.routing.ledger import CallRecord, Heard
@@ -75,6 +75,6 @@ def measure(patterns: Mapping[CallRecord, Pattern], switches: Switches) -> dict[
     """For one call of each. One that cannot be repeated, as for lack of memory, is left out."""
     savings = {}
     for call, pattern in patterns.items():
-        with suppress(Exception):
+        with suppress_faults(Exception):
             savings[call] = pattern.saving(switches)
     return savings

@@ -11,6 +11,7 @@ from functools import partial
 
 import torch
 
+from native_core.interrupts import reraise_interrupt
 from native_core.routing.arguments import NUMBER_SCOPE
 from native_core.routing.ledger import CallRecord
 from native_core.torch_private import cuda, modes, profiler
@@ -120,6 +121,7 @@ class Stopwatch:
                 window, self._window = self._window, None
                 self.times.add(window.close())
         except Exception as error:  # which is no reason to stop the program
+            reraise_interrupt(error)
             self._has_ended, self.interruption = True, f"the profiler failed: {error}"
             warn_once(f"the report lacks some times, because {self.interruption}")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from native_core.interrupts import reraise_interrupt
 from native_core.override import Override
 from native_core.routing.ledger import describe_arguments
 from native_core.torch_private.aliases import tree_map_only
@@ -38,6 +39,7 @@ def run(
     try:
         _unrouted(override.check or _is_close, result, reference, *saved_args, **saved_kwargs)
     except AssertionError as error:
+        reraise_interrupt(error)
         raise AssertionError(
             f"NATIVE_OPS_CHECK: {override.backend} kernel {plan.kernel} gave a wrong result for "
             f"{op}({describe_arguments(saved_args, saved_kwargs)}): {error}"
@@ -46,11 +48,12 @@ def run(
 
 
 def _unrouted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    _checking_threads.add(threading.get_ident())
+    thread = threading.get_ident()
     try:
+        _checking_threads.add(thread)
         return function(*args, **kwargs)
     finally:
-        _checking_threads.discard(threading.get_ident())
+        _checking_threads.discard(thread)
 
 
 def _is_close(result: Any, reference: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:

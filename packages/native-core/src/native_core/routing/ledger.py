@@ -74,9 +74,9 @@ class Ledger:
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
         """Hear of every routed call, from any thread."""
-        self.listeners.append(listener)
-        link.forget()  # and the router tells the gate nothing while anyone listens
         try:
+            self.listeners.append(listener)
+            link.forget()  # and the router tells the gate nothing while anyone listens
             yield
         finally:
             self.listeners.remove(listener)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from native_core.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
 from native_core.gate import link
+from native_core.interrupts import reraise_interrupt
 from native_core.override import Override, Target
 from native_core.routing import neighbours
 from native_core.routing.ledger import Ledger
@@ -123,7 +124,8 @@ class Registry:
         backend = self.backends.get(name)
         try:
             return self.fits(name) and (backend is None or backend.obstacle() is None)
-        except Exception:  # the router warns about it, and doctor shows it
+        except Exception as error:  # the router warns about it, and doctor shows it
+            reraise_interrupt(error)
             return False
 
     def enabled_overrides(self, route: Route) -> list[Override]:

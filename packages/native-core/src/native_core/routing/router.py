@@ -11,6 +11,7 @@ import torch
 from native_core.gate import link
 from native_core.gate.question import Question
 from native_core.gate.slot import Gate
+from native_core.interrupts import reraise_interrupt
 from native_core.override import (
     Decline,
     KernelMissing,
@@ -126,6 +127,7 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
                 if type(plan) is not Decline and _any_lacks_memory(args, kwargs):
                     plan = _NO_MEMORY
             except Exception as error:
+                reraise_interrupt(error)
                 plan = _decline_faulty(op, override, error)
             if gate and question and not (recorder or obstacle):
                 gate.remember_to_ask(question)
@@ -144,6 +146,8 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
                 else:
                     result = override.run(plan, *args, **kwargs)
             except KernelUnavailable as error:
+                if error.__context__:  # a plug-in may have wrapped the program's exception
+                    reraise_interrupt(error)
                 reason, below = str(error), 0
                 question = question if isinstance(error, KernelMissing) else None
                 if not isinstance(error, KernelPending):
@@ -207,6 +211,7 @@ def _tell_gate(
             program, code = recorded
             return gate.remember_program(question, program, code, counter)
     except Exception as error:
+        reraise_interrupt(error)
         warn_once(f"the gate cannot replay {op}, which stays in Python: {error}", key=(op, "gate"))
     gate.remember_to_ask(question)
 

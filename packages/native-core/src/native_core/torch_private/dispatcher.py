@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
+from native_core.interrupts import reraise_interrupt
 from native_core.override import Target
 
 if TYPE_CHECKING:
@@ -29,7 +30,8 @@ class Registration(Protocol):
 def require_op(lib: str, op: str) -> None:
     try:
         known = torch._C._dispatch_has_kernel(f"{lib}::{op.removesuffix('.default')}")
-    except RuntimeError:  # not even a well-formed name
+    except RuntimeError as error:  # not even a well-formed name
+        reraise_interrupt(error)
         known = False
     if not known:
         raise ValueError(f"unknown operator {lib}::{op}; name one overload, such as add.Tensor")

@@ -8,6 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from native_core.interrupts import reraise_interrupt
 from native_core.override import Target
 
 _PRESENT = find_spec("torch._native") is not None
@@ -44,7 +45,8 @@ def accepted_versions(dsl: str) -> list[str]:
         listed = next(getattr(module, name) for name in names if hasattr(module, name))
         # An entry is a version, or the tuple that starts each release of a series.
         versions = [".".join(map(str, (*v, "*"))) if type(v) is tuple else str(v) for v in listed]
-    except Exception:
+    except Exception as error:
+        reraise_interrupt(error)
         return []
     return versions if all(re.fullmatch(r"\d+(\.\d+)+(\.\*)?", v) for v in versions) else []
 

@@ -2,6 +2,8 @@
 
 from functools import reduce
 
+from native_core.interrupts import reraise_interrupt
+
 NEEDED = """
     torch.Tensor._is_zerotensor
     torch._C.DisableTorchFunction
@@ -58,6 +60,7 @@ def missing_name() -> str | None:
     for name in NEEDED + on_gpus:
         try:
             reduce(getattr, name.split(".")[1:], torch)
-        except AttributeError:
+        except AttributeError as error:
+            reraise_interrupt(error)
             return name
     return None
