@@ -359,7 +359,7 @@ def test_the_installed_ops_get_their_routers_and_gates_when_cuda_starts(built, p
         assert {route.layers for route in routes} == {0}
         assert "native_core.routing.router" not in sys.modules
         import start_cuda
-        assert {route.layers for route in routes} == {2}
+        assert all(route.gate and route.layers == 1 for route in routes)
 
         gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
         with contextlib.suppress(RuntimeError):  # aten's, once we have declined

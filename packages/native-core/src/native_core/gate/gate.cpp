@@ -1,4 +1,4 @@
-// A memo of the Python router's answers, which lies just above it in a dispatcher slot.
+// A memo of the Python router's answers, which stands before it in a dispatcher slot.
 //
 // The gate decides nothing. A call that no recording covers goes to the router, which may then tell
 // it the answer, with the steps and guards that led there. Later calls that pass those guards stay
@@ -60,7 +60,7 @@ struct Boxed : Entrance {
     }
     const auto signature = outcome == Outcome::kUnknown ? call.signature() : std::string_view();
     const Question question{gate, epoch.load(), signature, {call.registers.data(), inputs}, call.places};
-    gate->router->callBoxed(op, keys, stack);
+    gate->router->callBoxed(*gate->router_op, keys, stack);
   }
 };
 
@@ -80,9 +80,10 @@ Gate* gate_create(const char* name, const char* overload, const char* key_name, 
   return gates.emplace_back(new Gate{op, op.getComputedKernelForDispatchKey(key), key, is_composite, sizes});
 }
 
-// Take the kernel now in the slot to be the router, and lie on top of it.
-void gate_install(Gate* gate) {
-  gate->router = gate->op.getComputedKernelForDispatchKey(gate->key);
+// Enter the slot. The router is the kernel of another op, which has the same signature.
+void gate_install(Gate* gate, const char* router_name) {
+  gate->router_op = c10::Dispatcher::singleton().findSchemaOrThrow(router_name, "");
+  gate->router = gate->router_op->getComputedKernelForDispatchKey(gate->key);
   gate->asking = Boxed::make(gate, false);
   // Only the boxed kernel makes a composite's tests. Boxing is little beside the ops that it calls.
   const auto typed = gate->is_composite ? std::nullopt : TypedKernel(gate).found;

@@ -15,7 +15,7 @@ from native_core.settings import settings
 
 _SIGNATURES: dict[str, list[Any]] = {
     "gate_create": [c_char_p, c_char_p, c_char_p, c_bool, c_uint64],
-    "gate_install": [c_void_p],
+    "gate_install": [c_void_p, c_char_p],
     "gate_cover": [c_void_p, c_bool],
     "gate_uncover": [c_void_p],
     "gate_remove": [c_void_p],

@@ -66,6 +66,7 @@ struct Gate {
   c10::DispatchKey key;
   bool is_composite;  // it then lies in the composite's slot, for the calls of `key`
   uint64_t sizes;
+  std::optional<c10::OperatorHandle> router_op;  // see `install_apart` in `dispatcher.py`
   std::optional<c10::SafeKernelFunction> router;
   c10::KernelFunction kernel;  // which owns the entrance
   Entrance* entrance = nullptr;

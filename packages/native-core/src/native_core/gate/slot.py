@@ -22,7 +22,7 @@ _DECLINE, _REPLAY, _ASK_ROUTER = range(3)  # `memo.h` has the same list
 
 
 class Gate:
-    """Create it before the router enters the slot, and install it after."""
+    """It declines to the kernel that the slot has when it is created."""
 
     def __init__(self, code: CDLL, target: Target, composite: bool = False) -> None:
         self._code, self.schema = code, schema_of(target.qualified)
@@ -32,10 +32,11 @@ class Gate:
         self._screen: tuple[Screening, bool, c_uint64] | None = None
         #: How many kernels it has in the slot.
         self.layers = 1
-
-    def install(self) -> None:
-        self._code.gate_install(self._handle)
         settings.observers.append(self._follow_settings)
+
+    def install(self, router: str) -> None:
+        """Enter the slot. `router` names the op whose kernel gets the calls that have no answer."""
+        self._code.gate_install(self._handle, router.encode())
 
     def remove(self) -> None:
         settings.observers.remove(self._follow_settings)

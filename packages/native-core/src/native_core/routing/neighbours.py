@@ -41,7 +41,7 @@ def lifted(route: Route) -> Iterator[None]:
     switches = import_module("torch.backends.python_native")
     with dispatcher.overriding_quietly(), switches.operations_disabled(target.op):
         yield
-    if route.library is not None:
+    if route.library is not None and not route.gate:
         # Under a dispatch mode or subclass that runs the real kernel, torch looks a slot's Python
         # function up by name and finds the one registered last, even if it has since been removed.
         # Were that torch's router, falling back to ours would call it again, for ever.

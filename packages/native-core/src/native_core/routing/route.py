@@ -44,7 +44,7 @@ class Route:
     @property
     def layers(self) -> int:
         """How many kernels we have in the slot."""
-        return (self.library is not None) + (self.gate.layers if self.gate else 0)
+        return self.gate.layers if self.gate else int(self.library is not None)
 
     @property
     def supersedes(self) -> bool:
@@ -58,13 +58,19 @@ class Route:
         return Screening(*map(min, zip(*rules, strict=True)))
 
     def install(self, kernel: Callable[..., Any], gate: Gate | None) -> None:
-        self.kernel = kernel
-        dispatcher.hide_from_dynamo(kernel)
-        self.library = dispatcher.install(self.slot, kernel)
-        if gate:
-            with dispatcher.overriding_quietly():
-                gate.install()
-        self.gate = gate
+        """Put the gate in the slot with the router behind it, or else the router itself."""
+        self.kernel, self.gate = kernel, gate
+        try:
+            dispatcher.hide_from_dynamo(kernel)
+            if gate:
+                self.library, router = dispatcher.install_apart(self.target, kernel)
+                with dispatcher.overriding_quietly():
+                    gate.install(router)
+            else:
+                self.library = dispatcher.install(self.slot, kernel)
+        except BaseException:  # such as a signal handler's, after which a refresh starts again
+            self.uninstall()
+            raise
 
     def uninstall(self) -> None:
         if self.gate:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import count
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 # A router there would be entered again by the fake kernels and decompositions that it relies on.
 _FORBIDDEN_KEYS = ("Meta", "Composite")
 COMPOSITE = "CompositeImplicitAutograd"
+
+_ROUTERS, _serial_numbers = "_native_ops_routers", count()
 
 
 class Registration(Protocol):
@@ -105,6 +108,22 @@ def install(target: Target, kernel: Callable[..., Any]) -> Registration:
     with overriding_quietly():
         library.impl(target.op, target.key, kernel, True)  # type: ignore
     return library
+
+
+def install_apart(target: Target, kernel: Callable[..., Any]) -> tuple[Registration, str]:
+    """Make `kernel` that of a new op with the target's signature. Also returns that op's name.
+
+    Under a dispatch mode, or for a subclass with `__torch_dispatch__`, torch does not call the
+    Python kernel that it has in hand, but the one that was registered last for that op and key.
+    No other library registers for this op, so that is always `kernel`.
+    """
+    name = f"{target.lib}__{target.op.replace('.', '__')}__{next(_serial_numbers)}"
+    packet, _, overload = target.qualified.partition(".")
+    schema = str(torch._C._get_schema(packet, overload))
+    library: Any = torch._C._dispatch_library("FRAGMENT", _ROUTERS, "", __file__, 0)
+    library.define(name + schema[schema.index("(") :])
+    library.impl(name, target.key, kernel, True)
+    return library, f"{_ROUTERS}::{name}"
 
 
 @contextmanager
