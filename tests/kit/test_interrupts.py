@@ -4,11 +4,14 @@ import itertools
 import signal
 import sys
 from functools import partial, wraps
+from types import SimpleNamespace
 
 import pytest
 import torch
 import toy_ops
 
+import native_core
+from native_core.activation import OPS
 from native_core.gate import link
 from native_core.kit.replaying import in_gate, in_python
 from native_core.plugin import KernelUnavailable, NativeOpsWarning, register_op_override
@@ -110,9 +113,8 @@ def interrupt(request, toy, monkeypatch):
         "compiling": (toy.backend.memo, "_load"),
         "recording": (toy.backend.memo, "peek"),
     }[request.param]
-    return lambda **how: monkeypatch.setattr(
-        owner, name, signalled_once(getattr(owner, name), **how)
-    )
+    function = getattr(owner, name)
+    return lambda **how: monkeypatch.setattr(owner, name, signalled_once(function, **how))
 
 
 @pytest.mark.parametrize("name", list(HANDLERS))
@@ -150,6 +152,16 @@ def test_an_interrupted_initialiser_runs_again(handle, registry):
     with pytest.raises(Preempted):
         X.neg()
     assert not X.neg().any()
+
+
+def test_an_interrupted_plug_in_is_not_taken_for_a_broken_one(handle, registry):
+    handle(preempt)
+    load = signalled_once(lambda: lambda: None)
+    entry = SimpleNamespace(name="slow", value="slow:register", module="slow", group=OPS, load=load)
+    registry.postponed_plugins.append(entry)
+    with pytest.raises(Preempted):
+        native_core.activate()
+    assert not registry.broken_plugins
 
 
 @pytest.mark.parametrize("place", ["inside the handler", "while its exception is handled"])

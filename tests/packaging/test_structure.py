@@ -1,6 +1,7 @@
 """Rules about the source as a whole, read from its syntax."""
 
 import ast
+import builtins
 import re
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -76,3 +77,25 @@ def test_private_torch_names_have_one_home_and_are_probed():
         elif name not in optional:
             assert not [private for private in found if not private.startswith(needed)], name
     assert probe.missing_name() is None
+
+
+def catches_a_builtin_exception(handler):
+    names = {node.id for node in ast.walk(handler.type) if isinstance(node, ast.Name)}
+    return any(name == "_GONE" or hasattr(builtins, name) for name in names)
+
+
+def test_no_except_clause_can_swallow_a_signal_handlers_exception():
+    # These are tools, or run in another process or thread than the user's program.
+    apart = (
+        r".*\.(commands|testing)\b.*|.*\.(cli|conformance|workloads|worker|background|interrupts)"
+    )
+    for name, tree in MODULES.items():
+        if re.fullmatch(apart, name):
+            continue
+        assert "suppress(" not in ast.unparse(tree), f"{name} needs suppress_faults"
+        for block in (node for node in ast.walk(tree) if isinstance(node, ast.Try)):
+            # Python runs a handler only around a call or a loop.
+            if any(isinstance(node, ast.Call) for line in block.body for node in ast.walk(line)):
+                for handler in filter(catches_a_builtin_exception, block.handlers):
+                    first, last = ast.unparse(handler.body[0]), ast.unparse(handler.body[-1])
+                    assert first == "reraise_interrupt(error)" or last == "raise", (name, first)

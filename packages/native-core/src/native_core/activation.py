@@ -12,6 +12,7 @@ from importlib.metadata import Distribution, EntryPoint, EntryPoints
 from typing import TYPE_CHECKING
 
 from native_core.backend import Backend
+from native_core.interrupts import reraise_interrupt, suppress_faults
 from native_core.routing.names import Kind, Name, canonical
 from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND
 from native_core.settings import settings
@@ -33,6 +34,7 @@ def autoload() -> None:
     try:
         active_registry()
     except Exception as error:
+        reraise_interrupt(error)
         _warn_without_raising(f"could not start, so PyTorch runs unchanged: {error!r}")
 
 
@@ -84,6 +86,7 @@ def _load_plugins(registry: Registry) -> None:
         try:
             write_at_exit(registry, settings.report_dir)
         except OSError as error:
+            reraise_interrupt(error)
             _warn_without_raising(f"NATIVE_OPS_REPORT is no folder that can be used: {error}")
 
 
@@ -103,6 +106,7 @@ def _until_cuda_starts(registry: Registry) -> Iterator[None]:
         try:
             registry.refresh()
         except Exception as error:  # which would otherwise keep CUDA from starting
+            reraise_interrupt(error)
             _warn_without_raising(f"could not start, so some ops stay unchanged: {error!r}")
 
     if not torch.cuda.is_initialized():
@@ -120,7 +124,7 @@ def _our_entry_points() -> EntryPoints:
     environment. This finds the few that name our groups, and leaves it only those."""
     found: list[EntryPoint] = []
     for folder in filter(os.path.isdir, (path or "." for path in sys.path)):
-        with contextlib.suppress(OSError):
+        with suppress_faults(OSError):
             for package in (f"{folder}/{n}" for n in os.listdir(folder) if n.endswith("-info")):
                 if _names_our_groups(f"{package}/entry_points.txt"):
                     for entry in Distribution.at(package).entry_points:
@@ -159,6 +163,7 @@ def _load(registry: Registry, entry: EntryPoint) -> None:
         elif registry.backends.setdefault(plugin.name, plugin) is not plugin:
             raise ValueError(f"there is already a backend named {plugin.name}")
     except Exception as error:
+        reraise_interrupt(error)
         name = f"{entry.name} ({entry.value})"
         if package := _half_imported(entry.module):
             registry.postponed_plugins.append(entry)
@@ -201,5 +206,5 @@ def _warn_about_settings(registry: Registry) -> None:
 
 
 def _warn_without_raising(message: str) -> None:
-    with contextlib.suppress(Warning):  # under `-W error`
+    with suppress_faults(Warning):  # under `-W error`
         warn_once(message)
