@@ -39,16 +39,16 @@ def in_a_subclass(x):
 
 
 @contextmanager
-def chaining_stranger():
+def chaining_stranger(op="cumsum", key="CPU"):
     """Another library's Python override, which passes each call on. Yields the calls."""
-    calls, previous = [], torch.library.get_kernel("aten::cumsum", "CPU")
+    calls, previous = [], torch.library.get_kernel(f"aten::{op}", key)
 
     def kernel(keyset, *args, **kwargs):
         calls.append(args)
         return previous.call_boxed(keyset, *args, **kwargs)
 
     with torch.library._scoped_library("aten", "IMPL") as library:
-        library.impl("cumsum", kernel, "CPU", with_keyset=True)
+        library.impl(op, kernel, key, with_keyset=True)
         yield calls
 
 
@@ -67,6 +67,17 @@ def test_an_override_that_has_gone_is_not_called(toy, scan):
         pass
     assert scan(torch.ones(2, 4)).tolist() == SUMS
     assert (len(calls), accepted()) == (0, 1)
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")
+def test_an_override_may_chain_to_a_cuda_plug_in_without_the_kit(gate, registry):
+    """A CPU tensor is sent to the CUDA key, so this needs no GPU."""
+    native_core.register_op_override("mydsl", "aten", "sin", "CUDA", torch.is_tensor, torch.neg)
+    cuda = torch.DispatchKeySet(torch.DispatchKey.CUDA)
+    sin = partial(torch.ops.aten.sin.default.redispatch, cuda)
+    with chaining_stranger("sin", "CUDA") as calls, TorchDispatchMode(), no_dispatch():
+        assert [sin(torch.ones(())).item() for _ in range(2)] == [-1, -1]
+    assert len(calls) == 2
 
 
 def test_every_installed_routers_op_has_the_signature_of_its_target():

@@ -173,7 +173,10 @@ class Registry:
         from native_core.gate.slot import Gate  # `import torch` seldom needs these
         from native_core.routing.router import make_router
 
-        code = link.library() if any(override.recorder for override in route.overrides) else None
+        # Even with nothing to replay, a gate keeps named tensors and `no_dispatch()` working. It is
+        # loaded when CUDA starts in any case, but at another key it would slow `import torch` down.
+        wants_gate = route.target.key == "CUDA" or any(o.recorder for o in route.overrides)
+        code = link.library() if wants_gate else None
         if route.screening.below and not isinstance(code, CDLL):
             if all(other.screening.below for other in self.routes.values()):
                 link.build_for_later_processes()  # which no call would reach us to ask for
