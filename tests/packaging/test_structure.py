@@ -86,11 +86,9 @@ def catches_a_builtin_exception(handler):
 
 def test_no_except_clause_can_swallow_a_signal_handlers_exception():
     # These are tools, or run in another process or thread than the user's program.
-    apart = (
-        r".*\.(commands|testing)\b.*|.*\.(cli|conformance|workloads|worker|background|interrupts)"
-    )
+    apart = {"cli", "commands", "conformance", "testing", "workloads", "worker", "background"}
     for name, tree in MODULES.items():
-        if re.fullmatch(apart, name):
+        if apart.intersection(name.split(".")) or name == "native_core.interrupts":
             continue
         assert "suppress(" not in ast.unparse(tree), f"{name} needs suppress_faults"
         for block in (node for node in ast.walk(tree) if isinstance(node, ast.Try)):
