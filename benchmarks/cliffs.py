@@ -1,305 +1,221 @@
-"""Look for cliffs: time seeded random calls, none of them a benchmark workload, beside aten.
+"""Look for cliffs: seeded random calls that take longer than aten's, or more memory.
 
-python benchmarks/cliffs.py FAMILY [--calls 200] [--seed 0] [--json FILE]
+python benchmarks/cliffs.py [FAMILY...] [--calls 200] [--seed 0] [--json FILE]
+
+The exit status is 1 unless every family passes.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import math
 import random
-from dataclasses import replace
-from itertools import count, islice
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import geometric_mean
-from typing import NamedTuple
+from statistics import geometric_mean, median
+from typing import Any, NamedTuple
 
 import torch
+from random_calls import FAMILIES, workload
+from turns import Turns
 
 import native_core
+from native_core.commands.bench.baseline import bypassed
 from native_core.commands.bench.floor import bytes_in
-from native_core.commands.bench.timing import device_time_us
+from native_core.kit.common import plans_of, specs_of
 from native_core.plugin import Workload
-from native_cutedsl.cache import precompile_calls
-from native_ops_reductions.ops import OPS
+from native_cutedsl.cache import precompile, precompile_calls
+from native_cutedsl.device import describe
 
-MOST_ELEMENTS = 2**26
-TOPK_DTYPES = ["float32", "bfloat16", "float16", "int64", "int32", "int16", "int8", "uint8"]
-FLOATS = ["float32", "bfloat16", "float16", "float64"]
-INTEGERS = ["bool", "uint8", "int8", "int16", "int32", "int64"]
-FLOAT_ONLY = {"mean", "var", "std", "var_mean", "std_mean", "linalg_vector_norm", "logsumexp"}
-TAKE_DTYPE = {"sum", "nansum", "mean", "prod", "linalg_vector_norm"}
-ONE_DIM = {"prod", "aminmax", "max", "min", "argmax", "argmin"}
+HOT_SHARE = 0.25
+# A call may take 5% longer than aten's, and so many microseconds more...
+SLACK_US = 0.3
+# ...or so many, where we take it for the sake of its bits and not of its speed.
+OBLIGED_SLACK_US = 1.0
+# It may allocate 5% more than aten's, and so many bytes: the allocator's smallest segment.
+SLACK_BYTES = 2 << 20
+# A call that comes near a limit is timed again, by turns with aten, up to so many times in all.
+MOST_ROUNDS = 15
+
+# Every run has these too, each of a kind that random calls seldom reach.
+_LAYER = "w = like(768); g = like(*x.shape); _, *s = aten.native_layer_norm(x, [768], w, w, 1e-5)"
+_GROUP = (
+    "w = like(1024); g = like(*x.shape); n = 2048, 1024, 1, 32; "
+    "_, *s = aten.native_group_norm(x, w, w, *n, 1e-5)"
+)
+RARE = {
+    "softmax": [
+        workload((8388616, 2), "", "bfloat16", "x.softmax(1)"),
+        workload(
+            (87184, 17),
+            "x = x[:, :16]; y = x.softmax(1)",
+            "bfloat16",
+            "aten._softmax_backward_data(x, y, 1, x.dtype)",
+        ),
+    ],
+    "norm": [
+        workload(
+            (2048, 1024),
+            _GROUP,
+            "float32",
+            "aten.native_group_norm_backward(g, x, *s, w, *n, [True] * 3)",
+        ),
+        workload(
+            (16, 96, 768),
+            _LAYER,
+            "float32",
+            "aten.native_layer_norm_backward(g, x, [768], *s, w, w, [True] * 3)",
+        ),
+    ],
+    "scan": [
+        workload((10, 419424), "", "bfloat16", "x.cumsum(0)"),
+        *(
+            workload(stored, "x = x.expand(3, 8193, 64)", "float32", f"x.cumsum({dim})")
+            for stored in ((1, 8193, 64), (3, 1, 64), (3, 8193, 1))
+            for dim in range(3)
+        ),
+    ],
+    "sort": [workload((4, 2056368), "", "int64", "x.sort()")],
+    "pointwise": [workload((1 << 20, 20), "", "float32", "torch.cat(x.tensor_split(5, 1), 1)")],
+}
+
+
+class Cost(NamedTuple):
+    device_us: float
+    eager_us: float
+    peak_bytes: float
 
 
 class Timing(NamedTuple):
     name: str
     kernel: str | None
-    ours: float
-    aten: float
-    floor: float
+    ours: Cost
+    aten: Cost
+    floor_us: float
+    slack_us: float
+
+    @property
+    def shares(self) -> list[float]:
+        """Each of our costs, over what it may be."""
+        slacks = self.slack_us, self.slack_us, SLACK_BYTES
+        triples = zip(self.ours, self.aten, slacks, strict=True)
+        return [ours / (1.05 * aten + slack) for ours, aten, slack in triples]
 
 
-def log_uniform(rng: random.Random, low: int, high: int) -> int:
-    return min(int(low * ((high + 1) / low) ** rng.random()), high)
+def slack_us(family: str, case: Workload, x: torch.Tensor) -> float:
+    """Softmax and norms must not depend on the batch. aten's scan of one row is not repeatable."""
+    is_one_row = "cumsum" in case.call and x.dim() == 1 and x.is_floating_point()
+    return OBLIGED_SLACK_US if family in ("softmax", "norm") or is_one_row else SLACK_US
 
 
-def random_topk(rng: random.Random) -> Workload:
-    n = log_uniform(rng, 2, MOST_ELEMENTS // 4)
-    rows = log_uniform(rng, 1, MOST_ELEMENTS // n)
-    k = log_uniform(rng, 1, n)
-    dim = 0 if rng.random() < 0.2 else -1
-    call = f"torch.topk(x, {k}, {dim}, {rng.random() < 0.7}, {rng.random() < 0.7})"
-    return workload((n, rows) if dim == 0 else (rows, n), "", rng.choice(TOPK_DTYPES), call)
+def compile_for(cases: Sequence[Workload]) -> None:
+    """First what their plans name, since aten takes seconds on some. Then the copies they make."""
+    device, specs = describe(torch.cuda.current_device()), set()
+
+    def run(case: Workload, where: str) -> None:
+        call, x = case.prepare(where)
+        call(x)
+
+    for case in cases:
+        plans = plans_of(
+            lambda _, c=case: run(c, "meta"), torch.empty(0, device="meta"), "cutedsl", device
+        )
+        specs.update(*map(specs_of, plans))
+    precompile(specs, device.arch)
+    with precompile_calls():
+        for case in cases:
+            run(case, "cuda")
 
 
-def random_reduction(rng: random.Random) -> Workload:
-    op = rng.choice(OPS).name
-    dtype = rng.choice(FLOATS if op in FLOAT_ONLY or rng.random() < 0.6 else INTEGERS)
-    if dtype == "bool" and op.startswith("arg"):
-        dtype = "uint8"  # aten has no such kernel
-    shape = random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4]))
-    several = op not in ONE_DIM and rng.random() < 0.4
-    dims = sorted(rng.sample(range(len(shape)), rng.randint(1, len(shape)) if several else 1))
-    name, cast = op.replace("linalg_", "linalg."), ""
-    if op in TAKE_DTYPE and dtype in ("bfloat16", "float16") and rng.random() < 0.5:
-        cast = ", dtype=torch.float32"
-    call = f"torch.{name}(x, dim={dims if several else dims[0]}{cast})"
-    return workload(*random_view(rng, shape), dtype, call)
-
-
-def random_softmax(rng: random.Random) -> Workload:
-    shape = rounded(rng, random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4])))
-    op, dtype = rng.choice(["softmax", "log_softmax"]), rng.choice(FLOATS[:3])
-    dim = rng.choice([-1, rng.randrange(len(shape))])
-    stored, setup = random_rows(rng, shape)
-    if rng.random() < 0.4:
-        setup += f"y = like(*x.shape).{op}({dim})"
-        result = "float16" if dtype == "float32" and rng.random() < 0.3 else dtype
-        call = f"aten._{op}_backward_data(x, y, {dim}, torch.{result})"
-        return workload(stored, setup, dtype, call)
-    cast = ", dtype=torch.float32" if dtype == "float16" and rng.random() < 0.3 else ""
-    return workload(stored, setup, dtype, f"x.{op}({dim}{cast})")
-
-
-def random_norm(rng: random.Random) -> Workload:
-    op, affine = rng.choice(["layer", "rms", "group"]), rng.random() < 0.8
-    shape = rounded(rng, random_shape(rng, rng.choice([3, 4] if op == "group" else [2, 2, 3, 4])))
-    if op == "group":
-        groups = rng.choice([1, 4, 8, 32, 32, shape[1]])
-        shape = (shape[0], max(shape[1] // groups, 1) * groups, *shape[2:])
-        if math.prod(shape) > 2 * MOST_ELEMENTS:
-            return random_norm(rng)
-        (stored, setup), weights = (shape, ""), [shape[1]]
-        sizes = f"{shape[0]}, {shape[1]}, {math.prod(shape[2:])}, {groups}"
-        forward = f"aten.native_group_norm(x, w, b, {sizes}, 1e-5)"
-        backward = f"aten.native_group_norm_backward(g, x, *saved, w, {sizes}, MASK)"
-    else:
-        stored, setup = random_rows(rng, shape)
-        weights = list(shape[-1 if rng.random() < 0.7 else rng.randrange(1, len(shape)) :])
-        forward = f"aten.native_layer_norm(x, {weights}, w, b, 1e-5)"
-        backward = f"aten.native_layer_norm_backward(g, x, {weights}, *saved, w, b, MASK)"
-    if op == "rms":
-        forward = f"aten._fused_rms_norm(x, {weights}, w, 1e-5)"
-        backward = f"aten._fused_rms_norm_backward(g, x, {weights}, *saved, w, MASK[:2])"
-    setup += f"w, b = like(*{weights}), like(*{weights})" if affine else "w = b = None"
-    if rng.random() < 0.5:
-        return workload(stored, setup, rng.choice(FLOATS[:3]), forward)
-    trained = affine and rng.random() < 0.8
-    mask = [not trained or rng.random() < 0.9, trained, trained]
-    setup += f"; g = like(*x.shape); _, *saved = {forward}"
-    return workload(stored, setup, rng.choice(FLOATS[:3]), backward.replace("MASK", str(mask)))
-
-
-def random_sort(rng: random.Random) -> Workload:
-    shape = random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4]))
-    dim, dtype = rng.choice([-1, rng.randrange(len(shape))]), rng.choice(FLOATS[:3] * 2 + INTEGERS)
-    stored, setup = random_rows(rng, shape)
-    call = f"x.sort(dim={dim}, descending={rng.random() < 0.5}, stable={rng.random() < 0.5})"
-    return with_few_bits(rng, workload(stored, setup, dtype, call))
-
-
-def random_selection(rng: random.Random) -> Workload:
-    shape = random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4]))
-    op = rng.choice(["kthvalue", "median", "nanmedian", "quantile", "nanquantile"])
-    dim, dtype = (
-        rng.choice([-1, rng.randrange(len(shape))]),
-        rng.choice(FLOATS[:3] * 2 + INTEGERS[1:]),
-    )
-    stored, setup = random_rows(rng, shape)
-    whole = op != "kthvalue" and rng.random() < 0.25
-    arguments = [] if whole else [str(dim)]
-    if op == "kthvalue":
-        arguments.insert(0, str(rng.randint(1, shape[dim])))
-    elif "quantile" in op:
-        if (math.prod(shape) if whole else shape[dim]) > 2**24:  # which aten refuses
-            return random_selection(rng)
-        dtype, way = "float32", rng.choice(["linear", "linear", "lower", "nearest", "midpoint"])
-        q = f"{rng.random():.3f}" if rng.random() < 0.6 else "q"
-        setup += f"q = like({log_uniform(rng, 1, 20)}).sigmoid()" * (q == "q")
-        arguments = [q, *arguments, f"interpolation={way!r}"]
-    return with_few_bits(rng, workload(stored, setup, dtype, f"x.{op}({', '.join(arguments)})"))
-
-
-def random_scan(rng: random.Random) -> Workload:
-    shape = rounded(rng, random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4])))
-    op = rng.choice(["cumsum"] * 4 + ["cumprod", "logcumsumexp", "cummax", "cummin"])
-    dim = rng.choice([-1, rng.randrange(len(shape))])
-    dtype = rng.choice(FLOATS[:3] + FLOATS + INTEGERS * (op != "logcumsumexp"))
-    stored, setup = random_rows(rng, shape)
-    widens = op in ("cumsum", "cumprod") and dtype != "float64" and rng.random() < 0.15
-    call = f"x.{op}({dim}{', dtype=torch.float32' * widens})"
-    case = workload(stored, setup, dtype, call)
-    return replace(case, high=2) if dtype == "bool" or (widens and dtype in INTEGERS) else case
-
-
-def random_pointwise(rng: random.Random) -> Workload:
-    """Every call is in scope: it has a broadcast, a stride or a cast."""
-    shape = rounded(rng, random_shape(rng, rng.choice([2, 2, 3, 3, 4, 4, 5]), least_bits=18))
-    dtype = rng.choice(FLOATS[:3])
-    other = rng.choice([name for name in FLOATS[:3] if name != dtype])
-    stored, setup = random_rows(rng, shape)
-    order, dim = list(range(len(shape))), rng.randrange(len(shape))
-    while order == sorted(order):
-        rng.shuffle(order)
-    back, op = [order.index(d) for d in range(len(shape))], rng.choice("+-**/")
-    shared = [1 if d == dim or rng.random() < 0.4 else size for d, size in enumerate(shape)]
-    cut = max(dim, 1)  # the parts of the first dim would be contiguous
-    middle = max(shape[cut] // 2, 1)
-    more, call = rng.choice(
-        [
-            ("", f"x.to(torch.{other})"),
-            ("", f"x.permute({order}).contiguous()"),
-            ("", f"x.permute({order}).contiguous()"),
-            ("", f"x[..., : {max(shape[-1] // 2, 1)}].contiguous()"),
-            ("", f"x[..., : {max(shape[-1] // 2, 1)}] * 0.3"),
-            (f"y = like(*{shared})", f"x {op} y"),
-            (f"y = like(*{shared})", f"y {op} x"),
-            (f"y = like(*{shared})", "x.add_(y, alpha=0.5)"),
-            (f"y = like(*x.shape).to(torch.{other})", f"x {op} y"),
-            (f"y = like(*{[shape[d] for d in order]}).permute({back})", f"x {op} y"),
-            ("", f"torch.cat(x.tensor_split([{middle}], {cut})[::-1], {cut})"),
-        ]
-    )
-    return workload(stored, setup + more, dtype, call)
-
-
-def with_few_bits(rng: random.Random, case: Workload) -> Workload:
-    """Half of the wide integers are as small as indices are. Booleans are mixed."""
-    high = 2 if case.dtype == "bool" else None
-    if case.dtype in ("int32", "int64") and rng.random() < 0.5:
-        high = log_uniform(rng, 2, 2**30)
-    return replace(case, high=high, name=f"{case.name} below {high}") if high else case
-
-
-def random_shape(rng: random.Random, rank: int, least_bits: int = 14) -> tuple[int, ...]:
-    """The bits of a log-uniform size, shared out among the dims."""
-    shares = [rng.random() + 0.05 for _ in range(rank)]
-    bits = rng.uniform(least_bits, math.log2(MOST_ELEMENTS))
-    return tuple(int(2 ** (bits * share / sum(shares))) + 1 for share in shares)
-
-
-def rounded(rng: random.Random, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Half the time, with a last dim that is a multiple of 8, as most models' are."""
-    return (*shape[:-1], max(shape[-1] // 8 * 8, 8)) if rng.random() < 0.5 else shape
-
-
-def random_rows(rng: random.Random, shape: tuple[int, ...]) -> tuple[tuple[int, ...], str]:
-    """As `random_view`, for the views that activations come as: sliced or transposed."""
-    dim, kind = rng.randrange(len(shape)), rng.random()
-    if kind < 0.15:
-        stored = (*shape[:dim], shape[dim] + 1, *shape[dim + 1 :])
-        return stored, f"x = x.narrow({dim}, 1, {shape[dim]}); "
-    if kind < 0.25 and dim > 0:
-        stored = (*shape[: dim - 1], shape[dim], shape[dim - 1], *shape[dim + 1 :])
-        return stored, f"x = x.transpose({dim - 1}, {dim}); "
-    return shape, ""
-
-
-def random_view(rng: random.Random, shape: tuple[int, ...]) -> tuple[tuple[int, ...], str]:
-    """A tensor's shape, and the setup that makes a view of it with `shape`."""
-    dim, kind = rng.randrange(len(shape)), rng.random()
-    if kind < 0.1:
-        return (*shape[:dim], 1, *shape[dim + 1 :]), f"x = x.expand({shape})"
-    if kind < 0.2 and len(shape) > 1:  # sliding windows
-        return (*shape[:-2], shape[-2] + shape[-1] - 1), f"x = x.unfold(-1, {shape[-1]}, 1)"
-    return shape, ""
-
-
-FAMILIES = {
-    "topk": random_topk,
-    "reductions": random_reduction,
-    "softmax": random_softmax,
-    "norm": random_norm,
-    "sort": random_sort,
-    "select": random_selection,
-    "scan": random_scan,
-    "pointwise": random_pointwise,
-}
-
-
-def workload(shape: tuple[int, ...], setup: str, dtype: str, call: str) -> Workload:
-    return Workload(f"{dtype}{list(shape)} {setup} {call}", shape, dtype, call, setup=setup)
-
-
-def runs_on_aten(case: Workload) -> bool:
-    """Its norms fail to launch on some very uneven shapes, which leaves nothing to compare with."""
-    try:
-        with native_core.disabled():
-            call, x = case.prepare("cuda")
-            call(x)
-    except torch.AcceleratorError:
-        print(f"aten cannot run {case.name}")
-        return False
-    return True
-
-
-def measure(case: Workload) -> Timing:
+def measure(family: str, case: Workload, hot: bool) -> Timing:
     call, x = case.prepare("cuda")
-    with native_core.disabled():  # device time does not include the router
-        aten = device_time_us(call, x)
-        moved = min(x.nbytes, x.untyped_storage().nbytes()) + bytes_in((call.keywords, call(x)))
-    # Only now: a switch makes the screen forget the last case, which this one might follow.
-    kernel = next((r.kernel for r in native_core.explain(call, x) if r.kernel), None)
-    ours = device_time_us(call, x) if kernel else aten
-    return Timing(case.name, kernel, ours, aten, 2 + moved / 3.2e6)
+    with native_core.disabled():  # so that the screen forgets the last case, which this may follow
+        turns, results = Turns(call, x, hot), []
+    records = native_core.explain(lambda: results.append(call(x)))
+    kernel = next((record.kernel for record in records if record.kernel), None)
+    moved = min(x.nbytes, x.untyped_storage().nbytes()) + bytes_in((call.keywords, results.pop()))
+    times: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
+    peaks: dict[bool, int] = {}
+
+    def take_turn(ours: bool) -> None:
+        with bypassed(sham=ours):
+            times[ours].append(turns.times_us())
+            peaks[ours] = turns.peak_bytes
+
+    def timing() -> Timing:
+        """The host's speed drifts, so our time is aten's plus the median difference in a round."""
+        aten = [median(column) for column in zip(*times[False], strict=True)]
+        pairs = list(zip(times[bool(kernel)], times[False], strict=True))
+        ours = [aten[k] + median(a[k] - b[k] for a, b in pairs) for k in range(2)]
+        costs = Cost(*ours, peaks[bool(kernel)]), Cost(*aten, peaks[False])
+        name = case.name + " (hot)" * hot
+        return Timing(name, kernel, *costs, 2 + moved / 3.2e6, slack_us(family, case, x))
+
+    for number in range(MOST_ROUNDS):
+        for ours in [number % 2 == 1, number % 2 == 0] if kernel else [False]:
+            take_turn(ours)
+        if not kernel or max(timing().shares[:2]) < (0.8 if number < 4 else 0.97):
+            break
+    return timing()
 
 
-def summarise(timings: list[Timing], slack: float) -> None:
-    accepted = sorted((t for t in timings if t.kernel), key=lambda t: t.aten / t.ours)
-    worthwhile = [t for t in timings if t.aten > max(20, slack * t.floor)]
-    print("The least gains, in µs:")
-    for t in accepted[:12]:
-        print(f"  {t.aten / t.ours:5.2f}x  ours {t.ours:8.1f}  aten {t.aten:8.1f}  {t.name}")
-    print(f"{len(accepted)} of {len(timings)} calls accepted")
-    print(f"geometric mean speed-up: {geometric_mean(t.aten / t.ours for t in accepted):.2f}")
-    print(f"over 5% slower than aten: {sum(t.ours > 1.05 * t.aten for t in accepted)}")
+def passes(family: str, timings: Sequence[Timing]) -> bool:
+    """It prints the calls that come nearest to a limit, and the family's figures."""
+    accepted = sorted((t for t in timings if t.kernel), key=lambda t: max(t.shares), reverse=True)
+    slower = [t for t in accepted if max(t.shares[:2]) > 1]
+    larger = [t for t in accepted if t.shares[2] > 1]
+    bar = 1.5 if family == "scan" else 1.25
+    worthwhile = [t for t in timings if t.aten.device_us > max(20, bar * t.floor_us)]
+    taken = sum(bool(t.kernel) for t in worthwhile)
+    gains = [t.aten.device_us / t.ours.device_us for t in accepted]
+
+    print(f"{family}: ours / aten's, in device µs, eager µs and MiB")
+    for t in accepted[: max(len({*slower, *larger}), 3)]:
+        columns = zip(t.ours, t.aten, (1, 1, 1 << 20), strict=True)
+        print(*(f"{a / unit:7.1f} /{b / unit:7.1f}" for a, b, unit in columns), t.kernel, t.name)
     print(
-        f"accepted {sum(bool(t.kernel) for t in worthwhile)} of the {len(worthwhile)} calls "
-        f"on which aten takes over 20 µs and over {slack} times the floor"
+        f"  {len(accepted)} of {len(timings)} calls accepted, and {taken} of the {len(worthwhile)} "
+        f"on which aten takes over 20 µs and {bar} times the floor\n"
+        f"  speed-up {geometric_mean(gains):.2f} in geometric mean, and at least {min(gains):.2f}; "
+        f"{len(slower)} too slow, {len(larger)} too large",
+        flush=True,
     )
+    return not slower and not larger and taken >= 0.9 * len(worthwhile)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("family", choices=FAMILIES)
+    parser.add_argument("families", nargs="*", default=list(FAMILIES), metavar="FAMILY")
     parser.add_argument("--calls", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
+    if unknown := set(options.families) - set(FAMILIES):
+        parser.error(f"{unknown.pop()} is not one of {', '.join(FAMILIES)}")
 
-    rng = random.Random(options.seed)
-    drawn = (FAMILIES[options.family](rng) for _ in count())
-    cases = list(islice(filter(runs_on_aten, drawn), options.calls))
-    with precompile_calls():
-        for case in cases:
-            call, x = case.prepare("cuda")
-            call(x)
-    timings = [measure(case) for case in cases]
-    summarise(timings, 1.5 if options.family == "scan" else 1.25)
-    if options.json:
-        options.json.write_text(json.dumps([timing._asdict() for timing in timings], indent=1))
+    rngs = {family: random.Random(f"{family} {options.seed}") for family in options.families}
+    cases = {f: [FAMILIES[f](rng) for _ in range(options.calls)] for f, rng in rngs.items()}
+    for family, own in cases.items():
+        own += RARE.get(family, [])
+    compile_for([case for own in cases.values() for case in own])
+    saved: dict[str, list[Any]] = {}
+    failed = []
+    for family, rng in rngs.items():
+        timings = []
+        for case in cases[family]:
+            try:
+                timings.append(measure(family, case, rng.random() < HOT_SHARE))
+            except torch.AcceleratorError as error:
+                if "invalid" not in str(error):  # as aten's norms are on some very uneven shapes
+                    raise
+                print(f"a launch was refused: {case.name}")
+        if not passes(family, timings):
+            failed.append(family)
+        saved[family] = [timing._asdict() for timing in timings]
+        if options.json:
+            options.json.write_text(json.dumps(saved, indent=1))
+    if failed:
+        raise SystemExit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from random import random
 from statistics import median
 
 import pairs
@@ -30,6 +31,12 @@ SMALL_CALLS = {
     "x.var(-1)": (1, 4096),
     "torch.argmax(x, -1, out=out)": (1, 4096),
     "x.topk(8, sorted=False)": (64, 256),
+    "x.softmax(-1)": (1, 4096),
+    "F.layer_norm(x, [4096], w, w)": (1, 4096),
+    "F.layer_norm(x, [4096], w, w, random())": (1, 4096),  # a new eps each time
+    "F.rms_norm(x, [4096], w)": (1, 4096),
+    "F.group_norm(x, 32, w, w)": (1, 4096),
+    "x.quantile(random(), -1)": (1, 4096),
     "x * w": (1, 4096),
     "x + x": (1, 4096),
     "x * 2": (1, 4096),
@@ -88,7 +95,8 @@ def turn(calls: list[Call], yardstick: Call, ours: bool) -> list[tuple[float, fl
 def small_calls() -> None:
     """The host's speed drifts by more than we cost, so an op that is not ours is the yardstick."""
     inputs = {text: torch.randn(shape, device="cuda") for text, shape in SMALL_CALLS.items()}
-    names = {"torch": torch, "out": torch.empty(0, dtype=torch.int64, device="cuda")}
+    names = {"torch": torch, "F": torch.nn.functional, "random": random}
+    names["out"] = torch.empty(0, dtype=torch.int64, device="cuda")
     others = [
         {"x": x, "y": x.clone(), "h": x.half(), "w": x[0].clone(), "t": x.t().contiguous().t()}
         for x in inputs.values()
@@ -102,12 +110,12 @@ def small_calls() -> None:
         for ours in (True, False) if number % 2 else (False, True):
             turns[ours].append(turn(calls, yardstick, ours))
 
-    print(f"{'host µs a call':30}{'stock':>7}{'extra':>7}  95% interval")
+    print(f"{'host µs a call':42}{'stock':>7}{'extra':>7}  95% interval")
     for i, text in enumerate(SMALL_CALLS):
         stock = median(times[i][0] for times in turns[False])
         both = zip(turns[True], turns[False], strict=True)
         extra, low, high = pairs.estimate([ours[i][1] - theirs[i][1] for ours, theirs in both])
-        print(f"{text:30}{stock:7.2f}{extra:7.2f}  {low:5.2f} to {high:5.2f}  {kernels[i]}")
+        print(f"{text:42}{stock:7.2f}{extra:7.2f}  {low:5.2f} to {high:5.2f}  {kernels[i]}")
 
 
 def in_new_process(code: str, **variables: str) -> list[float]:

@@ -48,8 +48,13 @@ def qwen() -> Any:
     return on_gpu(transformers.Qwen2Config(**QWEN, tie_word_embeddings=True))
 
 
-def generate(batch: int, **options: Any) -> Step:
-    prompts = tokens(model := llama(), batch, 16)
+def gpt2() -> Any:
+    """Unlike the others, it calls torch's own layer norm."""
+    return on_gpu(transformers.GPT2Config(pad_token_id=0)).eval()
+
+
+def generate(batch: int, make: Callable[[], Any] = llama, **options: Any) -> Step:
+    prompts = tokens(model := make(), batch, 16)
     options |= {"max_new_tokens": NEW_TOKENS, "min_new_tokens": NEW_TOKENS}
     return partial(model.generate, prompts, attention_mask=torch.ones_like(prompts), **options)
 
@@ -237,6 +242,7 @@ PROGRAMS: dict[str, Callable[[], Step]] = {
         for name, options in DECODING.items()
         for batch in (1, 32)
     },
+    "gpt2-greedy-b1": partial(generate, 1, gpt2, do_sample=False),  # its tiny norms are ours
     "qwen3-moe-prefill": moe_prefill,
     "llama-training": training,
     "sparse-autoencoder": sparse_autoencoder,

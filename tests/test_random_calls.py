@@ -1,4 +1,4 @@
-"""Seeded random calls, each under the check of its op. They are those of benchmarks/cliffs.py."""
+"""The seeded calls of benchmarks/random_calls.py, each under the check of its op."""
 
 import random
 import runpy
@@ -14,12 +14,12 @@ pytestmark = pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("family", ["softmax", "norm", "sort", "select", "scan"])
 def test_sweep(ours, family, seed):
-    cliffs = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "cliffs.py"))
+    calls = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "random_calls.py"))
     rng = random.Random(f"{family}{seed}")
-    cases = (cliffs["FAMILIES"][family](rng) for _ in range(60))
+    cases = (calls["FAMILIES"][family](rng) for _ in range(60))
     small = [case for case in cases if case.make_input("meta").numel() < 1 << 22]
     assert len(small) > 20
-    for case in filter(cliffs["runs_on_aten"], small):
+    for case in filter(calls["runs_on_aten"], small):
         with native_core.disabled():
             call, x = case.prepare("cuda")
         ours(call, x)

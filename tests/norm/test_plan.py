@@ -2,6 +2,7 @@
 
 import random
 import runpy
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,13 +16,14 @@ from native_core.kit.plan import Context, Copy, Decline, View
 from native_cutedsl.device import A100, H100, Device
 from native_ops_norm import geometry
 from native_ops_norm.ops import OPS
-from native_ops_norm.plans import group, layer, rows, softmax
-from native_ops_norm.spec import Recipe, RowsSpec
+from native_ops_norm.plans import group, layer, softmax
+from native_ops_norm.spec import GradientsSpec, RowsSpec
 from native_ops_norm.variants import variants
 
+aten = torch.ops.aten
 RTX4090, RTX5090 = Device("sm_89", 89, 128, 99 * 1024), Device("sm_120", 120, 170, 99 * 1024)
 DEVICES = [A100, H100, RTX4090, RTX5090]
-CLIFFS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cliffs.py"))
+CALLS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "random_calls.py"))
 
 
 def meta(*shape, dtype=torch.bfloat16):
@@ -52,7 +54,7 @@ def test_strided_and_misaligned_rows_need_no_copy(x):
         assert grid.first == 2 * (last + 1)  # no load passes it
 
 
-@pytest.mark.parametrize("n, streams", [(128_256, False), (160_004, True), (160_005, False)])
+@pytest.mark.parametrize("n, streams", [(65_536, False), (160_004, True), (160_005, False)])
 def test_a_cluster_that_cannot_hold_both_inputs_holds_the_gradient(n, streams):
     x = meta(5, n, dtype=torch.float32)
     plan = plan_of(lambda y: torch.ops.aten._log_softmax_backward_data(x, y, 1, x.dtype), x)
@@ -66,13 +68,6 @@ def test_a_cluster_that_cannot_hold_both_inputs_holds_the_gradient(n, streams):
     st.sampled_from(DEVICES),
 )
 def test_in_the_batch_invariant_mode_the_length_alone_chooses(n, batches, align, device):
-    def choice(plan):
-        launch = next(step for step in plan.launches if not isinstance(step, Copy))
-        if isinstance(launch.spec, RowsSpec):
-            grid = geometry.RowGrid(*launch.arguments[-1][: len(geometry.RowGrid._fields)])
-            return launch.spec, grid.lane_bits, grid.piece
-        return launch.spec.depth, launch.spec.finish, launch.arguments[-1][1]
-
     def at(op):
         return Context(op, device, force=True, invariant=True)
 
@@ -80,9 +75,9 @@ def test_in_the_batch_invariant_mode_the_length_alone_chooses(n, batches, align,
     x, y = View((first, n), (n, 1), "float16"), View((second, n), (n + 3, 1), "float16", align)
     columns = View((n, second), (second, 1), "float16", align)
     calls = (x, 1), (y, 1), (columns, 0)
-    assert len({choice(softmax.forward(at("_softmax"), *call, False)) for call in calls}) == 1
+    assert len({order_of(softmax.forward(at("_softmax"), *call, False)) for call in calls}) == 1
     weights = (x, None), (y, View((n,), (1,), "float16", align, slot=1))
-    assert len({choice(layer.rms(at("rms"), v, (n,), w, None)) for v, w in weights}) == 1
+    assert len({order_of(layer.rms(at("rms"), v, (n,), w, None)) for v, w in weights}) == 1
 
 
 def test_only_the_operand_that_cannot_be_walked_is_copied():
@@ -94,13 +89,10 @@ def test_only_the_operand_that_cannot_be_walked_is_copied():
 @pytest.mark.parametrize(
     "call, x, reason",
     [
-        (lambda x: x.softmax(1), meta(4, 1024), "too small"),
-        (lambda x: x.softmax(1), meta(64, 1024), "too small"),
         (lambda x: x.softmax(1), meta(1 << 16, 512, dtype=torch.float32), "floor"),
         (lambda x: x.softmax(1), meta(4096, 4096, dtype=torch.float64), "not supported"),
         (lambda x: x.softmax(1), meta(1 << 20, 1), "nothing"),
         (lambda x: x.softmax(0), meta(1 << 31), "too long"),
-        (lambda x: F.rms_norm(x, [4096]), meta(8, 4096), "too small"),
         (lambda x: F.layer_norm(x, [96], meta(96).float()), meta(1 << 16, 96), "dtype"),
     ],
 )
@@ -121,13 +113,77 @@ def test_rms_norm_takes_float32s_eps_for_every_dtype():
     assert plan.launches[0].arguments[-2] == torch.finfo(torch.float32).eps
 
 
-@given(st.integers(1, 24).flatmap(lambda bits: st.integers(2, 2**bits)), st.sampled_from(DEVICES))
-def test_a_rows_order_can_be_fixed_apart_from_the_batch(length, device):
-    """Without the row count, the tiling is the one that a large batch gets."""
-    recipe = Recipe("layer", False, "bfloat16", "bfloat16")
-    width = next(width for width in recipe.widths if length % width == 0)
-    fixed = rows.choose_tiling(recipe, width, length, device)
-    assert fixed == rows.choose_tiling(recipe, width, length, device, rows=1 << 20)
+def order_of(plan):
+    """All of a plan that a row's bits depend on, or that aten gets the call."""
+    if isinstance(plan, Decline):
+        return None
+    launch = next(step for step in plan.launches if not isinstance(step, Copy))
+    spec, sizes = launch.spec, launch.arguments[-1]
+    if isinstance(spec, RowsSpec):
+        grid = geometry.RowGrid(*sizes[: len(geometry.RowGrid._fields)])
+        return spec, grid.lane_bits, grid.piece
+    if isinstance(spec, GradientsSpec):
+        return spec, geometry.GradientGrid(*sizes).lanes
+    grid = geometry.ColumnGrid(*sizes[: len(geometry.ColumnGrid._fields)])
+    slices = geometry.column_threads(spec.width) >> grid.lane_bits
+    return spec.depth, slices, grid.tiles, grid.splits
+
+
+def layer_backward(x, trained):
+    saved, weight = [meta(len(x), 1, dtype=torch.float32)] * 2, x.new_empty(x.shape[1])
+    mask = [True, trained, trained]
+    return aten.native_layer_norm_backward(x, x, x.shape[1:], *saved, weight, weight, mask)
+
+
+def group_backward(x, trained):
+    saved, weight = [x.new_empty(len(x), 1)] * 2, x.new_empty(1)
+    sizes, mask = (len(x), 1, x.shape[1], 1), [True, trained, trained]
+    return aten.native_group_norm_backward(x[:, None], x[:, None], *saved, weight, *sizes, mask)
+
+
+ROW_CALLS = {
+    "softmax": lambda x, trained: x.softmax(1),
+    "softmax backward": lambda x, trained: aten._softmax_backward_data(x, x, 1, x.dtype),
+    "log_softmax backward": lambda x, trained: aten._log_softmax_backward_data(x, x, 1, x.dtype),
+    "layer": lambda x, trained: F.layer_norm(x, x.shape[1:]),
+    "layer backward": layer_backward,
+    "rms": lambda x, trained: F.rms_norm(x, x.shape[1:]),
+    "group": lambda x, trained: F.group_norm(x[:, None], 1),
+    "group backward": group_backward,
+}
+
+
+@pytest.mark.parametrize("name", ROW_CALLS)
+def test_neither_the_batch_nor_the_size_of_the_gpu_decides_a_rows_bits(name):
+    rng = random.Random(name)
+    for _ in range(40):
+        length = CALLS["log_uniform"](rng, 2, 1 << 21) * rng.choice([1, 8])
+        dtype, orders = rng.choice([torch.float32, torch.bfloat16]), set()
+        for rows, sms in (1, 132), (7, 16), (300, 114), (70_000, 132):
+            gap = 0 if "group" in name else rng.choice([0, 1, 3, 8])
+            x = meta(rows, length + gap, dtype=dtype)[:, gap:]
+            call = partial(ROW_CALLS[name], trained=rng.random() < 0.5)
+            orders.add(order_of(plan_of(call, x, H100._replace(sms=sms))))
+        assert len(orders) == 1, (length, dtype, orders)
+
+
+def threads_of_aten(length, inner):
+    """That share a column in its softmax along a dim that is not the last. They fix its bits."""
+    return 1 if inner > 64 or length < 64 else 1 << min(1024 // inner, length).bit_length() - 1
+
+
+def test_the_batch_decides_a_columns_bits_only_where_it_does_for_aten():
+    rng = random.Random(0)
+    for length in [*range(2, 70, 3), *(CALLS["log_uniform"](rng, 64, 1 << 20) for _ in range(40))]:
+        orders = {}
+        for inner in *range(2, 70), 1000, 1001:
+            x = View((rng.choice([1, 100]), length, inner), (length * inner, inner, 1), "float16")
+            plan = softmax.forward(
+                Context("_softmax", H100._replace(sms=rng.choice([16, 132]))), x, 1, False
+            )
+            assert orders.setdefault(threads_of_aten(length, inner), order_of(plan)) == order_of(
+                plan
+            )
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.arch)
@@ -135,7 +191,7 @@ def test_random_plans_fit_the_gpu_and_are_listed(device):
     listed = {spec for op in OPS for spec in variants(Context(op.name, device))}
     rng, met = random.Random(device.sms), set()
     for turn in range(400):
-        call, x = CLIFFS["FAMILIES"][["softmax", "norm"][turn % 2]](rng).prepare("meta")
+        call, x = CALLS["FAMILIES"][["softmax", "norm"][turn % 2]](rng).prepare("meta")
         plan = plan_of(call, x, device, force=True)
         met.update(specs_of(plan))
         for launch in () if isinstance(plan, Decline) else plan.launches:
@@ -150,7 +206,7 @@ def assert_fits(launch, device):
     assert geometry.HEADER_BYTES + rooms * grid.room <= device.smem // 2
     assert (grid.pieces - 1) * grid.piece < grid.length <= grid.pieces * grid.piece
     if launch.spec.finish == "cluster":
-        assert device.capability >= 90 and 1 < grid.pieces <= (16 if device == H100 else 8)
+        assert device.capability >= 90 and 1 < grid.pieces <= 8  # a part of a GPU may refuse more
     if launch.spec.finish != "block":  # its joins are the whole block's
         assert grid.threads == 1 << grid.lane_bits > 32
 

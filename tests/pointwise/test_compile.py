@@ -12,7 +12,7 @@ pytestmark = pytest.mark.compiles
 @pytest.mark.parametrize(
     "spec",
     [
-        FlatSpec(Recipe("add", ("bfloat16", "float64"), "bfloat16", "bfloat16"), 2, 4, 1),
+        FlatSpec(Recipe("add", ("bfloat16", "float64"), "float64", "float64"), 2, 4, 1),
         FlatSpec(Recipe("copy", ("float16", "float32", "float32"), "float32", "float32"), 1, 6, 4),
         FlatSpec(Recipe("mul", ("float16",), "float16", "float16"), 8, 4, 1),
         TilesSpec(Recipe("copy", ("int16",), "int16", "int16"), ("across", "along")),

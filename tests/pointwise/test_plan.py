@@ -107,6 +107,15 @@ def test_kernels(call, kernel):
         (lambda x: x / x.t(), "bound by arithmetic"),
         (lambda x: (y := meta(14, 410_027, dtype=torch.half)).view(-1, 14) * y.t(), "this short"),
         (lambda x: x.half(), "half type"),
+        (lambda x: meta(2048, 2048, dtype=torch.float64).half(), "rounds float64"),
+        (
+            lambda x: meta(2048, 2048, dtype=torch.bfloat16).add_(meta(2048, dtype=torch.float64)),
+            "rounds float64",
+        ),
+        (
+            lambda x: meta(2048, 2048, dtype=torch.half).t() * meta(dtype=torch.float64),
+            "rounds float64",
+        ),
         (lambda x: x.t() * 2, "contiguous"),
         (lambda x: x[:, 8:] / 2, "not a floating-point tensor"),
         (lambda x: x * meta(2048, dtype=torch.int64), "not a floating-point tensor"),

@@ -1,5 +1,6 @@
 """Inputs that broke other libraries, on every kernel, beside a stable sort on the CPU."""
 
+from functools import partial
 from math import inf, nan
 
 import pytest
@@ -176,8 +177,25 @@ def test_deterministic_mode_runs_ours(ours):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.int64], ids=str)
 def test_peak_memory_is_no_more_than_atens(force, route, dtype):
-    x, dim = route.arrange(any_bits((route.rows, route.length), dtype).cuda())
+    assert_needs_no_more_than_aten(
+        *route.arrange(any_bits((route.rows, route.length), dtype).cuda())
+    )
 
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
+@pytest.mark.parametrize(
+    "shape, dim", [((4, 2_056_368), 1), ((7, 1_000_003), 1), ((1_000_003, 5), 0)], ids=str
+)
+def test_several_long_rows_borrow_one_anothers_results(force, dtype, shape, dim):
+    x = torch.randint(-(2**62), 2**62, shape, device="cuda").to(dtype)
+    for view in x, x.narrow(dim, 1, shape[dim] - 1):
+        with native_core.disabled():
+            expected = view.sort(dim=dim, stable=True)
+        assert all(map(torch.equal, in_both(partial(view.sort, dim)), expected))
+        assert_needs_no_more_than_aten(view, dim)
+
+
+def assert_needs_no_more_than_aten(x, dim):
     def peak():
         torch.cuda.reset_peak_memory_stats()
         x.sort(dim)

@@ -112,26 +112,37 @@ def assert_teams_fit(launch, device):
     return rows, teams
 
 
+def assert_tiles_fit(launch, device):
+    rows, tiles = records(launch, sorting.Rows, sorting.Tiles)
+    size = 32 * tiles.warps * tiles.items
+    assert tiles.warps % 2 and 32 * tiles.warps >= sorting.BINS and tiles.items <= launch.spec.most
+    assert (tiles.count - 1) * size < rows.length <= tiles.count * size < 2**30
+    assert (tiles.stretches - 1) * tiles.stretch < rows.length <= tiles.stretches * tiles.stretch
+    assert 0 < tiles.surveyors <= sorting.MOST_SURVEYORS
+    assert rows.count * (tiles.count + 8) * 64 < 2**31  # vectors of scratch to clear
+    assert sorting.tile_bytes(launch.spec.dtype, tiles.warps, tiles.items) <= device.smem
+    return rows
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("rows", [1, 3, 4, 37])
+def test_long_rows_need_about_the_scratch_that_aten_does_for_one(dtype, rows):
+    x = meta(rows, 2_056_368, dtype=dtype)
+    scratch = sum(new.shape[0] * ITEMSIZE[new.dtype] for new in plan_of(torch.sort, x).scratch)
+    assert scratch <= (16 + dtype.itemsize) * x.shape[1]
+
+
 @settings(max_examples=1500)
 @given(matrices(), DEVICES)
 def test_every_sort_fits_the_gpu(x, device):
     plan = sort.sort(Context("sort", device), x)
-    (launch,) = (step for step in plan.launches if not isinstance(step, Copy))
-    assert launch.spec in list(variants(Context("sort", device), DTYPES))
+    launches = [step for step in plan.launches if not isinstance(step, Copy)]
+    assert set(specs_of(plan)) <= set(variants(Context("sort", device), DTYPES))
     if plan.kernel == "onesweep":
-        rows, tiles = records(launch, sorting.Rows, sorting.Tiles)
-        size = 32 * tiles.warps * tiles.items
-        assert (
-            tiles.warps % 2 and 32 * tiles.warps >= sorting.BINS and tiles.items <= launch.spec.most
-        )
-        assert (tiles.count - 1) * size < rows.length <= tiles.count * size < 2**30
-        assert (
-            (tiles.stretches - 1) * tiles.stretch < rows.length <= tiles.stretches * tiles.stretch
-        )
-        assert 0 < tiles.surveyors <= sorting.MOST_SURVEYORS
-        assert rows.count * (tiles.count + 8) * 64 < 2**31  # vectors of scratch to clear
-        assert sorting.tile_bytes(x.dtype, tiles.warps, tiles.items) <= device.smem
+        counts = [assert_tiles_fit(launch, device).count for launch in launches]
+        assert sum(counts) == x.numel // x.shape[-1]
         return
+    (launch,) = launches
     rows, teams = assert_teams_fit(launch, device)
     assert rows.length <= teams.lanes * teams.items < 2**16 and not plan.scratch
     if plan.kernel == "held":

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from native_cutedsl.primitives.sizes import MOST_CLUSTER
+
 MOST = 2**31 - 2**25
 """Rows, columns, or elements in one of them. Counters are 32-bit and overshoot by a step."""
 
 MOST_BLOCK_THREADS = 1024
-MOST_CLUSTER = 16
-COLUMN_THREADS = 256
 GRADIENT_THREADS = 512
 TOTAL_THREADS = 512
 
@@ -33,6 +33,11 @@ MOST_GATHERED = 512
 """Each block of a split row reads every piece's summary. More are first merged by a launch."""
 
 
+def column_threads(width: int) -> int:
+    """Single elements need more threads side by side to fill a sector, and few registers."""
+    return 512 if width == 1 else 256
+
+
 class RowGrid(NamedTuple):
     rows: Any
     length: Any
@@ -48,6 +53,9 @@ class RowGrid(NamedTuple):
     """Elements in each but the last."""
     room: Any
     """Bytes of shared memory for one input of one crew."""
+    gathered: Any
+    """A bit for each input that is fetched element by element: one that is not aligned for the
+    kernel's width, or has gaps between a crew's rows."""
     first: Any
     """Bytes from the start of the first input to its end."""
     second: Any
@@ -86,6 +94,7 @@ class GradientGrid(NamedTuple):
     second: Any
     threads: Any
     lanes: Any
+    """A team of so many threads shares a row."""
     across: Any
     """Blocks that share a row."""
     down: Any

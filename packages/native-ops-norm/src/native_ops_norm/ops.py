@@ -53,7 +53,7 @@ OPS = [
         plan={"cutedsl": f"native_ops_norm.plans.{plan}"},
         overloads=("default", "out") if "softmax" in name else ("default",),
         dtypes=("float32", "bfloat16", "float16"),
-        smallest=1 << 14,  # below it, aten finishes in about the time that a launch takes
+        copies_from=0,  # where an `out=` tensor lies may not decide whose bits a row gets
         check=f"native_ops_norm.reference:{name.lstrip('_')}",
         warm=[(shape, call.replace("OP", f"aten.{name}")) for shape in shapes for call in calls],
         variants={"cutedsl": "native_ops_norm.variants:variants"},

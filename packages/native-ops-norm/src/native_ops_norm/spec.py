@@ -64,7 +64,7 @@ class _Spec:
 class RowsSpec(_Spec):
     recipe: Recipe
     width: int
-    """Elements that a thread reads together: as many as every row's alignment allows."""
+    """Elements that a thread takes together, of which a row's length is a multiple."""
     finish: Finish
     overlap: bool = False
     """Whether a launch may start before the one before it has ended."""
@@ -86,8 +86,6 @@ class ColumnsSpec(_Spec):
     """Rows that it holds at once."""
     finish: Finish
     overlap: bool = False
-    unfused: bool = False
-    """Every product is rounded, so that each width gives the same bits."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ def variants(at: Context) -> Iterator[Spec]:
     types = [(dtype, dtype) for dtype in DTYPES]
     if "softmax" in kind:
         types.append(("float32", "float16") if backward else ("float16", "float32"))
-    finishes: Any = ["block", "split", *["cluster"] * (rows.largest_cluster(at.device) > 1)]
+    finishes: Any = ["block", "split", *["cluster"] * rows.has_clusters(at.device)]
 
     for recipe in (Recipe(kind, backward, *pair) for pair in types):
         for width, finish in product(recipe.widths, finishes):
@@ -26,9 +26,9 @@ def variants(at: Context) -> Iterator[Spec]:
             if finish == "cluster" and rows.can_stream(recipe, width):
                 yield RowsSpec(recipe, width, finish, streams=True)
         if "softmax" in kind:
-            for width, depth in columns.TILES:
-                yield ColumnsSpec(recipe, width, depth, "block", unfused=at.invariant)
-                yield ColumnsSpec(recipe, width, depth, "split", overlap)
+            for width in 1, columns.WIDTH:
+                yield from (ColumnsSpec(recipe, width, depth, "block") for depth in columns.DEPTHS)
+                yield ColumnsSpec(recipe, width, columns.DEPTHS[-1], "split", overlap)
         elif backward:
             yield TotalsSpec(recipe.source, recipe.parameters, overlap)
             widths = (1, recipe.vector) if kind != "group" else ()

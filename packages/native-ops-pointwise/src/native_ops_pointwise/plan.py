@@ -110,6 +110,9 @@ def _elementwise(
 ) -> Plan | Decline:
     if reason := _out_of_range(at, target.shape):
         return reason
+    if "float64" in recipe.sources and ITEMSIZE[recipe.result] == 2:
+        # Up to 2.15 it rounds to float32 first, and from 2.16 only once.
+        return Decline("how aten rounds float64 to a half type depends on its version")
     sides = [Side(v, layouts.broadcast_strides(v, target.shape), v.align) for v in views]
     if isinstance(target, Allocate):
         sides.append(Side(Output(0), target.strides or (), ALIGNMENT))

@@ -9,6 +9,7 @@ from native_core.kit.axes import Axis
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.integers import ceil_div, gcd, greatest, least, power_above, power_below
 from native_cutedsl.device import Device
+from native_cutedsl.primitives.sizes import MOST_CLUSTER
 from native_ops_reductions.layout import Layout
 from native_ops_reductions.recipes import Recipe
 from native_ops_reductions.spec import (
@@ -142,13 +143,12 @@ def _split_rows(
 ) -> Tiling:
     """A cluster spares a launch and its scratch, but packs badly beyond half of the GPU."""
     if device.capability >= 90:
-        # Eight blocks are portable. A whole Hopper or Blackwell data-centre chip takes 16.
-        most = 16 if device.capability in (90, 100) and device.sms >= 128 else 8
-        for lanes, blocks in (256, most), (256, 8), (128, 8):
-            threads = rows * lanes * blocks
-            suits = 2 * threads <= full and (3 * threads >= full or steps <= 4 * lanes * blocks)
+        for lanes in 512, 256, 128:
+            share = lanes * MOST_CLUSTER
+            threads = rows * share
+            suits = 2 * threads <= full and (3 * threads >= full or steps <= 4 * share)
             if suits and rows * steps <= _CLUSTERED_STEPS:  # last, or it splits every recording
-                return Tiling("rows", vector, unroll, lanes, lanes, 1, blocks, "cluster")
+                return Tiling("rows", vector, unroll, lanes, lanes, 1, MOST_CLUSTER, "cluster")
     splits = least(full // (256 * rows), ceil_div(steps, 256))
     return with_merge(Tiling("rows", vector, unroll, 256, 256, 1), splits)
 

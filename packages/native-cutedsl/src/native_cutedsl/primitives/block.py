@@ -34,6 +34,11 @@ def sync() -> None:
     emit("bar.sync 0;", [])
 
 
+def sync_team(number: Int32, threads: Int32) -> None:
+    """A barrier for one of up to 15 teams of whole warps, which does not hold up the others."""
+    emit("bar.sync $0, $1;", [], number + 1, threads)
+
+
 def sync_any(predicate: Boolean) -> Boolean:
     """A barrier that also tells whether any thread's `predicate` holds."""
     return emit("bar.red.or.pred $0, 0, $1;", [Boolean], Boolean(predicate))[0]
@@ -73,12 +78,14 @@ def reduce(
     return results
 
 
-def follow_previous_launch(overlap: bool) -> None:
-    """Wait for the previous kernel's writes, and let the next kernel start and wait in turn.
+def follow_previous_launch(overlap: bool, is_followed: Boolean | bool = False) -> None:
+    """Wait for the previous kernel's writes. Each block does before it touches scratch or outputs.
 
-    From sm_90, a kernel launched with `use_pdl=overlap` starts while its predecessor still runs,
-    which hides the gap between them. Every block calls this before it touches scratch or outputs.
+    From sm_90, a kernel launched with `use_pdl=overlap` may start while its predecessor still runs,
+    which hides the gap between them. `is_followed` lets the next kernel start now, before this one
+    has written anything. Give it only if that kernel is the same call's, and so is known to wait.
     """
     if overlap:
         emit("griddepcontrol.wait;", [])
-        emit("griddepcontrol.launch_dependents;", [])
+        if is_followed is not False:
+            emit("@$0 griddepcontrol.launch_dependents;", [], Boolean(is_followed))

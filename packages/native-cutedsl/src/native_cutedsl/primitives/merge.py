@@ -125,7 +125,7 @@ class GridSort:
         first = run * RUN_KEYS
         count = ptx.smaller(n - first, RUN_KEYS)
         keys, held = self.half(arguments, n, number, 0), shared_base() + histogram_end(RUN_THREADS)
-        block.follow_previous_launch(self.overlap)
+        block.follow_previous_launch(self.overlap, is_followed=runs > 1)
 
         places = [block.thread() + i * RUN_THREADS for i in range(MERGE_SLICE)]
         loaded = [_load(keys, first + place, place < count) for place in places]
@@ -147,7 +147,8 @@ class GridSort:
         first = tile * _TILE - start
         count = ptx.smaller(end - first, _TILE)
         pair = self.half(arguments, n, number, level) + KEY_BYTES * Int64(start)
-        block.follow_previous_launch(self.overlap)
+        final = n - run <= run
+        block.follow_previous_launch(self.overlap, is_followed=~final)
 
         if block.warp_index() < 2:  # one warp for each end of the tile
             taken = _taken_from_left(pair, middle, end, first + block.warp_index() * count)
@@ -169,6 +170,6 @@ class GridSort:
         if block.thread() * MERGE_SLICE < count:
             merge_slice(held, lefts, count, block.thread() * MERGE_SLICE, merged)
         block.sync()
-        target, final = self.half(arguments, n, number, level + 1), n - run <= run
+        target = self.half(arguments, n, number, level + 1)
         for at in range(block.thread(), count, _MERGE_THREADS):
             self.write(finish, target, final, tile * _TILE, at, load_key(merged, at), Boolean(True))

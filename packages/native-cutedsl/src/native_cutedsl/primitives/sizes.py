@@ -11,6 +11,9 @@ from native_core.kit.integers import least
 VECTOR_BYTES = 16
 KEY_BYTES = 8  # a rank key
 
+MOST_CLUSTER = 8
+"""Blocks. A whole H100 takes 16, but a part of one, such as a green context, may refuse them."""
+
 # Shared memory that block-wide scans and reductions use, ahead of the histogram.
 HEADER_BYTES = 1024
 

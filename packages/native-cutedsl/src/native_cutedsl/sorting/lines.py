@@ -36,6 +36,12 @@ class Lines(NamedTuple):
         """Whether neighbouring rows are closer than a row's elements."""
         return bool(self.batch) and 0 < self.batch[0].stride < self.row.stride
 
+    @property
+    def are_written_in_order(self) -> bool:
+        """Whether the rows lie back to back in the outputs, in the order of their numbers."""
+        axes = merged(Axis(axis.size, (axis.out_stride,)) for axis in (self.row, *self.batch))
+        return len(axes) == 1 and axes[0].stride == 1
+
     def records(self) -> tuple[Rows, list[Level]]:
         size = ITEMSIZE[self.dtype]
         rows = Rows(self.rows, self.row.size, self.row.stride * size, self.row.out_stride)

@@ -42,19 +42,20 @@ from native_cutedsl.primitives.sizes import LEVELS, WIDE, Level
 from native_cutedsl.ptx import divide, join, select, smaller, split
 from native_cutedsl.sorting import coding, digits
 from native_cutedsl.sorting.coding import PADDING, WORD_PASSES, Code, Outputs
-from native_cutedsl.sorting.seats import Row, load_element, row_at
+from native_cutedsl.sorting.seats import Row, load_element
 from native_cutedsl.sorting.spec import (
     BINS,
     HEADER_BYTES,
     SURVEY_THREADS,
     TICKETS,
+    Offsets,
     OnesweepSpec,
     Order,
     Rows,
     Tiles,
     tile_bytes,
 )
-from native_cutedsl.sorting.survey import Job, Survey, histogram, saved_code
+from native_cutedsl.sorting.survey import Job, Survey, histogram, row_of, saved_code
 
 # A status is a count under two flags. Every pass writes every status, and flips the first flag,
 # so what the pass before has left reads as not yet written.
@@ -102,11 +103,17 @@ class Onesweep:
         table: Int64,
         stream: CUstream,
     ) -> None:
-        rows, tiles, order, *levels = read_records(
-            table, [Rows, Tiles, Order, *[Level] * LEVELS], WIDE
+        records = [Rows, Tiles, Order, Offsets, *[Level] * LEVELS]
+        rows, tiles, order, offsets, *levels = read_records(table, records, WIDE)
+        outputs, pitch = Outputs(values, indices, rows.second, order), 8 * wide(rows.length)
+        buffers = (
+            first + wide(offsets.first_buffer) * pitch,
+            second + wide(offsets.second_buffer) * pitch,
         )
-        outputs = Outputs(values, indices, rows.second, order)
-        job = Job(source, outputs, (first, second), halves, scratch, rows, tiles, tuple(levels))
+        halves += wide(offsets.halves) * pitch
+        job = Job(
+            source, outputs, buffers, halves, scratch, rows, tiles, tuple(levels), offsets.rows
+        )
         self.survey.prepare(job).launch(
             grid=(tiles.surveyors, 1, 1),
             block=(SURVEY_THREADS, 1, 1),
@@ -138,7 +145,9 @@ class Onesweep:
     def sort_by(self, job: Job, number: Int32) -> None:
         counters = digits.Counters(shared_base() + _COUNTERS, job.tiles.warps, block.warp_index())
         digits.clear(counters)
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(
+            self.spec.overlap, is_followed=number < ITEMSIZE[self.dtype] - 1
+        )
         code = saved_code(job, self.dtype)
         if number < code.passes:
             self.sort_tile(job, code, counters, self.take_tile(job, number), number)
@@ -149,7 +158,7 @@ class Onesweep:
         store_shared(shared_base() + _TICKET, [ticket], leads)
         block.sync()
         row_number, tile = divide(Int32(load_shared(shared_base() + _TICKET, 4)[0]), tiles.count)
-        row = row_at(job.source, job.rows, job.levels, row_number)
+        row = row_of(job, row_number)
         size = warp.SIZE * tiles.warps * tiles.items
         pairs = shared_base() + _COUNTERS + 4 * BINS * tiles.warps
         start = tile * size

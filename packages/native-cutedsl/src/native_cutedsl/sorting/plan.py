@@ -22,6 +22,7 @@ from native_cutedsl.sorting.spec import (
     WARP,
     CountedSpec,
     HeldSpec,
+    Offsets,
     OnesweepSpec,
     Order,
     Tiles,
@@ -41,6 +42,8 @@ HELD_ITEMS, TILE_ITEMS = (8, 17, 34), (4, 16)
 # By item size, the length beyond which comparing all pairs costs more than the passes.
 _COUNTED = {1: 48, 2: 64, 4: 96, 8: 128}
 _CACHED_BYTES = 24 << 20  # of results, whose scattered writes then meet in L2
+# From this length aten sorts one row at a time, with scratch for that row alone.
+_LONG_ROW = 1_000_000
 
 
 class Results(NamedTuple):
@@ -122,43 +125,65 @@ def _add_packed(steps: Steps, x: View, dim: int, order: Order, out: Results) -> 
     )
     values, indices = (steps.scratch(shape, dtype, strides) for dtype in (x.dtype, "int64"))
     lines = Lines.of(x, dim, source.strides, strides)
-    _add_onesweep(steps, source, lines, order, Results(values, indices, strides), out.indices)
+    _add_onesweep(steps, source, lines, order, Results(values, indices, strides), out)
     steps.launches += [Copy(out.values, values), Copy(out.indices, indices)]
 
 
-def choose_tile(lines: Lines, device: Device) -> tuple[int, int]:
-    """Warps, and items for each thread. Small tiles spread a small sort over the GPU."""
-    n, rows = lines.row.size, lines.rows
-    two_fit = 2 * (tile_bytes(lines.dtype, 15, TILE_ITEMS[-1]) + 1024) <= device.smem
+def choose_tiles(lines: Lines, rows: int, device: Device) -> Tiles:
+    """For so many of the rows. Small tiles spread a small sort over the GPU."""
+    n, dtype = lines.row.size, lines.dtype
+    two_fit = 2 * (tile_bytes(dtype, 15, TILE_ITEMS[-1]) + 1024) <= device.smem
     warps = 15 if two_fit and rows * n >= 8192 * device.sms else 9
     most = greatest(least(rows * n // (WARP * warps * device.sms), TILE_ITEMS[-1]), 4)
-    return warps, ceil_div(n, WARP * warps * ceil_div(n, WARP * warps * most))
+    items = ceil_div(n, WARP * warps * ceil_div(n, WARP * warps * most))
+    count = ceil_div(n, WARP * warps * items)
+    stretch = round_up(ceil_div(n, ceil_div(3 * device.sms, rows)), SURVEY_TILE)
+    stretches, counters = ceil_div(n, stretch), rows * (ITEMSIZE[dtype] + count) * BINS
+    wanted = rows * stretches if is_ranged(dtype) else ceil_div(counters, 4096)
+    surveyors = least(wanted, 3 * device.sms, MOST_SURVEYORS)
+    return Tiles(warps, items, count, stretch, stretches, surveyors)
 
 
 def _add_onesweep(
-    steps: Steps, source: Source, lines: Lines, order: Order, out: Results, idle: Reference | None
+    steps: Steps, source: Source, lines: Lines, order: Order, out: Results, idle: Results | None
 ) -> None:
-    """`idle` is other indices than `out`'s, of the same size, which nothing needs until later."""
-    n, count, device, passes = lines.row.size, lines.rows, steps.device, ITEMSIZE[lines.dtype]
-    warps, items = choose_tile(lines, device)
-    tiles = ceil_div(n, WARP * warps * items)
-    stretch = round_up(ceil_div(n, ceil_div(3 * device.sms, count)), SURVEY_TILE)
-    stretches, counters = ceil_div(n, stretch), count * (passes + tiles) * BINS
-    wanted = count * stretches if is_ranged(lines.dtype) else ceil_div(counters, 4096)
-    surveyors = least(wanted, 3 * device.sms, MOST_SURVEYORS)
+    """`idle` is other results than `out`, of the same size, which nothing needs until later.
 
-    def buffer(needed: bool, spare: Reference | None) -> Reference | None:
-        if not needed:
-            return None
-        return spare if spare and order.keep == n else steps.scratch([count * n], "int64")
+    The passes need up to three buffers of 8 bytes an element. Where whole rows are kept, results
+    that are not yet written serve as some of them.
+    """
+    n, left, passes = lines.row.size, lines.rows, ITEMSIZE[lines.dtype]
+    keeps_all = order.keep == n
+    spares: list[Reference | None] = [None] * 3
+    if keeps_all:
+        spares = [idle and idle.indices, out.indices, idle and idle.values]
 
-    buffers = buffer(passes > 1, idle), buffer(passes > 2, out.indices), buffer(passes > 4, None)
-    scratch = steps.scratch([HISTOGRAMS + 4 * counters], "uint8")
+    # So that we need no more memory than aten, half of the rows that are left are sorted in the
+    # other half's results, until the buffers for the rest are no larger than aten's for one row.
+    batches, done = [], 0
+    if keeps_all and not idle and passes > 1 and n >= _LONG_ROW and lines.are_written_in_order:
+        while left > (1 if passes > 4 else 2):
+            count, borrowed = left // 2, (out.indices, out.indices, out.values)
+            batches.append((count, borrowed, Offsets(done, done + count, done, done + count)))
+            done, left = done + count, left - count
+    needed = passes > 1, passes > 2, passes > 4
+    buffers = [
+        (spare or steps.scratch([left * n], "int64")) if is_needed else None
+        for spare, is_needed in zip(spares, needed, strict=True)
+    ]
+    batches.append((left, tuple(buffers), Offsets(rows=done, second_buffer=done)))
+
+    tilings = [choose_tiles(lines, count, steps.device) for count, *_ in batches]
+    counters = [
+        count * (passes + tiles.count) for (count, *_), tiles in zip(batches, tilings, strict=True)
+    ]
+    scratch = steps.scratch([HISTOGRAMS + 4 * BINS * greatest(*counters)], "uint8")
     rows, levels = lines.records()
-    tiling = Tiles(warps, items, tiles, stretch, stretches, surveyors)
-    sizes = table(rows, tiling, order, *levels)
-    spec = OnesweepSpec(lines.dtype, next(m for m in TILE_ITEMS if items <= m), device.can_overlap)
-    steps.launches.append(Launch(spec, [source.reference, *out[:2], *buffers, scratch, sizes]))
+    for (count, own, offsets), tiles in zip(batches, tilings, strict=True):
+        most = next(most for most in TILE_ITEMS if tiles.items <= most)
+        spec = OnesweepSpec(lines.dtype, most, steps.device.can_overlap)
+        sizes = table(rows._replace(count=count), tiles, order, offsets, *levels)
+        steps.launches.append(Launch(spec, [source.reference, *out[:2], *own, scratch, sizes]))
     steps.names.append("onesweep")
 
 

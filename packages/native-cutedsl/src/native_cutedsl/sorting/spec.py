@@ -84,6 +84,16 @@ class Tiles(NamedTuple):
     """In all."""
 
 
+class Offsets(NamedTuple):
+    """Where one launch of `onesweep` starts, counted in rows."""
+
+    rows: Any = 0
+    """Among all the call's."""
+    first_buffer: Any = 0
+    second_buffer: Any = 0
+    halves: Any = 0
+
+
 class Layout(NamedTuple):
     """Of a launch that gives each row a team."""
 

@@ -32,7 +32,7 @@ from native_cutedsl.primitives.sizes import Level
 from native_cutedsl.ptx import divide, join, select, smaller, split
 from native_cutedsl.sorting import coding
 from native_cutedsl.sorting.coding import Code, Outputs
-from native_cutedsl.sorting.seats import load_element, row_at
+from native_cutedsl.sorting.seats import Row, load_element, row_at
 from native_cutedsl.sorting.spec import (
     BINS,
     HEADER_BYTES,
@@ -59,6 +59,13 @@ class Job(NamedTuple):
     rows: Rows
     tiles: Tiles
     levels: tuple[Level, ...]
+    first_row: Any
+    """The launch sorts `rows.count` of the call's rows, from this one on."""
+
+
+def row_of(job: Job, number: Int32) -> Row:
+    so_far = job.rows._replace(count=job.first_row + job.rows.count)
+    return row_at(job.source, so_far, job.levels, job.first_row + number)
 
 
 def histogram(job: Job, dtype: str, row: Int32, number: Int32) -> Int64:
@@ -80,7 +87,7 @@ class Survey:
 
     @cute.kernel
     def prepare(self, job: Job) -> None:
-        block.follow_previous_launch(self.overlap)
+        block.follow_previous_launch(self.overlap, is_followed=True)
         rows, tiles = job.rows, job.tiles
         start = histogram(job, self.dtype, Int32(0), Int32(0))
         vectors = rows.count * (self.digits + tiles.count) * (BINS // 4)
@@ -116,7 +123,7 @@ class Survey:
     ) -> State:
         """This thread's keys of one stretch, and whether each exists."""
         number, part = divide(stretch, job.tiles.stretches)
-        row, start = row_at(job.source, job.rows, job.levels, number), part * job.tiles.stretch
+        row, start = row_of(job, number), part * job.tiles.stretch
         stop = smaller(start + job.tiles.stretch, row.length)
 
         def tile(first: list[Int32], state: State) -> State:
@@ -141,7 +148,7 @@ class Survey:
         block.sync()
         code = coding.plain_code(self.dtype, job.outputs.order)
         if is_ranged(self.dtype):
-            block.follow_previous_launch(self.overlap)
+            block.follow_previous_launch(self.overlap, is_followed=True)
             code = self.settle_code(job, code)
 
         def add(key: Key, exists: Boolean, nothing: Fields) -> Fields:
@@ -155,7 +162,7 @@ class Survey:
         stretch = job.rows.count * job.tiles.stretches - 1 - block.index()
         self.visit(job, code, stretch, add, ())
         if not is_ranged(self.dtype):
-            block.follow_previous_launch(self.overlap)
+            block.follow_previous_launch(self.overlap, is_followed=True)
         block.sync()
         totals = histogram(job, self.dtype, divide(stretch, job.tiles.stretches)[0], Int32(0))
         for bin in own:

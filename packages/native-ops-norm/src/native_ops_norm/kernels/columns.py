@@ -2,8 +2,11 @@
 
 A block's *slices* take the rows in turn, and each thread holds a *tile* of its rows in registers.
 A short dim is one tile, and is read once. On a longer one the block walks down to summarise, and
-back up to write, which finds the latest tiles in the caches. With few columns, blocks split the
+back up to write, which finds the latest tiles in the caches. Blocks split a still longer
 dim, and the walk back is a second launch.
+
+The depth, the slices and the splits fix the order of a column's additions. The width has no part
+in it, and since no product is fused, kernels of different widths give the same bits.
 """
 
 from __future__ import annotations
@@ -30,7 +33,7 @@ from native_cutedsl.primitives.memory import (
 )
 from native_cutedsl.primitives.sizes import WIDE, Level
 from native_cutedsl.ptx import forbid_fusing, quotient, select, smaller
-from native_ops_norm.geometry import COLUMN_THREADS, ColumnGrid
+from native_ops_norm.geometry import ColumnGrid, column_threads
 from native_ops_norm.kernels.formulas import Element, formula_of
 from native_ops_norm.kernels.operands import word_of
 from native_ops_norm.kernels.shares import Held
@@ -67,7 +70,7 @@ class Columns:
     def __init__(self, spec: ColumnsSpec) -> None:
         self.spec, self.recipe, self.width = spec, spec.recipe, spec.width
         self.formula = formula_of(spec.recipe)(spec.recipe.result == "float32", None)
-        self.fields = len(self.formula.empty)
+        self.fields, self.threads = len(self.formula.empty), column_threads(spec.width)
         self.joiner = Joiner(
             [Float32] * self.fields,
             lambda: self.formula.empty,
@@ -97,10 +100,10 @@ class Columns:
     ) -> None:
         kernel.launch(
             grid=(grid.blocks, grid.splits, 1),
-            block=(COLUMN_THREADS, 1, 1),
+            block=(self.threads, 1, 1),
             min_blocks_per_mp=2,
             preferred_smem_carveout=DEFAULT_CARVEOUT,
-            smem=2 * COLUMN_THREADS * self.width * self.joiner.nbytes,
+            smem=2 * self.threads * self.width * self.joiner.nbytes,
             use_pdl=follows and self.spec.overlap,
             stream=stream,
         )
@@ -110,18 +113,18 @@ class Columns:
         place = self.locate(job, block.index(), Int32(0))
         summaries, tile = self.walk_down(job, place, self.recipe.inputs)
         self.walk_up(job, place, self.join_slices(job, summaries), tile)
-        if cutlass.const_expr(self.spec.unfused):
-            forbid_fusing()
+        forbid_fusing()
 
     @cute.kernel
     def summarise_splits(self, job: ColumnJob) -> None:
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         place = self.locate(job, block.index(), _split())
         summaries = self.join_slices(job, self.walk_down(job, place, self.formula.summarised)[0])
         for field in cutlass.range_constexpr(self.fields):
             values = [summary[field] for summary in summaries]
             address = self.summary_at(job, place, place.split, field)
             put(store_global, address, values, "float32", place.live & (place.slice == 0))
+        forbid_fusing()
 
     @cute.kernel
     def write_splits(self, job: ColumnJob) -> None:
@@ -130,6 +133,7 @@ class Columns:
         tile = self.load(job, place, self.tiles(job, place) - 1, self.recipe.inputs)
         block.follow_previous_launch(self.spec.overlap)
         self.walk_up(job, place, self.join_slices(job, self.gather(job, place)), tile)
+        forbid_fusing()
 
     def locate(self, job: ColumnJob, index: Int32, split: Int32) -> Place:
         grid, inner, recipe = job.grid, job.inner, self.recipe
@@ -143,7 +147,7 @@ class Columns:
             column,
             (lane < grid.block_columns) & (column < grid.columns),
             block.thread() >> grid.lane_bits,
-            Int32(COLUMN_THREADS) >> grid.lane_bits,
+            Int32(self.threads) >> grid.lane_bits,
             split,
             tuple(
                 job.inputs[k] + wide(outer) * strides[k] + across * recipe.itemsize
@@ -157,7 +161,7 @@ class Columns:
         rows = self.spec.depth * place.slices
         in_all = (
             job.along.size + rows - 1
-            >> (COLUMN_THREADS * self.spec.depth).bit_length() - 1 - job.grid.lane_bits
+            >> (self.threads * self.spec.depth).bit_length() - 1 - job.grid.lane_bits
         )
         return smaller(in_all - place.split * job.grid.tiles, job.grid.tiles)
 
@@ -204,13 +208,12 @@ class Columns:
     def join_slices(self, job: ColumnJob, summaries: list[Fields]) -> list[Fields]:
         """Give every slice the summaries of its columns over the whole block."""
         lanes, nbytes = Int32(1) << job.grid.lane_bits, self.joiner.nbytes
-        if lanes < COLUMN_THREADS:
-            slots = Slots(shared_base(), COLUMN_THREADS * self.width)
-            summaries = self.joiner.over_slices(summaries, lanes, COLUMN_THREADS, slots)
+        if lanes < self.threads:
+            slots = Slots(shared_base(), self.threads * self.width)
+            summaries = self.joiner.over_slices(summaries, lanes, self.threads, slots)
             flat = [value for summary in summaries for value in summary]
             home = (
-                slots.address
-                + (COLUMN_THREADS + (block.thread() & lanes - 1)) * self.width * nbytes
+                slots.address + (self.threads + (block.thread() & lanes - 1)) * self.width * nbytes
             )
             put(store_shared, home, flat, "float32", block.thread() < lanes)
             block.sync()

@@ -15,11 +15,14 @@ from cutlass import Float32, cute
 
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.order import maximum
+from native_cutedsl.ptx import select
 from native_ops_norm.kernels.shares import PEAK, SUM, Share
 from native_ops_norm.spec import Recipe
 
 _LOWEST = -3.4028234663852886e38
 _LOG2_E = math.log2(math.e)
+# In this unit, the distances between a row's elements add up without overflow, however many.
+_UNIT = 2.0**33
 
 
 class Element(NamedTuple):
@@ -141,21 +144,23 @@ class Layer(Formula):
 
     The first sum corrects the centre's rounding, so a large mean costs no accuracy. The centre is
     itself measured from the first element, which makes it exact for a constant row.
+
+    Where the squares overflow, rstd is 0, as aten's is. Nothing else may overflow before they do.
     """
 
     empty = 0.0, 0.0, 0.0, 0.0
 
     def summarise(self, elements: Share, count: Float32) -> Fields:
         pivot = elements.first().x
-        (offset,) = elements.fold(SUM, lambda e: e.x - pivot)
-        centre = _fma(offset, _roughly_one_over(count), pivot)
+        (offset,) = elements.fold(SUM, lambda e: _units_from(pivot, e.x))
+        centre = _fma(offset, _UNIT * _roughly_one_over(count), pivot)
         sums = elements.fold(SUM, lambda e: e.x - centre, lambda e: _square(e.x - centre))
-        return centre, *sums, count
+        return _moments(centre, *sums, count)
 
     def merge(self, summaries: Share) -> Fields:
         pivot = summaries.first()[0]
-        (offset,) = summaries.fold(SUM, lambda s: s[3] * (s[0] - pivot))
-        centre = _fma(offset, _roughly_one_over(self.length), pivot)
+        (offset,) = summaries.fold(SUM, lambda s: s[3] * _units_from(pivot, s[0]))
+        centre = _fma(offset, _UNIT * _roughly_one_over(self.length), pivot)
 
         def distances(s: Fields) -> Float32:
             return _fma(s[3], s[0] - centre, s[1])
@@ -163,7 +168,7 @@ class Layer(Formula):
         def squares(s: Fields) -> Float32:
             return _fma(s[0] - centre, s[1] + distances(s), s[2])
 
-        return centre, *summaries.fold(SUM, distances, squares), self.length
+        return _moments(centre, *summaries.fold(SUM, distances, squares), self.length)
 
     def conclude(self, summary: Fields) -> Fields:
         centre, distances, squares, _ = summary
@@ -247,6 +252,15 @@ def formula_of(recipe: Recipe) -> Any:
         "group": (Layer, LayerBackward),
         "rms": (Rms, RmsBackward),
     }[recipe.kind][recipe.backward]
+
+
+def _units_from(pivot: Float32, value: Float32) -> Float32:
+    return _fma(value, 1 / _UNIT, pivot * (-1 / _UNIT))
+
+
+def _moments(centre: Float32, distances: Float32, squares: Float32, count: Float32) -> Fields:
+    """Beside infinite squares, the distances may be infinite or NaN, and would spread that."""
+    return centre, select(squares < math.inf, distances, 0.0), squares, count
 
 
 def _fma(a: Any, b: Any, c: Any) -> Float32:

@@ -1,8 +1,9 @@
-"""A layer or RMS norm's backward op, where the weight or the bias needs a gradient.
+"""A layer or RMS norm's backward op.
 
-Blocks stay for the whole call and take the rows in turn. A thread keeps the same columns, and adds
-up their gradients in registers; `totals` then adds those sums in a fixed order. A team that sees
-whole rows writes the input's gradient on the way, so each tensor is read once.
+Blocks stay for the whole call, and their teams take the rows in turn. A thread keeps the same
+columns, and adds up their gradients in registers. A block then adds its teams' sums, and `totals`
+the blocks', both in a fixed order. A team that sees whole rows writes the input's gradient on the
+way, so each tensor is read once. That gradient depends on the row and the team's size alone.
 
 Few threads fit an SM, so each keeps later rows on their way: two in shared memory of its own, or
 where rows are not aligned, one in registers.
@@ -20,6 +21,8 @@ from cutlass import Boolean, Float32, Int32, Int64, cute
 from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream, read_records
 from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.elements import put, unpack
+from native_cutedsl.primitives.joins import Fields
+from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.memory import (
     Words,
     await_batches,
@@ -29,6 +32,7 @@ from native_cutedsl.primitives.memory import (
     shared_base,
     start_copy,
     store_global,
+    store_shared,
     wide,
 )
 from native_cutedsl.primitives.sizes import VECTOR_BYTES, WIDE
@@ -45,6 +49,7 @@ class Seat(NamedTuple):
 
     tensors: Tensors
     grid: GradientGrid
+    team: Int32
     columns: list[Int32]
     inside: list[Boolean]
 
@@ -57,6 +62,7 @@ class Gradients:
     def __init__(self, spec: GradientsSpec) -> None:
         self.spec, self.recipe, self.width = spec, spec.recipe, spec.width
         self.stage_bytes = spec.recipe.inputs * spec.slots * VECTOR_BYTES  # for each thread
+        self.sums = spec.recipe.parameters * spec.slots * spec.width
 
     @cute.jit
     def __call__(
@@ -73,24 +79,25 @@ class Gradients:
     ) -> None:
         (grid,) = read_records(table, [GradientGrid], WIDE)
         tensors = Tensors((first, second), (weight,), mean, rstd, result, partials)
+        each = max(2 * self.stage_bytes if self.width > 1 else 0, 4 * self.sums)
         self.gradients(tensors, grid).launch(
             grid=(grid.across, grid.down, 1),
             block=(grid.threads, 1, 1),
             max_number_threads=(GRADIENT_THREADS, 1, 1),
             min_blocks_per_mp=1,
             preferred_smem_carveout=DEFAULT_CARVEOUT,
-            smem=2 * JOIN_BYTES + (2 * self.stage_bytes * grid.threads if self.width > 1 else 0),
+            smem=2 * JOIN_BYTES + each * grid.threads,
             stream=stream,
         )
 
     @cute.kernel
     def gradients(self, tensors: Tensors, grid: GradientGrid) -> None:
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=tensors.partials != 0)
         team, lane = divide(block.thread(), grid.lanes)
         teams = divide(grid.threads, grid.lanes)[0]
-        seat, step = self.seat(tensors, grid, lane), grid.down * teams
+        seat, step = self.seat(tensors, grid, team, lane), grid.down * teams
 
-        sums = [Float32(0)] * (self.recipe.parameters * self.spec.slots * self.width)
+        sums = [Float32(0)] * self.sums
         first, parity = Int32(cute.arch.block_idx()[1]) * teams, Int32(0)
         ahead = self.load_ahead(seat, first + team)
         if cutlass.const_expr(self.width > 1):
@@ -105,15 +112,13 @@ class Gradients:
             sums = self.take_row(seat, row, loads, sums, shared_base() + parity * JOIN_BYTES)
             first, parity = first + step, parity ^ 1
 
-        for offset in warp.butterfly_offsets(warp.SIZE):  # over the teams of a warp
-            if offset >= grid.lanes:
-                sums = [total + warp.exchange(total, offset) for total in sums]
-        self.write_partials(seat, sums)
+        if tensors.partials != 0:
+            self.write_partials(seat, self.join_warp(sums, grid.lanes))
 
-    def seat(self, tensors: Tensors, grid: GradientGrid, lane: Int32) -> Seat:
+    def seat(self, tensors: Tensors, grid: GradientGrid, team: Int32, lane: Int32) -> Seat:
         first = block.index() * self.spec.slots * grid.lanes + lane
         columns = [(first + k * grid.lanes) * self.width for k in range(self.spec.slots)]
-        return Seat(tensors, grid, columns, [column < grid.length for column in columns])
+        return Seat(tensors, grid, team, columns, [column < grid.length for column in columns])
 
     def sources(self, seat: Seat, row: Int32) -> list[tuple[Int64, Boolean]]:
         """Each input's slots, and whether they exist."""
@@ -173,7 +178,7 @@ class Gradients:
         if self.spec.whole:
             own = Held(
                 [formula.summarise(Held(slot), length) for formula, slot in pairs],
-                Team(grid.lanes, scratch),
+                Team(grid.lanes, scratch, seat.team),
             )
             constants = formulas[0].conclude(formulas[0].merge(own))
             start = seat.tensors.result + wide(row) * wide(grid.length) * recipe.itemsize
@@ -185,22 +190,43 @@ class Gradients:
                 put(store_global, address, results, recipe.result, inside & (row < grid.rows))
         return sums
 
+    @cute.jit
+    def join_warp(self, sums: list[Float32], lanes: Int32) -> list[Float32]:
+        """Over the teams that share a warp."""
+        for offset in warp.butterfly_offsets(warp.SIZE):
+            if offset >= lanes:
+                sums = [total + warp.exchange(total, offset) for total in sums]
+        return sums
+
     def write_partials(self, seat: Seat, sums: list[Float32]) -> None:
-        """A part for each warp of small teams, or else for the block."""
-        grid, planes = seat.grid, self.recipe.parameters
-        holders = larger(grid.lanes, Int32(warp.SIZE))
-        part, lane = divide(
-            Int32(cute.arch.block_idx()[1]) * grid.threads + block.thread(), holders
-        )
+        """The block's sums. They meet in shared memory, as [holder][plane][column], where a holder
+        is a team, or a warp of small teams."""
+        grid, planes, run = seat.grid, self.recipe.parameters, min(self.width, 4)
+        span, holder_size = self.spec.slots * self.width * grid.lanes, larger(grid.lanes, warp.SIZE)
+        first, start = block.index() * span, shared_base() + 2 * JOIN_BYTES
+        holder, lane = divide(block.thread(), holder_size)
+        block.sync()  # after which no team needs its stages
         values = iter(sums)
         for plane in range(planes):
-            start = seat.tensors.partials + wide(part * planes + plane) * wide(grid.length) * 4
-            for column, inside in zip(seat.columns, seat.inside, strict=True):
-                run = [next(values) for _ in range(self.width)]
-                put(
-                    store_global,
-                    start + wide(column) * 4,
-                    run,
-                    "float32",
-                    inside & (lane < grid.lanes),
-                )
+            for column in seat.columns:
+                address = start + 4 * ((holder * planes + plane) * span + column - first)
+                own = [next(values) for _ in range(self.width)]
+                put(store_shared, address, own, "float32", lane < grid.lanes)
+        block.sync()
+        holders = Walk(Int32(0), divide(grid.threads, holder_size)[0], Int32(1), 4)
+
+        def add_up(places: list[Int32], nothing: Fields) -> Fields:
+            def absorb(numbers: list[Int32], so_far: Fields) -> Fields:
+                for number in numbers:
+                    words = load_shared(start + 4 * (number * planes * span + places[0]), 4 * run)
+                    so_far = tuple(map(operator.add, so_far, unpack(words, "float32", run)))
+                return so_far
+
+            totals = sweep(holders, absorb, (Float32(0),) * run)
+            plane, column = divide(places[0], span)
+            row = wide(Int32(cute.arch.block_idx()[1]) * planes + plane)
+            address = seat.tensors.partials + 4 * (row * wide(grid.length) + wide(first + column))
+            put(store_global, address, totals, "float32", first + column < grid.length)
+            return nothing
+
+        sweep(Walk(run * block.thread(), planes * span, run * grid.threads), add_up, ())

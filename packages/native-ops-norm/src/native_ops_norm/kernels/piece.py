@@ -10,7 +10,7 @@ from cutlass import Boolean, Float32, Int32, Int64, cute
 from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.elements import put, unpack
-from native_cutedsl.primitives.loops import Walk, locate, sweep
+from native_cutedsl.primitives.loops import Walk, locate, sweep, when
 from native_cutedsl.primitives.memory import (
     await_copies,
     load_input,
@@ -41,6 +41,8 @@ class RowJob(NamedTuple):
     channels: ChannelGrid
     channel: Level
     """The elements of one channel."""
+    piece: Level
+    """The elements of a whole piece."""
 
 
 class Piece:
@@ -74,17 +76,29 @@ class Piece:
         offsets = locate(job.levels, self.row - self.rank)
         rooms = shared_base() + HEADER_BYTES
         rooms += (block.thread() >> grid.crew_bits) * self.spec.held * grid.room
-        self.runs = []
-        for k, extent in enumerate([grid.first, grid.second][:inputs]):
-            base = job.tensors.inputs[k]
-            source = base + offsets[k] + wide(self.start) * itemsize
-            run = source, self.run_bytes, rooms + k * grid.room, *self.crew
-            if self.width * itemsize == VECTOR_BYTES:
-                self.runs.append(runs.fetch_aligned(*run))
-            else:
-                self.runs.append(runs.fetch(*run, base + extent, itemsize))
+        sources = [
+            base + offset + wide(self.start) * itemsize
+            for base, offset in zip(job.tensors.inputs, offsets, strict=True)
+        ]
+        self.runs = [self._fetch_input(k, sources[k], rooms + k * grid.room) for k in range(inputs)]
         self.homes = [run + self.rank * self.count * itemsize for run in self.runs]
-        self.second = job.tensors.inputs[1] + offsets[1] + wide(self.start) * itemsize
+        self.second = sources[1]
+
+    def _fetch_input(self, k: int, source: Int64, room: Int32) -> Int32:
+        """Where the crew's run of input `k` will lie. No result depends on how it gets there."""
+        job, itemsize = self.job, self.recipe.itemsize
+        run = source, self.run_bytes, room, *self.crew
+        rows = job.piece._replace(first=(job.levels[0].first, job.levels[0].second)[k])
+        limit = job.tensors.inputs[k] + (job.grid.first, job.grid.second)[k]
+
+        def in_vectors(_: Int32) -> Int32:
+            if self.width * itemsize == VECTOR_BYTES:
+                return runs.fetch_aligned(*run)
+            return runs.fetch(*run, limit, itemsize)
+
+        is_gathered = job.grid.gathered & 1 << k != 0
+        home = when(~is_gathered, in_vectors, room)
+        return when(is_gathered, lambda _: runs.gather(*run, rows, itemsize, self.width), home)
 
     def prefetch_second(self) -> None:
         """Where it is streamed: L2 fetches it while the cluster's blocks wait for one another."""

@@ -28,14 +28,13 @@ from native_cutedsl.primitives.memory import (
     store_global,
     wide,
 )
-from native_cutedsl.primitives.sizes import LEVELS, WIDE, Level
+from native_cutedsl.primitives.sizes import LEVELS, MOST_CLUSTER, WIDE, Level
 from native_cutedsl.ptx import divide, select
 from native_ops_norm.geometry import (
     HEADER_BYTES,
     JOINS,
     MAILBOX,
     MOST_BLOCK_THREADS,
-    MOST_CLUSTER,
     MOST_GATHERED,
     SUMMARY_BYTES,
     ChannelGrid,
@@ -70,10 +69,12 @@ class Rows:
         table: Int64,
         stream: CUstream,
     ) -> None:
-        records = [RowGrid, ChannelGrid, *[Level] * (1 + LEVELS)]
-        grid, channels, channel, *levels = read_records(table, records, WIDE)
+        records = [RowGrid, ChannelGrid, *[Level] * (2 + LEVELS)]
+        grid, channels, channel, piece, *levels = read_records(table, records, WIDE)
         tensors = Tensors((first, second), (weight, bias), mean, rstd, result, partials)
-        job = RowJob(tensors, summaries, Float32(eps), grid, tuple(levels), channels, channel)
+        job = RowJob(
+            tensors, summaries, Float32(eps), grid, tuple(levels), channels, channel, piece
+        )
         if cutlass.const_expr(self.spec.finish != "split"):
             self.launch(self.rows(job), grid, grid.blocks, stream)
         else:
@@ -106,7 +107,7 @@ class Rows:
         if cutlass.const_expr(clustered):
             cluster.open_mailbox(shared_base() + MAILBOX, block.thread() == 0)
             cluster.announce()
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=job.tensors.partials != 0)
         first_row = block.index() * (job.grid.threads >> job.grid.lane_bits)
         piece = Piece(self.spec, job, first_row, cluster.rank() if clustered else Int32(0))
         piece.fetch(self.spec.held)
@@ -120,7 +121,7 @@ class Rows:
 
     @cute.kernel
     def summarise_pieces(self, job: RowJob) -> None:
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         piece = Piece(self.spec, job, *divide(block.index(), job.grid.pieces))
         piece.fetch(min(self.recipe.inputs, self.formula.summarised))
         summary = self.summarise(piece, self.formula_for(piece), _team(job))
@@ -129,7 +130,7 @@ class Rows:
     @cute.kernel
     def merge_pieces(self, job: RowJob) -> None:
         """The row's summary takes the place of its first piece's."""
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         formula = self.formula(self.recipe.result == "float32", Float32(job.grid.length))
         first = _summary_at(job, block.index() * job.grid.pieces)
         summary = _merge(formula, load_global, first, job.grid.pieces, _team(job))
@@ -142,7 +143,7 @@ class Rows:
         piece = Piece(self.spec, job, *divide(grid.blocks - 1 - block.index(), grid.pieces))
         piece.fetch(self.recipe.inputs)
         formula = self.formula_for(piece)
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=job.tensors.partials != 0)
         count = select(grid.pieces > MOST_GATHERED, 1, grid.pieces)
         first = _summary_at(job, piece.row * grid.pieces)
         summary = _merge(formula, load_global, first, count, _team(job))

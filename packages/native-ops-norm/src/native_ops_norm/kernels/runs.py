@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from cutlass import Int32, Int64, Uint32, cute
 
+from native_cutedsl.primitives.joins import Fields
+from native_cutedsl.primitives.loops import Walk, split_by, sweep
 from native_cutedsl.primitives.memory import (
     Words,
     load_input,
@@ -16,6 +18,7 @@ from native_cutedsl.primitives.memory import (
     store_shared,
     wide,
 )
+from native_cutedsl.primitives.sizes import Level
 from native_cutedsl.ptx import compute, larger, select, smaller
 
 
@@ -52,6 +55,46 @@ def fetch(
         store_shared(target + at, load_input(aligned + wide(at), itemsize), nbytes=itemsize)
         at += itemsize * lanes
     return target + skew
+
+
+def gather(
+    source: Int64,
+    nbytes: Int32,
+    target: Int32,
+    lane: Int32,
+    lanes: Int32,
+    rows: Level,
+    itemsize: int,
+    width: int,
+) -> Int32:
+    """As `fetch`, element by element, and to `target` itself whatever the source's alignment.
+
+    The source has rows of `rows.size` elements, which start `rows.first` bytes apart. A thread
+    takes `width` neighbours together, of which a row has a whole number.
+    """
+    count, step = nbytes >> itemsize.bit_length() - 1, width * lanes
+    unroll = (
+        4 if width == 1 else 1
+    )  # with more loads in flight, the whole kernel needs more registers
+
+    def load(index: Int32) -> Words:
+        row, column = split_by(rows, index)
+        address = source + wide(row) * rows.first + wide(column * itemsize)
+        items = [
+            load_input(address + k * itemsize, itemsize, index < count)[0] for k in range(width)
+        ]
+        if itemsize == 2 and width > 1:
+            return [low | high << 16 for low, high in zip(items[::2], items[1::2], strict=True)]
+        return items
+
+    def copy(first: list[Int32], nothing: Fields) -> Fields:
+        indices = [first[0] + k * step for k in range(unroll)]
+        for index, words in zip(indices, list(map(load, indices)), strict=True):
+            store_shared(target + index * itemsize, words, index < count, width * itemsize)
+        return nothing
+
+    sweep(Walk(width * lane, count, unroll * step), copy, ())
+    return target
 
 
 @cute.jit

@@ -52,27 +52,32 @@ class Share(Protocol):
 
 
 class Team:
-    """`lanes` threads, a power of two within a warp or else the whole block, that join values.
+    """`lanes` threads that join values: a power of two within a warp, or else whole warps.
 
-    All threads of the block must make each call together. Each takes `JOIN_BYTES` of `scratch`.
+    A block may have several teams of whole warps, if each is given its `number`. All of a team's
+    warps must make each call together. Each call takes `JOIN_BYTES` of the block's `scratch`.
     """
 
-    def __init__(self, lanes: Int32, scratch: Int32) -> None:
-        self.lanes = lanes
+    def __init__(self, lanes: Int32, scratch: Int32, number: Int32 | None = None) -> None:
+        self.lanes, self.number = lanes, number
         self._places = (scratch + turn * JOIN_BYTES for turn in count())
 
     def join(self, operation: Operation, values: Fields) -> Fields:
         in_warp = partial(operation.joiner(len(values)).over_lanes, lanes=self.lanes)
-        in_block = partial(self._over_block, operation, next(self._places))
+        in_warps = partial(self._over_warps, operation, next(self._places))
         values = when(self.lanes <= warp.SIZE, lambda values: in_warp([values])[0], values)
-        return when(self.lanes > warp.SIZE, in_block, values)
+        return when(self.lanes > warp.SIZE, in_warps, values)
 
-    def _over_block(self, operation: Operation, scratch: Int32, values: Fields) -> Fields:
+    def _over_warps(self, operation: Operation, scratch: Int32, values: Fields) -> Fields:
         """With no branch or loop, unlike a `Joiner`: a thread has few elements to pay for them."""
         nbytes, lane = 4 * len(values), block.thread() & warp.SIZE - 1
         values = tuple(warp.butterfly(value, operation.combine) for value in values)
         put(store_shared, scratch + block.warp_index() * nbytes, values, "float32", lane == 0)
-        block.sync()
+        if self.number is None:
+            block.sync()
+        else:
+            block.sync_team(self.number, self.lanes)
+            scratch += self.number * (self.lanes >> 5) * nbytes
         identity = word_of(operation.identity, "float32")
         words = load_shared(scratch + lane * nbytes, nbytes, lane < self.lanes >> 5, identity)
         warps = unpack(words, "float32", len(values))

@@ -2,4 +2,8 @@
 
 `softmax`, `layer` and `group` read the ops' arguments. `rows`, `columns` and `gradients` each tile
 the kernel of that name, and add its launch to a plan.
+
+A row's bits depend on that row alone, as aten's do. So the order of its additions is chosen by its
+length and dtype, never by the number of rows, their strides, their alignment or the number of SMs.
+Whether we take a call may not depend on those either, since aten adds in another order.
 """

@@ -7,52 +7,49 @@ from math import prod
 from typing import NamedTuple
 
 from native_core.kit.axes import is_run, loops
-from native_core.kit.integers import ceil_div, greatest, least, power_above
-from native_core.kit.plan import Launch, Reference, View
+from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.integers import ceil_div, greatest, isqrt, least, power_above
+from native_core.kit.plan import Launch, View
 from native_core.kit.steps import Steps
-from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import Level, table
-from native_ops_norm.geometry import COLUMN_THREADS, ColumnGrid
+from native_ops_norm.geometry import ColumnGrid, column_threads
 from native_ops_norm.plans.operands import are_multiples
 from native_ops_norm.spec import ColumnsSpec, Recipe
 
 # Each column has a summary in registers, and more than four of them crowd out the tile.
 WIDTH = 4
-
-TILES = (1, 4), (1, 8), (1, 16), (WIDTH, 4), (WIDTH, 8)
-"""Each width and depth that can be chosen."""
+DEPTHS = 4, 8
 
 HELD = 32
-"""On a dim of up to this length, only the depth of a tiling depends on anything else."""
+"""A dim of up to this length is read once, and its tiling depends on nothing else."""
+
+# With so many slices, a block's lanes still read 64 bytes or more side by side.
+_SLICES = 16
+# A block walks down so many tiles, or more, before a second launch costs less than the wait.
+_UNSPLIT_TILES, _SPLIT_TILES = 8, 2
 
 
 class Tiling(NamedTuple):
+    """It fixes the order of a column's additions."""
+
     depth: int
-    lanes: int
-    """Threads of a block that lie side by side."""
-    splits: int = 1
+    slices: int
+    tiles: int
+    """That each block walks down."""
+    splits: int
 
 
-def choose_tiling(
-    recipe: Recipe,
-    width: int,
-    length: int,
-    inner: int,
-    outer: int,
-    device: Device,
-    invariant: bool = False,
-) -> Tiling:
-    """`inner` is counted in loads."""
-    load, columns = width * recipe.itemsize, inner * outer
-    depth = 4 if length <= 4 else 8 if width > 1 or length <= 8 or invariant else 16
+def choose_tiling(length: int, inner: int) -> Tiling:
+    """`inner` is the product of the later dims, and may be the batch. It counts only where it does
+    for aten: on a long dim, few columns leave threads over, which then share each column."""
+    depth = DEPTHS[0] if length <= DEPTHS[0] else DEPTHS[1]
     steps = ceil_div(length, depth)
-    # As many slices as hold the whole dim, if the block then still reads whole cache lines.
-    narrowest = least(128 // load, power_above(inner))
-    lanes = greatest(COLUMN_THREADS // power_above(steps), narrowest)
-    blocks = ceil_div(columns, _block_columns(lanes, inner))
-    tiles = ceil_div(steps, COLUMN_THREADS // lanes)
-    splits = least(4 * device.sms // blocks, tiles // 2)
-    return Tiling(depth, lanes, greatest(splits, 1))
+    slices = least(power_above(steps), greatest(column_threads(1) // power_above(inner), _SLICES))
+    tiles = in_all = ceil_div(steps, slices)
+    if in_all > _UNSPLIT_TILES:
+        # Every split reads the summaries of all, which stay about an eighth of its own elements.
+        tiles = greatest(isqrt(4 * in_all // slices), _SPLIT_TILES)
+    return Tiling(depth, slices, tiles, ceil_div(in_all, tiles))
 
 
 def _block_columns(lanes: int, inner: int) -> int:
@@ -61,14 +58,8 @@ def _block_columns(lanes: int, inner: int) -> int:
     return lanes // run * run
 
 
-def add_columns(
-    steps: Steps,
-    recipe: Recipe,
-    views: Sequence[View],
-    dim: int,
-    result: Reference | None,
-    invariant: bool,
-) -> None:
+def add_columns(steps: Steps, recipe: Recipe, views: Sequence[View], dim: int) -> None:
+    """With the op's output."""
     shape, itemsize = views[0].shape, recipe.itemsize
     outer, length, inner = prod(shape[:dim]), shape[dim], prod(shape[dim + 1 :])
     sources = [
@@ -84,14 +75,8 @@ def add_columns(
     beyond = slabs[0].strides if slabs else ()
     aligned = are_multiples(WIDTH, itemsize, [s.align for s in sources], [inner, *down, *beyond])
     width = WIDTH if aligned else 1
-    inner //= width
-
-    depth, lanes, splits = choose_tiling(
-        recipe, width, length, inner, outer, steps.device, invariant
-    )
-    in_all = ceil_div(length, depth * (COLUMN_THREADS // lanes))
-    tiles = ceil_div(in_all, splits)
-    splits = ceil_div(in_all, tiles)
+    depth, slices, tiles, splits = choose_tiling(length, inner)
+    inner, lanes = inner // width, column_threads(width) // slices
     columns, taken = inner * outer, _block_columns(lanes, inner)
     grid = ColumnGrid(
         columns, lanes.bit_length() - 1, taken, ceil_div(columns, taken), splits, tiles
@@ -101,10 +86,11 @@ def add_columns(
         Level.of(length, *(stride * itemsize for stride in down)),
         Level.of(inner, *(stride * itemsize for stride in beyond)),
     )
-    summaries, spec = None, ColumnsSpec(recipe, width, depth, "block", unfused=invariant)
+    summaries, spec = None, ColumnsSpec(recipe, width, depth, "block")
     if splits > 1:
         summaries = steps.scratch([splits, 1 if recipe.backward else 2, columns * width])
         spec = ColumnsSpec(recipe, width, depth, "split", steps.device.can_overlap)
+    result = steps.output(shape, recipe.result, align=width * ITEMSIZE[recipe.result])
     inputs = sources[0].reference, sources[-1].reference
     steps.launches.append(Launch(spec, [*inputs, result, summaries, sizes]))
     steps.names.append("columns+split" if summaries else "columns")

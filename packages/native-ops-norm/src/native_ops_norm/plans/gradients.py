@@ -17,8 +17,11 @@ from native_ops_norm.spec import GradientsSpec, Recipe, TotalsSpec
 
 
 class Tiling(NamedTuple):
-    slots: int
     lanes: int
+    """Threads that share a row. With the width, it fixes the order of that row's additions."""
+    threads: int
+    across: int
+    """Blocks that share a row."""
     down: int
     """Blocks that take the rows in turn."""
 
@@ -33,23 +36,21 @@ def sees_whole_rows(length: int, width: int) -> bool:
 
 
 def choose_tiling(
-    recipe: Recipe, width: int, length: int, rows: int, whole: bool, device: Device
+    width: int, length: int, rows: int, whole: bool, has_totals: bool, device: Device
 ) -> Tiling:
-    slots = slots_of(width)
-    lanes = ceil_div(length, slots * width)
+    each = slots_of(width) * width
+    lanes = ceil_div(length, each)
     if not whole:
         lanes = least(lanes, 256)
     lanes = round_up(lanes, WARP) if lanes > WARP else power_above(lanes)
-    threads, across = _threads(lanes), ceil_div(length, lanes * slots * width)
-    resident = device.sms * (GRADIENT_THREADS // threads)  # they take all the registers
-    # Every block leaves partial sums, which take about 12 turns to pay for. An idle SM costs more.
-    turns = ceil_div(rows, threads // lanes)
-    down = least(resident // across, greatest(turns // 12, least(turns // 2, device.sms // across)))
-    return Tiling(slots, lanes, greatest(down, 1))
-
-
-def _threads(lanes: int) -> int:
-    return lanes if lanes > WARP else 128
+    across = ceil_div(length, lanes * each)
+    # Each block leaves partial sums, so an SM has one, whose threads take all its registers.
+    columns = greatest(device.sms // across, 1)
+    teams = least(GRADIENT_THREADS // lanes if across == 1 else 1, ceil_div(rows, columns))
+    threads = round_up(teams * lanes, WARP)
+    resident = columns if across == 1 else device.sms * (GRADIENT_THREADS // threads) // across
+    down = least(greatest(resident, 1), ceil_div(rows, threads // lanes))
+    return Tiling(lanes, threads, across, down)
 
 
 def add_gradients(
@@ -63,22 +64,22 @@ def add_gradients(
 ) -> None:
     """With a `result`, a block must see whole rows."""
     rows, length, whole = layout.rows, layout.length, result is not None
-    slots, lanes, down = choose_tiling(recipe, width, length, rows, whole, steps.device)
-    threads, across = _threads(lanes), ceil_div(length, lanes * slots * width)
+    lanes, threads, across, down = choose_tiling(
+        width, length, rows, whole, any(totals), steps.device
+    )
     first, second = (
         s * recipe.itemsize for s in (layout.axes[0].strides if layout.axes else (0, 0))
     )
     grid = GradientGrid(rows, length, first, second, threads, lanes, across, down)
 
-    parts = down * (threads // greatest(lanes, WARP))
-    partials = steps.scratch([parts, recipe.parameters, length])
+    partials = steps.scratch([down, recipe.parameters, length]) if any(totals) else None
     inputs = [source.reference for source in layout.sources]
     tensors = [*inputs, norm.parameters[0], norm.mean, norm.rstd, result, partials]
-    spec = GradientsSpec(recipe, width, slots, whole, steps.device.can_overlap)
+    spec = GradientsSpec(recipe, width, slots_of(width), whole, steps.device.can_overlap)
     steps.launches.append(Launch(spec, [*tensors, table(grid)]))
     steps.names.append("gradients")
-    if any(totals):
-        add_totals(steps, recipe, partials, parts, length, totals)
+    if partials:
+        add_totals(steps, recipe, partials, down, length, totals)
 
 
 def add_totals(

@@ -11,7 +11,7 @@ from native_core.kit.plan import Context, Decline, Plan, Reference, View, contig
 from native_core.kit.steps import Steps
 from native_ops_norm.plans import rows
 from native_ops_norm.plans.gradients import add_totals
-from native_ops_norm.plans.operands import Norm, dense, fixed_width, starts_on
+from native_ops_norm.plans.operands import Norm, dense, width_for
 from native_ops_norm.plans.worth import out_of_range
 from native_ops_norm.spec import Recipe
 
@@ -46,7 +46,7 @@ def forward(
     result = steps.output(x.shape, x.dtype)
     mean, rstd = (steps.output((samples, groups), x.dtype) for _ in range(2))
     norm = Norm(dense(steps, weight), dense(steps, bias), mean, rstd, eps)
-    _add_launches(at, steps, Recipe("group", False, x.dtype, x.dtype), [x], sizes, norm, result)
+    _add_launches(steps, Recipe("group", False, x.dtype, x.dtype), [x], sizes, norm, result)
     return steps.plan()
 
 
@@ -82,7 +82,7 @@ def backward(
         Recipe("group", True, x.dtype, x.dtype),
         Norm(dense(steps, weight), None, mean, rstd),
     )
-    _add_launches(at, steps, recipe, [grad, x], sizes, norm, result, totals)
+    _add_launches(steps, recipe, [grad, x], sizes, norm, result, totals)
     return steps.plan()
 
 
@@ -101,7 +101,6 @@ def _unfit(x: View, parameters: Sequence[View | None], sizes: Sizes) -> Decline 
 
 
 def _add_launches(
-    at: Context,
     steps: Steps,
     recipe: Recipe,
     views: Sequence[View],
@@ -111,16 +110,12 @@ def _add_launches(
     totals: Sequence[Reference | None] = (),
 ) -> None:
     samples, channels, area, groups = sizes
-    fixed = fixed_width(at, recipe, area)
-    sources = [steps.source(v, is_run(v.shape, v.strides) and starts_on(fixed, v)) for v in views]
+    sources = [steps.source(view, is_run(view.shape, view.strides)) for view in views]
     layout = rows.packed(sources, samples * groups, sizes.length)
-    width = layout.width(recipe, channel=area)
-    tiling = rows.tiling_for(at, recipe, layout, width)
-    grid = rows.channel_grid(groups, channels // groups, area, width, tiling)
+    tiling = rows.choose_tiling(recipe, width_for(recipe, area), sizes.length, steps.device)
+    grid = rows.channel_grid(groups, channels // groups, area, tiling)
     parts = samples * grid.spans << grid.way_bits
     partials = steps.scratch([parts, 2, channels]) if any(totals) else None
-    rows.add_rows(
-        steps, recipe, layout, width, tiling, result, norm, rows.Channels(grid, area, partials)
-    )
+    rows.add_rows(steps, recipe, layout, tiling, result, norm, rows.Channels(grid, area, partials))
     if partials:
         add_totals(steps, recipe, partials, parts, channels, totals)

@@ -8,10 +8,9 @@ from math import prod
 from native_core.kit.axes import is_run
 from native_core.kit.plan import Context, Decline, Plan, Reference, View
 from native_core.kit.steps import Steps
-from native_cutedsl.primitives.sizes import LEVELS
 from native_ops_norm.plans import gradients, rows
-from native_ops_norm.plans.operands import Norm, dense, fixed_width
-from native_ops_norm.plans.worth import no_gain_on_norm, out_of_range
+from native_ops_norm.plans.operands import Norm, dense, width_for
+from native_ops_norm.plans.worth import no_gain_on_parameters, out_of_range
 from native_ops_norm.spec import Recipe
 
 Shape = tuple[int, ...]
@@ -81,13 +80,11 @@ def _forward(
     if unfit := _unfit(x, shape, (weight, bias)):
         return unfit
     dim, steps = len(x.shape) - len(shape), Steps(at.device)
-    if not at.force and (slow := no_gain_on_norm(recipe, prod(x.shape[:dim]), prod(shape))):
-        return slow
     result, kept = steps.output(x.shape, x.dtype), (*x.shape[:dim], *[1] * len(shape))
     mean = steps.output(kept, "float32") if recipe.kind == "layer" else None
-    rstd, fixed = steps.output(kept, "float32"), fixed_width(at, recipe, prod(shape))
-    norm = Norm(dense(steps, weight, fixed), dense(steps, bias, fixed), mean, rstd, eps)
-    rows.add_tiled_rows(at, steps, recipe, rows.lay_out(steps, [x], dim, fixed), result, norm)
+    rstd, width = steps.output(kept, "float32"), _width(at, recipe, prod(shape), (weight, bias))
+    norm = Norm(dense(steps, weight, width), dense(steps, bias, width), mean, rstd, eps)
+    rows.add_rows_of(steps, recipe, [x], dim, width, result, norm)
     return steps.plan()
 
 
@@ -113,22 +110,33 @@ def _backward(
             return Decline("the statistics are not as the forward op gives them")
     if not any(mask) or any(w and not view for w, view in zip(mask[1:], parameters, strict=True)):
         return Decline("the mask asks for nothing, or for the gradient of an absent tensor")
-    sizes = prod(x.shape[:dim]), prod(shape)
-    if not at.force and (slow := no_gain_on_norm(recipe, *sizes, mask[0], any(mask[1:]))):
+    length = prod(shape)
+    if not (mask[0] or at.force) and (slow := no_gain_on_parameters(prod(x.shape[:dim]), length)):
         return slow
 
     steps = Steps(at.device)
     result: Reference | None = steps.output_if(mask[0], x.shape, x.dtype)
     totals = [steps.output_if(wanted, shape, x.dtype) for wanted in mask[1:]]
-    fixed = fixed_width(at, recipe, prod(shape))
-    norm = Norm(dense(steps, parameters[0], fixed), None, mean, rstd)
-    # The two kernels round the input's gradient differently, so in that mode the mask has no say.
-    may_fuse = any(totals) or at.invariant
-    layout = rows.lay_out(steps, [grad, x], dim, fixed, 1 if may_fuse else LEVELS)
-    width = recipe.vector if layout.width(recipe, norm.align) == recipe.vector else 1
-    if result and not (may_fuse and gradients.sees_whole_rows(layout.length, width)):
-        rows.add_tiled_rows(at, steps, recipe, layout, result, norm)
+    width = _width(at, recipe, length, parameters[:1])
+    norm = Norm(dense(steps, parameters[0], width), None, mean, rstd)
+    # The two kernels round the input's gradient differently, so the mask has no say in the choice.
+    held = width if width == recipe.vector else 1
+    is_fused = gradients.sees_whole_rows(length, held)
+    if not (is_fused or any(totals)):
+        rows.add_rows_of(steps, recipe, [grad, x], dim, width, result, norm)
+        return steps.plan()
+    layout = rows.lay_out(steps, [grad, x], dim, 1, [held, held])
+    if result and not is_fused:
+        tiling = rows.choose_tiling(recipe, width, length, at.device)
+        rows.add_rows(steps, recipe, layout, tiling, result, norm)
         result = None
-    if result or any(totals):
-        gradients.add_gradients(steps, recipe, layout, width, norm, result, totals)
+    gradients.add_gradients(steps, recipe, layout, held, norm, result, totals)
     return steps.plan()
+
+
+def _width(at: Context, recipe: Recipe, length: int, parameters: Sequence[View | None]) -> int:
+    """A weight that is not aligned, as a slice of a flat parameter may be, narrows it for every
+    batch alike. aten's results depend on that too. In the batch-invariant mode it is copied."""
+    read_in_place = (view for view in parameters if view and is_run(view.shape, view.strides))
+    aligns = [] if at.invariant else [view.align // view.itemsize for view in read_in_place]
+    return width_for(recipe, length, *aligns)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from native_core.kit.axes import Axis, is_run
 from native_core.kit.integers import gcd
-from native_core.kit.plan import ALIGNMENT, Context, Reference, View
+from native_core.kit.plan import Reference, View
 from native_core.kit.steps import Source, Steps
 from native_ops_norm.spec import Recipe
 
@@ -25,19 +25,14 @@ class Norm(NamedTuple):
     def parameters(self) -> list[Reference | None]:
         return [source and source.reference for source in (self.weight, self.bias)]
 
-    @property
-    def align(self) -> int:
-        return gcd(ALIGNMENT, *(source.align for source in (self.weight, self.bias) if source))
-
 
 def dense(steps: Steps, view: View | None, width: int = 1) -> Source | None:
     return view and steps.source(view, is_run(view.shape, view.strides) and starts_on(width, view))
 
 
-def fixed_width(at: Context, recipe: Recipe, *sizes: int) -> int:
-    """The width orders a row's additions. So in the batch-invariant mode these sizes alone choose
-    it, and a tensor that is not aligned for it is copied."""
-    return next(w for w in recipe.widths if gcd(w, *sizes) == w) if at.invariant else 1
+def width_for(recipe: Recipe, *sizes: int) -> int:
+    """The widest of which these sizes are multiples. It orders a row's additions."""
+    return next(width for width in recipe.widths if gcd(width, *sizes) == width)
 
 
 def starts_on(width: int, view: View, axes: Iterable[Axis] = ()) -> bool:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from math import prod
 
 from native_core.kit.axes import rows_innermost
-from native_core.kit.plan import Context, Copy, Decline, Plan, Reference, Trivial, View
+from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.plan import Context, Copy, Decline, Plan, Trivial, View
 from native_core.kit.steps import Steps
 from native_ops_norm.plans import rows
 from native_ops_norm.plans.columns import HELD, add_columns
-from native_ops_norm.plans.operands import fixed_width, starts_on
-from native_ops_norm.plans.worth import no_gain_on_columns, no_gain_on_softmax_rows, out_of_range
+from native_ops_norm.plans.operands import starts_on, width_for
+from native_ops_norm.plans.worth import no_gain_on_softmax_rows, out_of_range
 from native_ops_norm.spec import Recipe
 
 
@@ -41,34 +42,28 @@ def _plan(at: Context, views: Sequence[View], dim: int, dtype: str) -> Plan | De
     recipe = Recipe(
         "log_softmax" if "log" in at.op else "softmax", len(views) > 1, views[0].dtype, dtype
     )
-    if not at.force:
-        slow = (
-            no_gain_on_columns(count, length)
-            if inner > 1
-            else no_gain_on_softmax_rows(recipe, count, length)
-        )
-        if slow:
-            return slow
+    if inner == 1 and not at.force and (slow := no_gain_on_softmax_rows(recipe, length)):
+        return slow
 
-    steps = Steps(at.device)
-    result = steps.output(shape, dtype)
-    # The kernels add in different orders, so in the batch-invariant mode the length must choose.
+    steps, width = Steps(at.device), width_for(recipe, length)
+    # The two kernels add in different orders, as aten's do. In the batch-invariant mode a row must
+    # give the same bits along any dim, so there the length chooses between them.
     if length <= HELD if at.invariant else inner > 1:
-        add_columns(steps, recipe, views, dim, result, at.invariant)
+        add_columns(steps, recipe, views, dim)
     elif inner > 1:
-        _through_rows(at, steps, recipe, views, dim, result)
+        _through_rows(steps, recipe, views, dim, width)
     else:
-        layout = rows.lay_out(steps, views, dim, fixed_width(at, recipe, length))
-        rows.add_tiled_rows(at, steps, recipe, layout, result)
+        result = steps.output(shape, dtype, align=width * ITEMSIZE[dtype])
+        rows.add_rows_of(steps, recipe, views, dim, width, result)
     return steps.plan(in_place=True)  # a thread's block has read an element before it is written
 
 
 def _through_rows(
-    at: Context, steps: Steps, recipe: Recipe, views: Sequence[View], dim: int, result: Reference
+    steps: Steps, recipe: Recipe, views: Sequence[View], dim: int, width: int
 ) -> None:
     """Transpose the inputs, and the result back."""
     shape, length = views[0].shape, views[0].shape[dim]
-    strides, width = rows_innermost(shape, dim), fixed_width(at, recipe, length)
+    strides = rows_innermost(shape, dim)
     sources = [
         steps.source(v, v.strides == strides and starts_on(width, v), strides) for v in views
     ]
@@ -76,5 +71,6 @@ def _through_rows(
     if isinstance(turned, View) or recipe.result != recipe.source:
         turned = steps.scratch(shape, recipe.result, strides)
     layout = rows.packed(sources, views[0].numel // length, length)
-    rows.add_tiled_rows(at, steps, recipe, layout, turned)
-    steps.launches.append(Copy(result, turned))
+    tiling = rows.choose_tiling(recipe, width, length, steps.device)
+    rows.add_rows(steps, recipe, layout, tiling, turned)
+    steps.launches.append(Copy(steps.output(shape, recipe.result), turned))

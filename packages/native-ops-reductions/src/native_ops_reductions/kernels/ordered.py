@@ -70,7 +70,7 @@ class Ordered(Reduction):
     @cute.kernel
     def ordered_lines(self, job: Job) -> None:
         self.bind(job.parameter)
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         grid, thread = job.grid, block.thread()
         apart, span = self.spacing(job)
         lane, member = thread & span - 1, thread >> grid.lane_bits

@@ -17,6 +17,7 @@ from native_cutedsl.primitives import block, cluster, warp
 from native_cutedsl.primitives.joins import Fields, Slots
 from native_cutedsl.primitives.memory import Words, load_input, shared_base, wide
 from native_cutedsl.primitives.row import RowWalk
+from native_cutedsl.primitives.sizes import MOST_CLUSTER
 from native_cutedsl.ptx import select
 from native_ops_reductions.kernels.job import Job, locate_output
 from native_ops_reductions.kernels.reduction import Reduction
@@ -28,7 +29,7 @@ class Rows(Reduction):
         super().__init__(spec)
         self.one_run = spec.levels == 1 and spec.vector > 1
         self.clustered = spec.finish == "cluster"
-        self.slots = MAX_ROW_THREADS // warp.SIZE * (16 if self.clustered else 1)
+        self.slots = MAX_ROW_THREADS // warp.SIZE * (MOST_CLUSTER if self.clustered else 1)
 
     def launch(self, job: Job, stream: CUstream) -> None:
         self.rows(job).launch(
@@ -46,7 +47,7 @@ class Rows(Reduction):
         self.bind(job.parameter)
         if cutlass.const_expr(self.clustered):
             cluster.announce()
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         lanes = Int32(1) << job.grid.lane_bits
         lane = block.thread() & lanes - 1
         row = block.index() * job.grid.block_outputs + (block.thread() >> job.grid.lane_bits)

@@ -102,7 +102,7 @@ class Scan:
 
     @cute.kernel
     def clear(self, scratch: Int64, vectors: Int64) -> None:
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         at = wide(block.index()) * CLEARING_THREADS + wide(block.thread())
         store_global(scratch + at * VECTOR_BYTES, [0] * 4, at < vectors)
 

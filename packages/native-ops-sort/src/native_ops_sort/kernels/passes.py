@@ -124,7 +124,7 @@ class Passes:
 
     @cute.kernel
     def clear(self, job: Job) -> None:
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         index, number = divide(block.index(), self.spec.passes)
         bins = self.area(job, Search(Int32(0), index), number) + _STATE_BYTES
         store_global(bins + 16 * wide(block.thread()), [0] * 4)
@@ -142,7 +142,7 @@ class Passes:
         row, part = divide(block.index(), job.parts.count)
         self.clear_bins(1)
         self.count(job, row, part, 0, [None])
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         self.flush(job, [Search(row, Int32(0))], part, 0)
 
     @cute.kernel
@@ -153,7 +153,7 @@ class Passes:
         rest, query = divide(block.index(), job.call.wanted.queries)
         row, part = divide(rest, job.parts.count)
         self.clear_bins(self.ranks)
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         searches, prefixes = [Search(row, query * self.ranks + k) for k in range(self.ranks)], []
         for search, rank in zip(searches, self.aim(job, row, query).ranks, strict=True):
             prefix, rank = self.advance(job, search, number - 1, rank)

@@ -76,7 +76,7 @@ class GridMaxima:
 
     @cute.kernel
     def along_rows(self, call: Call) -> None:
-        block.follow_previous_launch(self.overlap)
+        block.follow_previous_launch(self.overlap, is_followed=True)
         number, part = ptx.divide(block.index(), call.blocks)
         row = CallRow.numbered(call, number, self.order, strided=False)
         first = (part * (MAXIMA_THREADS // warp.SIZE) + block.warp_index()) * tile_vectors(call)
@@ -86,7 +86,7 @@ class GridMaxima:
     @cute.kernel
     def across_rows(self, call: Call) -> None:
         """A thread reduces one group, and its neighbours the same group of the next rows."""
-        block.follow_previous_launch(self.overlap)
+        block.follow_previous_launch(self.overlap, is_followed=True)
         group, number = ptx.divide(block.index() * MAXIMA_THREADS + block.thread(), call.rows)
         row = CallRow.numbered(call, number, self.order, strided=True)
         if group < row.groups():

@@ -194,11 +194,11 @@ class RadixTopK(Entry):
     def writer(self, call: Call, number: Int32) -> WriteRanked:
         return CallRow.numbered(call, number, self.order, self.spec.strided).write_ranked
 
-    def begin(self, call: Call) -> Stretch:
+    def begin(self, call: Call, is_followed: bool) -> Stretch:
         number, part = ptx.divide(block.index(), call.blocks)
         row = CallRow.numbered(call, number, self.order, self.spec.strided)
         first = ptx.smaller((part * _WARPS + block.warp_index()) * call.capacity, row.groups())
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed)
         return Stretch(row, number, part, first, ptx.smaller(first + call.capacity, row.groups()))
 
     def shift(self, level: int) -> int:
@@ -218,7 +218,7 @@ class RadixTopK(Entry):
 
     @cute.kernel
     def clear(self, call: Call) -> None:
-        block.follow_previous_launch(self.spec.overlap)
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         first = call.scratch + Int64(block.index()) * call.pitch + 16 * block.thread()
         for at in cutlass.range_constexpr(0, RADIX_HISTOGRAMS_BYTES, 16 * RADIX_THREADS):
             store_global(first + at, [0] * 4)
@@ -226,7 +226,7 @@ class RadixTopK(Entry):
     @cute.kernel
     def count_digit(self, call: Call, level: cutlass.Constexpr) -> None:
         _HISTOGRAM.clear()
-        stretch = self.begin(call)
+        stretch = self.begin(call, is_followed=True)
         bar, _ = self.known_digits(stretch, level)
         block.sync()
         visit = partial(self.add_digits, bar, level)
@@ -270,7 +270,7 @@ class RadixTopK(Entry):
 
     @cute.kernel
     def write(self, call: Call) -> None:
-        stretch = self.begin(call)
+        stretch = self.begin(call, is_followed=self.spec.sorted)
         bar, ties = self.known_digits(stretch, self.levels)
         entry = Int32(~bar) & (self.last_digits - 1)
         own, before = self.load_tally(stretch, stretch.part, entry), [Int32(0), Int32(0)]

@@ -1,0 +1,252 @@
+"""Seeded random calls of each family, none of them a benchmark workload.
+
+Sizes are log-uniform. Some rows are very short, some calls are small, and some inputs are views:
+with gaps, out of line, transposed, or expanded along any dim.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from dataclasses import replace
+
+import torch
+
+import native_core
+from native_core.plugin import Workload
+from native_ops_reductions.ops import OPS
+
+MOST_ELEMENTS = 2**26
+TOPK_DTYPES = ["float32", "bfloat16", "float16", "int64", "int32", "int16", "int8", "uint8"]
+FLOATS = ["float32", "bfloat16", "float16", "float64"]
+INTEGERS = ["bool", "uint8", "int8", "int16", "int32", "int64"]
+FLOAT_ONLY = {"mean", "var", "std", "var_mean", "std_mean", "linalg_vector_norm", "logsumexp"}
+TAKE_DTYPE = {"sum", "nansum", "mean", "prod", "linalg_vector_norm"}
+ONE_DIM = {"prod", "aminmax", "max", "min", "argmax", "argmin"}
+
+
+def log_uniform(rng: random.Random, low: int, high: int) -> int:
+    return min(int(low * ((high + 1) / low) ** rng.random()), high)
+
+
+def random_topk(rng: random.Random) -> Workload:
+    n = log_uniform(rng, 2, MOST_ELEMENTS // 4)
+    rows = log_uniform(rng, 1, MOST_ELEMENTS // n)
+    k = log_uniform(rng, 1, n)
+    dim = 0 if rng.random() < 0.2 else -1
+    call = f"torch.topk(x, {k}, {dim}, {rng.random() < 0.7}, {rng.random() < 0.7})"
+    view = random_view(rng, (n, rows) if dim == 0 else (rows, n))
+    return workload(*view, rng.choice(TOPK_DTYPES), call)
+
+
+def random_reduction(rng: random.Random) -> Workload:
+    op = rng.choice(OPS).name
+    dtype = rng.choice(FLOATS if op in FLOAT_ONLY or rng.random() < 0.6 else INTEGERS)
+    if dtype == "bool" and op.startswith("arg"):
+        dtype = "uint8"  # aten has no such kernel
+    shape = random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4]))
+    several = op not in ONE_DIM and rng.random() < 0.4
+    dims = sorted(rng.sample(range(len(shape)), rng.randint(1, len(shape)) if several else 1))
+    name, cast = op.replace("linalg_", "linalg."), ""
+    if op in TAKE_DTYPE and dtype in ("bfloat16", "float16") and rng.random() < 0.5:
+        cast = ", dtype=torch.float32"
+    call = f"torch.{name}(x, dim={dims if several else dims[0]}{cast})"
+    return workload(*random_windows(rng, shape), dtype, call)
+
+
+def random_softmax(rng: random.Random) -> Workload:
+    shape = rounded(rng, random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4])))
+    op, dtype = rng.choice(["softmax", "log_softmax"]), rng.choice(FLOATS[:3])
+    dim = rng.choice([-1, rng.randrange(len(shape))])
+    stored, setup = random_view(rng, shape)
+    if rng.random() < 0.4:
+        setup += f"y = like(*x.shape).{op}({dim})"
+        result = "float16" if dtype == "float32" and rng.random() < 0.3 else dtype
+        call = f"aten._{op}_backward_data(x, y, {dim}, torch.{result})"
+        return workload(stored, setup, dtype, call)
+    cast = ", dtype=torch.float32" if dtype == "float16" and rng.random() < 0.3 else ""
+    return workload(stored, setup, dtype, f"x.{op}({dim}{cast})")
+
+
+def random_norm(rng: random.Random) -> Workload:
+    op, affine = rng.choice(["layer", "rms", "group"]), rng.random() < 0.8
+    shape = rounded(
+        rng, random_shape(rng, rng.choice([2, 3, 3, 4, 4] if op == "group" else [2, 2, 3, 4]))
+    )
+    if op == "group":
+        groups = rng.choice([1, 4, 8, 32, 32, shape[1]])
+        shape = (shape[0], max(shape[1] // groups, 1) * groups, *shape[2:])
+        if math.prod(shape) > 2 * MOST_ELEMENTS:
+            return random_norm(rng)
+        (stored, setup), weights = (shape, ""), [shape[1]]
+        sizes = f"{shape[0]}, {shape[1]}, {math.prod(shape[2:])}, {groups}"
+        forward = f"aten.native_group_norm(x, w, b, {sizes}, 1e-5)"
+        backward = f"aten.native_group_norm_backward(g, x, *saved, w, {sizes}, MASK)"
+    else:
+        stored, setup = random_view(rng, shape)
+        weights = list(shape[-1 if rng.random() < 0.7 else rng.randrange(1, len(shape)) :])
+        forward = f"aten.native_layer_norm(x, {weights}, w, b, 1e-5)"
+        backward = f"aten.native_layer_norm_backward(g, x, {weights}, *saved, w, b, MASK)"
+    if op == "rms":
+        forward = f"aten._fused_rms_norm(x, {weights}, w, 1e-5)"
+        backward = f"aten._fused_rms_norm_backward(g, x, {weights}, *saved, w, MASK[:2])"
+    setup += f"w, b = like(*{weights}), like(*{weights})" if affine else "w = b = None"
+    if rng.random() < 0.5:
+        return workload(stored, setup, rng.choice(FLOATS[:3]), forward)
+    trained = affine and rng.random() < 0.8
+    mask = [not trained or rng.random() < 0.9, trained, trained]
+    setup += f"; g = like(*x.shape); _, *saved = {forward}"
+    return workload(stored, setup, rng.choice(FLOATS[:3]), backward.replace("MASK", str(mask)))
+
+
+def random_sort(rng: random.Random) -> Workload:
+    shape = random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4]))
+    dim, dtype = rng.choice([-1, rng.randrange(len(shape))]), rng.choice(FLOATS[:3] * 2 + INTEGERS)
+    stored, setup = random_view(rng, shape)
+    call = f"x.sort(dim={dim}, descending={rng.random() < 0.5}, stable={rng.random() < 0.5})"
+    return with_few_bits(rng, workload(stored, setup, dtype, call))
+
+
+def random_selection(rng: random.Random) -> Workload:
+    shape = random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4]))
+    op = rng.choice(["kthvalue", "median", "nanmedian", "quantile", "nanquantile"])
+    dim, dtype = (
+        rng.choice([-1, rng.randrange(len(shape))]),
+        rng.choice(FLOATS[:3] * 2 + INTEGERS[1:]),
+    )
+    stored, setup = random_view(rng, shape)
+    whole = op != "kthvalue" and rng.random() < 0.25
+    arguments = [] if whole else [str(dim)]
+    if op == "kthvalue":
+        arguments.insert(0, str(rng.randint(1, shape[dim])))
+    elif "quantile" in op:
+        if (math.prod(shape) if whole else shape[dim]) > 2**24:  # which aten refuses
+            return random_selection(rng)
+        dtype, way = "float32", rng.choice(["linear", "linear", "lower", "nearest", "midpoint"])
+        q = f"{rng.random():.3f}" if rng.random() < 0.6 else "q"
+        setup += f"q = like({log_uniform(rng, 1, 20)}).sigmoid()" * (q == "q")
+        arguments = [q, *arguments, f"interpolation={way!r}"]
+    return with_few_bits(rng, workload(stored, setup, dtype, f"x.{op}({', '.join(arguments)})"))
+
+
+def random_scan(rng: random.Random) -> Workload:
+    shape = rounded(rng, random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4])))
+    op = rng.choice(["cumsum"] * 4 + ["cumprod", "logcumsumexp", "cummax", "cummin"])
+    dim = rng.choice([-1, rng.randrange(len(shape))])
+    dtype = rng.choice(FLOATS[:3] + FLOATS + INTEGERS * (op != "logcumsumexp"))
+    stored, setup = random_view(rng, shape)
+    widens = op in ("cumsum", "cumprod") and dtype != "float64" and rng.random() < 0.15
+    call = f"x.{op}({dim}{', dtype=torch.float32' * widens})"
+    case = workload(stored, setup, dtype, call)
+    return replace(case, high=2) if dtype == "bool" or (widens and dtype in INTEGERS) else case
+
+
+def random_pointwise(rng: random.Random) -> Workload:
+    """Every call is in scope: it has a broadcast, a stride or a cast."""
+    shape = rounded(rng, random_shape(rng, rng.choice([2, 2, 3, 3, 4, 4, 5]), least_bits=18))
+    dtype = rng.choice(FLOATS[:3])
+    other = rng.choice([name for name in FLOATS[:3] if name != dtype])
+    stored, setup = random_view(rng, shape)
+    order, dim = list(range(len(shape))), rng.randrange(len(shape))
+    while order == sorted(order):
+        rng.shuffle(order)
+    back, op = [order.index(d) for d in range(len(shape))], rng.choice("+-**/")
+    shared = [1 if d == dim or rng.random() < 0.4 else size for d, size in enumerate(shape)]
+    cut = max(dim, 1)  # the parts of the first dim would be contiguous
+    parts = rng.choice([2, 2, 3, 4, 5, 8])
+    more, call = rng.choice(
+        [
+            ("", f"x.to(torch.{other})"),
+            ("", f"x.permute({order}).contiguous()"),
+            ("", f"x.permute({order}).contiguous()"),
+            ("", f"x[..., : {max(shape[-1] // 2, 1)}].contiguous()"),
+            ("", f"x[..., : {max(shape[-1] // 2, 1)}] * 0.3"),
+            (f"y = like(*{shared})", f"x {op} y"),
+            (f"y = like(*{shared})", f"y {op} x"),
+            (f"y = like(*{shared})", "x.add_(y, alpha=0.5)"),
+            (f"y = like(*x.shape).to(torch.{other})", f"x {op} y"),
+            (f"y = like(*{[shape[d] for d in order]}).permute({back})", f"x {op} y"),
+            ("", f"torch.cat(x.tensor_split({parts}, {cut})[::-1], {cut})"),
+        ]
+    )
+    if "expand" in setup and "add_" in call:  # which aten refuses
+        return random_pointwise(rng)
+    return workload(stored, setup + more, dtype, call)
+
+
+def with_few_bits(rng: random.Random, case: Workload) -> Workload:
+    """Half of the wide integers are as small as indices are. Booleans are mixed."""
+    high = 2 if case.dtype == "bool" else None
+    if case.dtype in ("int32", "int64") and rng.random() < 0.5:
+        high = log_uniform(rng, 2, 2**30)
+    return replace(case, high=high, name=f"{case.name} below {high}") if high else case
+
+
+def random_shape(rng: random.Random, rank: int, least_bits: int = 10) -> tuple[int, ...]:
+    """The bits of a log-uniform size, shared out among the dims. One may be very short."""
+    shares = [rng.random() + 0.05 for _ in range(rank)]
+    bits = rng.uniform(least_bits, math.log2(MOST_ELEMENTS))
+    if rank > 1 and rng.random() < 0.2:
+        length, dim = log_uniform(rng, 2, 20), rng.choice([rank - 1, rng.randrange(rank)])
+        others = _shared_out(bits - math.log2(length), shares[1:])
+        return *others[:dim], length, *others[dim:]
+    return _shared_out(bits, shares)
+
+
+def _shared_out(bits: float, shares: list[float]) -> tuple[int, ...]:
+    return tuple(int(2 ** (bits * share / sum(shares))) + 1 for share in shares)
+
+
+def rounded(rng: random.Random, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Half the time, with a last dim that is a multiple of 8, as most models' are."""
+    return (*shape[:-1], max(shape[-1] // 8 * 8, 8)) if rng.random() < 0.5 else shape
+
+
+def random_view(rng: random.Random, shape: tuple[int, ...]) -> tuple[tuple[int, ...], str]:
+    """A tensor's shape, and the setup that makes a view of it with `shape`."""
+    dim, kind = rng.randrange(len(shape)), rng.random()
+    if kind < 0.2:
+        dim, gap = rng.choice([dim, len(shape) - 1]), rng.choice([1, 1, 3, 8])
+        stored = (*shape[:dim], shape[dim] + gap, *shape[dim + 1 :])
+        return stored, f"x = x.narrow({dim}, {rng.choice([0, gap])}, {shape[dim]}); "
+    if kind < 0.3 and dim > 0:
+        stored = (*shape[: dim - 1], shape[dim], shape[dim - 1], *shape[dim + 1 :])
+        return stored, f"x = x.transpose({dim - 1}, {dim}); "
+    if 0.3 <= kind < 0.4:
+        return (*shape[:dim], 1, *shape[dim + 1 :]), f"x = x.expand({shape}); "
+    return shape, ""
+
+
+def random_windows(rng: random.Random, shape: tuple[int, ...]) -> tuple[tuple[int, ...], str]:
+    """As `random_view`, or else sliding windows."""
+    if rng.random() < 0.1 and len(shape) > 1:
+        return (*shape[:-2], shape[-2] + shape[-1] - 1), f"x = x.unfold(-1, {shape[-1]}, 1)"
+    return random_view(rng, shape)
+
+
+FAMILIES = {
+    "topk": random_topk,
+    "reductions": random_reduction,
+    "softmax": random_softmax,
+    "norm": random_norm,
+    "sort": random_sort,
+    "select": random_selection,
+    "scan": random_scan,
+    "pointwise": random_pointwise,
+}
+
+
+def workload(shape: tuple[int, ...], setup: str, dtype: str, call: str) -> Workload:
+    return Workload(f"{dtype}{list(shape)} {setup} {call}", shape, dtype, call, setup=setup)
+
+
+def runs_on_aten(case: Workload) -> bool:
+    """Its norms fail to launch on some very uneven shapes, which leaves nothing to compare with."""
+    try:
+        with native_core.disabled():
+            call, x = case.prepare("cuda")
+            call(x)
+    except torch.AcceleratorError:
+        print(f"aten cannot run {case.name}")
+        return False
+    return True
