@@ -4,9 +4,9 @@ A typed name and a known one match if their canonical forms are equal. That of a
 starts with "torch.", so "torch.norm" names only the function, and "norm" also the family.
 """
 
-import re
 from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import dropwhile
 from typing import Literal
 
 from native_core.override import Target
@@ -15,21 +15,26 @@ Kind = Literal["backend", "op", "key", "liberty"]
 Name = tuple[Kind, str]
 
 # What may precede the name of a public function or of an aten op.
-_NAMESPACES = r"^((torch|ops|aten|nn|functional|f|tensor|linalg|special)\.)+"
+_NAMESPACES = {"torch", "aten", "nn", "functional", "f", "tensor", "linalg", "special"}
 
 
+@cache
 def canonical(kind: Kind, typed: str) -> Name:
     """For example, "F.layer_norm" and "nn.LayerNorm" both give "torch.layernorm"."""
     name = typed.lower()
     if kind == "backend":
         name = name.removeprefix("native-")  # the name of its package
     elif kind == "op":
-        name = name.replace("::", ".")
-        name = re.sub(r"^torch\.ops\.(?!aten\.)", "", name)  # of another library
-        name = re.sub(_NAMESPACES, "torch.", name)
-        # `_softmax` and `add_` are ops of their own, so only what joins two words goes.
-        name = re.sub(r"(?<=[a-z0-9])[_-](?=[a-z0-9])", "", name)
+        parts = name.replace("::", ".").replace("-", "_").removeprefix("torch.ops.").split(".")
+        rest = list(dropwhile(_NAMESPACES.__contains__, parts[:-1])) + parts[-1:]
+        name = "torch." * (len(rest) < len(parts)) + ".".join(map(_joined, rest))
     return kind, name
+
+
+def _joined(name: str) -> str:
+    """Without the underscores between its words. `_softmax` and `add_` keep theirs."""
+    inner = name.strip("_")
+    return name.replace(inner, inner.replace("_", ""))
 
 
 class OpNames:
