@@ -10,7 +10,8 @@ from __future__ import annotations
 import argparse
 import json
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
@@ -32,8 +33,9 @@ HOT_SHARE = 0.25
 SLACK_US = 0.3
 # ...or so many, where we take it for the sake of its bits and not of its speed.
 OBLIGED_SLACK_US = 1.0
-# It may allocate 5% more than aten's, and so many bytes: the allocator's smallest segment.
-SLACK_BYTES = 2 << 20
+# It may allocate 5% more than aten's, and so many bytes: what the allocator rounds up to 20 MiB. If
+# it takes more, it must still run with no more memory free than aten needs.
+SLACK_BYTES = 10 << 20
 # A call that comes near a limit is timed again, by turns with aten, up to so many times in all.
 MOST_ROUNDS = 15
 
@@ -93,6 +95,7 @@ class Timing(NamedTuple):
     aten: Cost
     floor_us: float
     slack_us: float
+    fits: bool = True
 
     @property
     def shares(self) -> list[float]:
@@ -127,6 +130,19 @@ def compile_for(cases: Sequence[Workload]) -> None:
             run(case, "cuda")
 
 
+def fits_in(nbytes: float, call: Callable[[], object]) -> bool:
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + 1.05 * nbytes + 4 * SLACK_BYTES
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        call()
+    except torch.OutOfMemoryError:
+        return False
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    return True
+
+
 def measure(family: str, case: Workload, hot: bool) -> Timing:
     call, x = case.prepare("cuda")
     with native_core.disabled():  # so that the screen forgets the last case, which this may follow
@@ -156,7 +172,9 @@ def measure(family: str, case: Workload, hot: bool) -> Timing:
             take_turn(ours)
         if not kernel or max(timing().shares[:2]) < (0.8 if number < 4 else 0.97):
             break
-    return timing()
+    if (found := timing()).shares[2] > 1:
+        return found._replace(fits=fits_in(found.aten.peak_bytes, partial(call, x)))
+    return found
 
 
 def passes(family: str, timings: Sequence[Timing]) -> bool:
@@ -164,6 +182,7 @@ def passes(family: str, timings: Sequence[Timing]) -> bool:
     accepted = sorted((t for t in timings if t.kernel), key=lambda t: max(t.shares), reverse=True)
     slower = [t for t in accepted if max(t.shares[:2]) > 1]
     larger = [t for t in accepted if t.shares[2] > 1]
+    unfit = sum(not t.fits for t in accepted)
     bar = 1.5 if family == "scan" else 1.25
     worthwhile = [t for t in timings if t.aten.device_us > max(20, bar * t.floor_us)]
     taken = sum(bool(t.kernel) for t in worthwhile)
@@ -177,10 +196,10 @@ def passes(family: str, timings: Sequence[Timing]) -> bool:
         f"  {len(accepted)} of {len(timings)} calls accepted, and {taken} of the {len(worthwhile)} "
         f"on which aten takes over 20 µs and {bar} times the floor\n"
         f"  speed-up {geometric_mean(gains):.2f} in geometric mean, and at least {min(gains):.2f}; "
-        f"{len(slower)} too slow, {len(larger)} too large",
+        f"{len(slower)} too slow; {len(larger)} with a higher peak, of which {unfit} did not fit",
         flush=True,
     )
-    return not slower and not larger and taken >= 0.9 * len(worthwhile)
+    return not slower and not unfit and taken >= 0.9 * len(worthwhile)
 
 
 def main() -> None:

@@ -76,7 +76,7 @@ def random_norm(rng: random.Random) -> Workload:
     if op == "group":
         groups = rng.choice([1, 4, 8, 32, 32, shape[1]])
         shape = (shape[0], max(shape[1] // groups, 1) * groups, *shape[2:])
-        if math.prod(shape) > 2 * MOST_ELEMENTS:
+        if math.prod(shape) > 2 * MOST_ELEMENTS or math.prod(shape[1:]) == groups:
             return random_norm(rng)
         (stored, setup), weights = (shape, ""), [shape[1]]
         sizes = f"{shape[0]}, {shape[1]}, {math.prod(shape[2:])}, {groups}"

@@ -86,13 +86,15 @@ ROWS = [
     ("unaligned", 70, 1029),
     ("rows", 5, 20_016),
     ("unaligned", 5, 20_001),
-    ("unaligned", 1, 300_003),
+    ("unaligned", 301, 24),
+    ("unaligned", 301, 84),
+    ("unaligned", 1, 1_000_005),
 ]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
-    "layout, rows, n", [*ROWS, ("columns", 1028, 21), ("columns", 77, 203), ("columns", 6, 9003)]
+    "layout, rows, n", [*ROWS, ("columns", 50_004, 21), ("columns", 77, 203), ("columns", 6, 9003)]
 )
 def test_softmax(ours, dtype, layout, rows, n):
     x, dim = on_gpu(layout, rows, n, dtype, "normal")
@@ -100,7 +102,7 @@ def test_softmax(ours, dtype, layout, rows, n):
     ours(torch.ops.aten._softmax_backward_data, x, x.softmax(dim), dim, dtype)
 
 
-@pytest.mark.parametrize("dtype, n", [(torch.float32, 160_004), (torch.bfloat16, 320_008)], ids=str)
+@pytest.mark.parametrize("dtype, n", [(torch.float32, 260_004), (torch.bfloat16, 520_008)], ids=str)
 def test_a_log_softmax_gradient_that_streams_its_saved_result(ours, dtype, n):
     grad, _ = on_gpu("rows", 5, n, dtype, "normal")
     y, op = on_gpu("rows", 5, n, dtype, "normal")[0].log_softmax(1), torch.ops.aten

@@ -25,13 +25,13 @@ OPS = [
 MEMORY = torch.empty(1 << 26)
 # How many pointers lead a launch's arguments, and how long the table is that ends them.
 TABLED = {
-    "RowsSpec": (9, 36),
+    "RowsSpec": (9, 42),
     "ColumnsSpec": (4, 16),
-    "GradientsSpec": (7, 8),
+    "GradientsSpec": (9, 8),
     "TotalsSpec": (3, 3),
     "CountedSpec": (3, 31),
     "HeldSpec": (3, 31),
-    "OnesweepSpec": (7, 27),
+    "OnesweepSpec": (7, 31),
     "NetworkSpec": (4, 24),
     "NarrowingSpec": (4, 34),
     "PassesSpec": (6, 27),

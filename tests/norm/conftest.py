@@ -30,7 +30,10 @@ class Route(NamedTuple):
 ROWS = [
     Route("rows", 301, 96),
     Route("rows", 1501, 3),
+    Route("rows", 301, 96, "unaligned"),
     Route("rows", 2001, 28),
+    Route("rows", 2001, 28, "unaligned"),
+    Route("rows", 2001, 23, "last token"),
     Route("rows", 9001, 49, "unaligned"),
     Route("rows", 301, 197, "last token"),
     Route("rows", 140, 4096, "last token"),
@@ -38,14 +41,15 @@ ROWS = [
     Route("rows+cluster", 9, 50_257),
     Route("rows+cluster", 9, 50_260),
     Route("rows+cluster", 9, 65_536),
+    Route("rows+cluster", 3, 300_000, "unaligned"),
     Route("rows+split", 3, 1_000_001, "unaligned"),
     Route("rows+split", 1, 9_000_000),
 ]
 COLUMNS = [
-    Route("columns", 1024, 21, "columns"),
+    Route("columns", 51_200, 21, "columns"),
     Route("columns", 1001, 3, "columns"),
     Route("columns", 20_001, 203, "columns"),
-    Route("columns+split", 24, 40_003, "columns"),
+    Route("columns+split", 28, 40_003, "columns"),
     Route("columns+split", 3, 40_003, "columns"),
 ]
 

@@ -75,7 +75,7 @@ def test_rows(name, dtype):
 def test_columns(op, dtype, length):
     """The batch may come before the dim or after it. aten's own bits change with fewer than 65
     columns of 64 or more elements."""
-    x, grad = torch.randn(2, 5, length, 260, device="cuda").to(dtype)
+    x, grad = torch.randn(2, 5000 // length + 2, length, 260, device="cuda").to(dtype)
     whole = in_python(lambda: with_gradient(lambda x: op(x, 1), x, grad))
     for columns in slice(None), slice(1, 66), slice(4, 72), slice(0, 2 if length < 64 else 129):
         for arrange in torch.Tensor.contiguous, lambda x: x:

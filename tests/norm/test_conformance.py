@@ -28,7 +28,7 @@ class TestNorms(Conformance):
         Workload("rows", (301, 96), "bfloat16", "x.softmax(1)"),
         Workload("widened", (301, 49), "float16", "aten._softmax(x, 1, True)"),
         Workload("rows+cluster", (5, 20_001), "float32", "x.log_softmax(-1)"),
-        Workload("rows+split", (1, 151_936), "float32", "x.softmax(-1)"),
+        Workload("rows+split", (1, 600_000), "float32", "x.softmax(-1)"),
         Workload("columns", (3, 21, 128), "float32", "x.log_softmax(1)"),
         Workload("columns+split", (9001, 6), "float16", "x.softmax(0)"),
         Workload("backward", (70, 1027), "bfloat16", **softmax_backward("softmax", 1)),

@@ -139,7 +139,9 @@ def test_a_norm_poisons_one_row(ours, row_route, norm, poison):
     assert y[0].isnan().any() and y[1:].isfinite().all()
 
 
-@pytest.mark.parametrize("shape", [(301, 96), (70, 1029), (9, 70_000), (2, 2_000_000)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(3, 96), (301, 96), (70, 1029), (1100, 6500), (9, 70_000), (2, 2_000_000)], ids=str
+)
 def test_every_mask_and_absent_parameter(ours, norm, shape):
     x, grad = torch.randn(2, *shape, device="cuda")
     weight, bias = norm.parameters(x)

@@ -35,6 +35,10 @@ def plan_of(call, x, device=H100, force=False):
     return plan
 
 
+def row_grid(launch):
+    return geometry.RowGrid(*launch.arguments[-1][: len(geometry.RowGrid._fields)])
+
+
 def test_each_route_reaches_its_kernel(route):
     x, dim = route.arrange(meta(route.rows, route.length, dtype=torch.float32))
     assert plan_of(lambda x: x.softmax(dim), x, force=True).kernel == route.kernel
@@ -49,12 +53,12 @@ def test_strided_and_misaligned_rows_need_no_copy(x):
     for call in lambda x: x.log_softmax(-1), lambda x: F.layer_norm(x, [50257]):
         plan = plan_of(call, x)
         assert len(plan.launches) == 1 and not plan.scratch
-        grid = geometry.RowGrid(*plan.launches[0].arguments[-1][: len(geometry.RowGrid._fields)])
+        grid = row_grid(plan.launches[0])
         last = x[(-1,) * x.dim()].storage_offset() - x.storage_offset()
         assert grid.first == 2 * (last + 1)  # no load passes it
 
 
-@pytest.mark.parametrize("n, streams", [(65_536, False), (160_004, True), (160_005, False)])
+@pytest.mark.parametrize("n, streams", [(128_256, False), (262_144, True), (262_145, False)])
 def test_a_cluster_that_cannot_hold_both_inputs_holds_the_gradient(n, streams):
     x = meta(5, n, dtype=torch.float32)
     plan = plan_of(lambda y: torch.ops.aten._log_softmax_backward_data(x, y, 1, x.dtype), x)
@@ -80,6 +84,37 @@ def test_in_the_batch_invariant_mode_the_length_alone_chooses(n, batches, align,
     assert len({order_of(layer.rms(at("rms"), v, (n,), w, None)) for v, w in weights}) == 1
 
 
+def test_rows_with_gaps_are_gathered_for_the_kernel_of_aligned_ones():
+    def plan(x):
+        return plan_of(lambda y: aten._softmax_backward_data(x, y, 1, x.dtype), meta(*x.shape))
+
+    gapped = plan(meta(87184, 17)[:, :16])
+    assert specs_of(gapped) == specs_of(plan(meta(87184, 16))) and len(gapped.launches) == 1
+    assert row_grid(gapped.launches[0]).gathered == 1
+
+
+def test_a_repeated_row_is_read_through_the_l1_cache():
+    (launch,) = plan_of(lambda x: x.softmax(1), meta(1, 64).expand(1 << 20, 64)).launches
+    assert row_grid(launch).gathered == 1
+
+
+def test_a_small_backward_call_fills_the_gpu():
+    launch, _ = plan_of(
+        partial(layer_backward, trained=True), meta(1536, 768, dtype=torch.float32)
+    ).launches
+    grid = geometry.GradientGrid(*launch.arguments[-1])
+    assert grid.rows <= 2 * grid.down * grid.threads // grid.lanes  # two turns
+
+
+def test_threads_share_a_group_of_single_elements():
+    x, saved = meta(2048, 1024, dtype=torch.float32), [meta(2048, 32, dtype=torch.float32)] * 2
+    sizes = 2048, 1024, 1, 32
+    plan = plan_of(
+        lambda x: aten.native_group_norm_backward(x, x, *saved, x[0], *sizes, [True] * 3), x
+    )
+    assert row_grid(plan.launches[0]).lane_bits >= 3  # so that their partial sums fill sectors
+
+
 def test_only_the_operand_that_cannot_be_walked_is_copied():
     x = meta(4096, 4096)
     plan = plan_of(lambda y: torch.ops.aten._softmax_backward_data(x.t(), y, 1, x.dtype), x)
@@ -92,6 +127,8 @@ def test_only_the_operand_that_cannot_be_walked_is_copied():
         (lambda x: x.softmax(1), meta(1 << 16, 512, dtype=torch.float32), "floor"),
         (lambda x: x.softmax(1), meta(4096, 4096, dtype=torch.float64), "not supported"),
         (lambda x: x.softmax(1), meta(1 << 20, 1), "nothing"),
+        (lambda x: x.softmax(1), meta(8_388_616, 2), "this short"),
+        (lambda x: x.softmax(1), meta(1 << 16, 127), "floor"),
         (lambda x: x.softmax(0), meta(1 << 31), "too long"),
         (lambda x: F.layer_norm(x, [96], meta(96).float()), meta(1 << 16, 96), "dtype"),
     ],
@@ -120,7 +157,7 @@ def order_of(plan):
     launch = next(step for step in plan.launches if not isinstance(step, Copy))
     spec, sizes = launch.spec, launch.arguments[-1]
     if isinstance(spec, RowsSpec):
-        grid = geometry.RowGrid(*sizes[: len(geometry.RowGrid._fields)])
+        grid = row_grid(launch)
         return spec, grid.lane_bits, grid.piece
     if isinstance(spec, GradientsSpec):
         return spec, geometry.GradientGrid(*sizes).lanes
@@ -201,9 +238,11 @@ def test_random_plans_fit_the_gpu_and_are_listed(device):
 
 
 def assert_fits(launch, device):
-    grid = geometry.RowGrid(*launch.arguments[-1][: len(geometry.RowGrid._fields)])
+    grid = row_grid(launch)
     rooms = (grid.threads >> grid.crew_bits) * launch.spec.held
-    assert geometry.HEADER_BYTES + rooms * grid.room <= device.smem // 2
+    assert geometry.HEADER_BYTES + rooms * grid.room <= device.smem // (
+        1 if launch.spec.finish == "cluster" else 2
+    )
     assert (grid.pieces - 1) * grid.piece < grid.length <= grid.pieces * grid.piece
     if launch.spec.finish == "cluster":
         assert device.capability >= 90 and 1 < grid.pieces <= 8  # a part of a GPU may refuse more

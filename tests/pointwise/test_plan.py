@@ -104,6 +104,7 @@ def test_kernels(call, kernel):
         (lambda x: x.t() * x.t(), "contiguous"),
         (lambda x: torch.cat([x, x]), "contiguous"),
         (lambda x: torch.cat([x[:352].t(), x[:800].t()], 1), "a launch each"),
+        (lambda x: torch.cat(meta(1 << 20, 20).tensor_split(5, 1), 1), "so many parts"),
         (lambda x: x / x.t(), "bound by arithmetic"),
         (lambda x: (y := meta(14, 410_027, dtype=torch.half)).view(-1, 14) * y.t(), "this short"),
         (lambda x: x.half(), "half type"),

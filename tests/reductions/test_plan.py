@@ -90,6 +90,18 @@ def test_declines_say_why(op, x, dim, number, words):
     assert words in plan(op, x, dim, number=number).reason
 
 
+def test_a_mean_that_may_be_in_the_l2_cache_stays_on_aten():
+    assert "L2" in plan("mean", meta(4882, 2048), force=False).reason
+    assert plan("mean", meta(16384, 2048), force=False).kernel
+
+
+@pytest.mark.parametrize("rows", [1, 2, 4, 9])
+def test_a_cluster_is_no_larger_than_every_part_of_a_gpu_takes(rows):
+    (launch,) = plan("argmax", meta(rows, 60_000)).launches
+    grid = Grid(*launch.arguments[-1][: len(Grid._fields)])
+    assert launch.spec.finish == "cluster" and grid.splits <= 8
+
+
 def test_counters_widen_with_the_row():
     short, long = meta(2**31 - 1, dtype=torch.int8), meta(2**31, dtype=torch.int8)
     assert [spec_of("argmax", x).recipe.idx for x in (short, long)] == ["int32", "int64"]
@@ -129,7 +141,8 @@ def test_speed_thresholds_yield_to_force(op, x, dim, number, words):
 
 
 def test_calls_beside_those_thresholds_are_taken():
-    assert plan("sum", meta(8192, 1024), force=False).kernel
+    assert plan("sum", meta(16384, 1024), force=False).kernel
+    assert plan("sum", meta(8192, 2048, dtype=torch.bfloat16), force=False).kernel
     assert plan("sum", meta(16384, 64), force=False).kernel
     assert plan("sum", meta(1024, 1024, dtype=torch.bool), force=False).kernel
     assert plan("linalg_vector_norm", meta(1024, 1024), number=3, force=False).kernel

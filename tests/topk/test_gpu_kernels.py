@@ -122,6 +122,7 @@ def test_whole_sort_of_a_long_row(exact, sample):
         ((250, 301), 0, 8, "held"),
         ((2, 70001), 1, 50000, "onesweep"),
         ((70001, 40), 0, 40000, "onesweep"),
+        ((121, 70001), 1, 40000, "onesweep"),  # in two batches
     ],
 )
 def test_int64_is_sorted(exact, sample, shape, dim, k, kernel, largest):

@@ -214,3 +214,9 @@ def test_it_may_be_imported_before_torch(python):
 def test_planning_imports_no_dsl():
     code = "import sys, native_ops_topk.cuda.plan; sys.exit('cutlass' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_large_sort_shares_its_buffers_between_batches():
+    x = meta(167, 301_832, dtype="float16")
+    chosen = plan(x, 75_090)
+    assert chosen.kernel == "onesweep" and scratch_bytes(chosen) < x.nbytes

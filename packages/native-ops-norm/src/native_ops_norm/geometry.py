@@ -55,7 +55,7 @@ class RowGrid(NamedTuple):
     """Bytes of shared memory for one input of one crew."""
     gathered: Any
     """A bit for each input that is fetched element by element: one that is not aligned for the
-    kernel's width, or has gaps between a crew's rows."""
+    kernel's width, repeats its rows, or has gaps between a crew's rows."""
     first: Any
     """Bytes from the start of the first input to its end."""
     second: Any

@@ -3,9 +3,9 @@
 from native_core.kit import table
 from native_core.kit.table import Op
 
-# `native-ops warm` covers the workloads, and these: attention weights, vocabularies at three batch
-# sizes, hidden states, and the feature maps of a UNet and of a VAE.
-_LOGITS = (1 << 15, 512), (1 << 15, 197), (1, 151936), (64, 151936), (64, 50257), (2048, 32000)
+# `native-ops warm` covers the workloads, and these: classes and experts, attention weights,
+# vocabularies, hidden states, and the feature maps of a UNet and of a VAE.
+_LOGITS = [(64, length) for length in (8, 10, 100, 197, 512, 4096, 4097, 32000, 50257, 151936)]
 _STATES = (8192, 128), (8192, 4096)
 _MAPS = (2, 320, 64, 64), (16, 1280, 8, 8), (16, 256, 14, 14), (1, 128, 512, 512)
 

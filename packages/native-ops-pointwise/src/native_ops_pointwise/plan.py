@@ -90,7 +90,7 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
         if reason := tiling.too_deep(axes):
             return reason
         launches.append(tiling.launch(_copying([view], dtype), axes, [side, part], 1.0))
-        if not at.force and (reason := no_gain_on_part(launches[-1].spec, prod(shape))):
+        if not at.force and (reason := no_gain_on_part(launches[-1].spec, len(views), prod(shape))):
             return reason
     return Plan(_name(launches), outputs, launches)
 

@@ -9,7 +9,7 @@ from native_core.kit.axes import Axis, is_dense
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Decline, View
 from native_ops_pointwise.ops import SMALLEST
-from native_ops_pointwise.spec import TilesSpec
+from native_ops_pointwise.spec import MOST_INPUTS, TilesSpec
 from native_ops_pointwise.tiling import padding
 
 _FEW_TILES = Decline("too small to gain, in this layout")
@@ -30,10 +30,10 @@ def no_gain_on_parts(launches: int, elements: int) -> Decline | None:
     return None
 
 
-def no_gain_on_part(spec: Spec, elements: int) -> Decline | None:
-    """Of a `cat` whose result has so many elements."""
-    if not isinstance(spec, TilesSpec):
-        return None
+def no_gain_on_part(spec: Spec, parts: int, elements: int) -> Decline | None:
+    """Of a `cat` of so many parts, whose result has so many elements."""
+    if not isinstance(spec, TilesSpec):  # launches that take turns fill lines of memory in pieces
+        return Decline("aten joins so many parts as quickly") if parts > MOST_INPUTS else None
     if spec.accesses[-1] == "single":
         return Decline("its parts are transposed, and would be written out of line")
     return _FEW_TILES if elements < SMALLEST else None

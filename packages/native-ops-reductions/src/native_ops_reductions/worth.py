@@ -10,6 +10,9 @@ from native_ops_reductions.tiling import Tiling
 # On rows this long and inputs under this size, a plain reduction gains a few microseconds on the
 # GPU, which is no more than taking the call costs the host.
 _LONG_ROW, _WORTHWHILE_BYTES = 200, 16 * 1024 * 1024
+# On float32 rows of these lengths we gain a few percent from memory, and lose more than that if
+# the input is still in the L2 cache, as one that the last op wrote may be.
+_USUAL_ROWS, _CACHED_BYTES = (512, 8192), 56 * 1024 * 1024
 
 
 def why_not_faster(recipe: Recipe, layout: Layout) -> str | None:
@@ -19,9 +22,12 @@ def why_not_faster(recipe: Recipe, layout: Layout) -> str | None:
 
     along = layout.reduced[0]
     if _is_plain(recipe) and recipe.source in FLOATS and along.stride == 1:
-        small = layout.count * layout.outputs * ITEMSIZE[recipe.source] < _WORTHWHILE_BYTES
-        if small and along.size >= _LONG_ROW:
+        nbytes = layout.count * layout.outputs * ITEMSIZE[recipe.source]
+        if nbytes < _WORTHWHILE_BYTES and along.size >= _LONG_ROW:
             return "too small to gain, on rows this long"
+        if recipe.source == "float32" and len(layout.reduced) == 1:
+            if _USUAL_ROWS[0] <= along.size <= _USUAL_ROWS[1] and nbytes < _CACHED_BYTES:
+                return "aten is as quick on rows of this length that fit the L2 cache"
     if _is_plain(recipe) and _repeats_elements(layout):
         return "the view repeats its elements, which aten too reads from the caches"
     return None

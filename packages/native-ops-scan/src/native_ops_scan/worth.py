@@ -19,9 +19,14 @@ def no_gain(
     recipe: Recipe, x: View, dim: int, access: Access, padding: int, device: Device
 ) -> Decline | None:
     """`padding` is the elements that our tiles cover, in percent of those that there are."""
+    length, inner = x.shape[dim], prod(x.shape[dim + 1 :])
+    if recipe.kind == "logcumsumexp" and recipe.result == "float64" and inner > 1:
+        if length <= 24 or x.numel // length >= 120 * device.sms:
+            return Decline("float64 arithmetic bounds it, and a tree does more than aten's loop")
     if recipe.source != recipe.result or not is_run(x.shape, x.strides):
         return None  # aten would make a copy first
-    length, inner = x.shape[dim], prod(x.shape[dim + 1 :])
+    if access == "single" and x.numel < 1 << 18 and length <= (2048 if inner == 1 else 32):
+        return _SMALL  # the host bounds such a call, and this kernel has the most parameters
     is_wide, is_sum = x.itemsize >= 4, recipe.kind == "cumsum"
     if x.numel == length:  # aten has a chain of its own, which does not mind alignment
         if not is_wide or recipe.kind not in ("cumsum", "cumprod"):
@@ -36,9 +41,16 @@ def no_gain(
         return _SMALL
     if inner < 32:
         return None
-    if length <= 8 and (is_wide or access == "single"):
+    if length <= 8 and (is_wide or access == "single" or x.numel < 1 << 22):
         return _NEAR_THE_FLOOR
     step = x.numel // length * sum(ITEMSIZE[dtype] for dtype in (x.dtype, *recipe.outputs))
-    if step < 2400 * device.sms or (is_sum and not is_wide):
+    fills_the_gpu = step >= 2400 * device.sms
+    if is_sum and not is_wide:  # aten moves single narrow elements, so only padding can beat us
+        if access == "single":
+            is_padded = padding > 125 and (fills_the_gpu or length <= 16)
+        else:
+            is_padded = padding > 130 and length < 12
+        return _NEAR_THE_FLOOR if is_padded else None
+    if not fills_the_gpu:
         return None
     return _NEAR_THE_FLOOR if x.itemsize == 8 or access == "single" or padding > 130 else None

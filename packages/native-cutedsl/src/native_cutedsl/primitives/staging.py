@@ -20,6 +20,7 @@ from native_cutedsl.primitives.memory import (
     load_input,
     load_shared,
     prefetch_global,
+    start_cached_copy,
     start_copy,
     store_global,
     store_shared,
@@ -49,6 +50,8 @@ class Operand(NamedTuple):
     turns: tuple[Spot, ...]
     homes: tuple[Any, ...]
     """Of the elements of a vector that lies across rows."""
+    repeats: Any
+    """The tensor is broadcast along one of the tile's dims."""
 
 
 class Corner(NamedTuple):
@@ -74,7 +77,10 @@ class Stage:
         turns = [self._spot(tile, strides, tile.team.threads * first) for first in firsts]
         rows = range(self.width if self.access == "across" else 0)
         homes = [self.home(tile, Int32(row) << tile.extents[0].bits) for row in rows]
-        return Operand(address, tuple(strides), tuple(turns), tuple(homes))
+        a, b, c = (
+            (s.first == 0) & (e.size > 1) for s, e in zip(strides, tile.extents, strict=True)
+        )
+        return Operand(address, tuple(strides), tuple(turns), tuple(homes), Int32(a | b | c))
 
     def home(self, tile: Tile, index: Int32) -> Int32:
         """The skew puts the rows that a warp reaches together on different banks."""
@@ -90,7 +96,8 @@ class Stage:
         turns = list(self._turns(tile, operand, corner))
         if self.access == "along":
             for address, home, inside in turns:
-                start_copy(home, address, where=inside)
+                start_copy(home, address, where=inside & (operand.repeats == 0))
+                start_cached_copy(home, address, inside & (operand.repeats != 0))
             return await_copies
         loaded = [load_input(address, self.nbytes, inside) for address, _, inside in turns]
 
@@ -105,7 +112,7 @@ class Stage:
     def prefetch(self, tile: Tile, operand: Operand, corner: Corner) -> None:
         """Start bringing a tile into L2, for a later block."""
         for address, _, inside in self._turns(tile, operand, corner):
-            prefetch_global(address, inside)
+            prefetch_global(address, inside & (operand.repeats == 0))
 
     def read_run(self, home: Int32) -> Words:
         vectors = range(0, self.itemsize << self.room.run_bits, VECTOR_BYTES)

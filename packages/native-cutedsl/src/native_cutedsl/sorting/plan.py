@@ -44,6 +44,8 @@ _COUNTED = {1: 48, 2: 64, 4: 96, 8: 128}
 _CACHED_BYTES = 24 << 20  # of results, whose scattered writes then meet in L2
 # From this length aten sorts one row at a time, with scratch for that row alone.
 _LONG_ROW = 1_000_000
+# So many elements keep the GPU busy. A top-k sorts more in batches, which share their buffers.
+_BATCH, _MOST_BATCHES = 1 << 23, 8
 
 
 class Results(NamedTuple):
@@ -158,20 +160,26 @@ def _add_onesweep(
     if keeps_all:
         spares = [idle and idle.indices, out.indices, idle and idle.values]
 
-    # So that we need no more memory than aten, half of the rows that are left are sorted in the
-    # other half's results, until the buffers for the rest are no larger than aten's for one row.
-    batches, done = [], 0
+    # So that we need no more memory than aten, a batch of rows is sorted in the results of the
+    # next, until the buffers for the rest are no larger than aten's for one row.
+    batches: list[tuple[int, Sequence[Reference | None], Offsets]] = []
+    done = 0
     if keeps_all and not idle and passes > 1 and n >= _LONG_ROW and lines.are_written_in_order:
         while left > (1 if passes > 4 else 2):
-            count, borrowed = left // 2, (out.indices, out.indices, out.values)
+            count = least(left // 2, _BATCH // _LONG_ROW)  # more would need more counters
+            borrowed = out.indices, out.indices, out.values
             batches.append((count, borrowed, Offsets(done, done + count, done, done + count)))
             done, left = done + count, left - count
+    count = left if keeps_all else ceil_div(left, least(ceil_div(left * n, _BATCH), _MOST_BATCHES))
     needed = passes > 1, passes > 2, passes > 4
     buffers = [
-        (spare or steps.scratch([left * n], "int64")) if is_needed else None
+        (spare or steps.scratch([count * n], "int64")) if is_needed else None
         for spare, is_needed in zip(spares, needed, strict=True)
     ]
-    batches.append((left, tuple(buffers), Offsets(rows=done, second_buffer=done)))
+    while left > 0:
+        offsets = Offsets(rows=done, second_buffer=done if keeps_all else 0)
+        batches.append((least(count, left), buffers, offsets))
+        done, left = done + count, left - count
 
     tilings = [choose_tiles(lines, count, steps.device) for count, *_ in batches]
     counters = [

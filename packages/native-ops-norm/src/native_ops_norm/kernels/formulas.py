@@ -155,7 +155,7 @@ class Layer(Formula):
         (offset,) = elements.fold(SUM, lambda e: _units_from(pivot, e.x))
         centre = _fma(offset, _UNIT * _roughly_one_over(count), pivot)
         sums = elements.fold(SUM, lambda e: e.x - centre, lambda e: _square(e.x - centre))
-        return _moments(centre, *sums, count)
+        return _moments(centre, sums, count)
 
     def merge(self, summaries: Share) -> Fields:
         pivot = summaries.first()[0]
@@ -168,7 +168,7 @@ class Layer(Formula):
         def squares(s: Fields) -> Float32:
             return _fma(s[0] - centre, s[1] + distances(s), s[2])
 
-        return _moments(centre, *summaries.fold(SUM, distances, squares), self.length)
+        return _moments(centre, summaries.fold(SUM, distances, squares), self.length)
 
     def conclude(self, summary: Fields) -> Fields:
         centre, distances, squares, _ = summary
@@ -258,8 +258,9 @@ def _units_from(pivot: Float32, value: Float32) -> Float32:
     return _fma(value, 1 / _UNIT, pivot * (-1 / _UNIT))
 
 
-def _moments(centre: Float32, distances: Float32, squares: Float32, count: Float32) -> Fields:
+def _moments(centre: Float32, sums: Fields, count: Float32) -> Fields:
     """Beside infinite squares, the distances may be infinite or NaN, and would spread that."""
+    distances, squares = sums
     return centre, select(squares < math.inf, distances, 0.0), squares, count
 
 

@@ -74,13 +74,15 @@ class Gradients:
         rstd: Int64,
         result: Int64,
         partials: Int64,
+        weight_total: Int64,
+        bias_total: Int64,
         table: Int64,
         stream: CUstream,
     ) -> None:
         (grid,) = read_records(table, [GradientGrid], WIDE)
         tensors = Tensors((first, second), (weight,), mean, rstd, result, partials)
         each = max(2 * self.stage_bytes if self.width > 1 else 0, 4 * self.sums)
-        self.gradients(tensors, grid).launch(
+        self.gradients(tensors, (weight_total, bias_total), grid).launch(
             grid=(grid.across, grid.down, 1),
             block=(grid.threads, 1, 1),
             max_number_threads=(GRADIENT_THREADS, 1, 1),
@@ -91,7 +93,7 @@ class Gradients:
         )
 
     @cute.kernel
-    def gradients(self, tensors: Tensors, grid: GradientGrid) -> None:
+    def gradients(self, tensors: Tensors, totals: tuple[Int64, Int64], grid: GradientGrid) -> None:
         block.follow_previous_launch(self.spec.overlap, is_followed=tensors.partials != 0)
         team, lane = divide(block.thread(), grid.lanes)
         teams = divide(grid.threads, grid.lanes)[0]
@@ -112,8 +114,8 @@ class Gradients:
             sums = self.take_row(seat, row, loads, sums, shared_base() + parity * JOIN_BYTES)
             first, parity = first + step, parity ^ 1
 
-        if tensors.partials != 0:
-            self.write_partials(seat, self.join_warp(sums, grid.lanes))
+        if tensors.partials | totals[0] | totals[1] != 0:
+            self.write_sums(seat, totals, self.join_warp(sums, grid.lanes))
 
     def seat(self, tensors: Tensors, grid: GradientGrid, team: Int32, lane: Int32) -> Seat:
         first = block.index() * self.spec.slots * grid.lanes + lane
@@ -198,10 +200,13 @@ class Gradients:
                 sums = [total + warp.exchange(total, offset) for total in sums]
         return sums
 
-    def write_partials(self, seat: Seat, sums: list[Float32]) -> None:
-        """The block's sums. They meet in shared memory, as [holder][plane][column], where a holder
-        is a team, or a warp of small teams."""
-        grid, planes, run = seat.grid, self.recipe.parameters, min(self.width, 4)
+    def write_sums(self, seat: Seat, totals: tuple[Int64, Int64], sums: list[Float32]) -> None:
+        """The block's: as partial sums, or if it has taken every row, as the gradients themselves.
+
+        They meet in shared memory, as [holder][plane][column]. A holder is a team, or a warp of
+        small teams.
+        """
+        grid, planes, itemsize = seat.grid, self.recipe.parameters, self.recipe.itemsize
         span, holder_size = self.spec.slots * self.width * grid.lanes, larger(grid.lanes, warp.SIZE)
         first, start = block.index() * span, shared_base() + 2 * JOIN_BYTES
         holder, lane = divide(block.thread(), holder_size)
@@ -216,17 +221,25 @@ class Gradients:
         holders = Walk(Int32(0), divide(grid.threads, holder_size)[0], Int32(1), 4)
 
         def add_up(places: list[Int32], nothing: Fields) -> Fields:
+            """Four neighbouring columns."""
+
             def absorb(numbers: list[Int32], so_far: Fields) -> Fields:
                 for number in numbers:
-                    words = load_shared(start + 4 * (number * planes * span + places[0]), 4 * run)
-                    so_far = tuple(map(operator.add, so_far, unpack(words, "float32", run)))
+                    words = load_shared(start + 4 * (number * planes * span + places[0]), 16)
+                    so_far = tuple(map(operator.add, so_far, unpack(words, "float32", 4)))
                 return so_far
 
-            totals = sweep(holders, absorb, (Float32(0),) * run)
-            plane, column = divide(places[0], span)
-            row = wide(Int32(cute.arch.block_idx()[1]) * planes + plane)
-            address = seat.tensors.partials + 4 * (row * wide(grid.length) + wide(first + column))
-            put(store_global, address, totals, "float32", first + column < grid.length)
+            own, run = sweep(holders, absorb, (Float32(0),) * 4), min(self.width, 4)
+            plane = select(places[0] < span, Int32(0), 1)
+            partials, total = seat.tensors.partials, select(plane == 0, *totals)
+            row = wide(Int32(cute.arch.block_idx()[1]) * planes + plane) * wide(grid.length)
+            for k in range(0, 4, run):
+                column, values = first + places[0] - plane * span + k, own[k : k + run]
+                inside = column < grid.length
+                address = partials + 4 * (row + wide(column))
+                put(store_global, address, values, "float32", inside & (partials != 0))
+                address = total + wide(column) * itemsize
+                put(store_global, address, values, self.recipe.source, inside & (total != 0))
             return nothing
 
-        sweep(Walk(run * block.thread(), planes * span, run * grid.threads), add_up, ())
+        sweep(Walk(4 * block.thread(), planes * span, 4 * grid.threads), add_up, ())

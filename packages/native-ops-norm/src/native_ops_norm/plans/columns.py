@@ -26,7 +26,9 @@ HELD = 32
 # With so many slices, a block's lanes still read 64 bytes or more side by side.
 _SLICES = 16
 # A block walks down so many tiles, or more, before a second launch costs less than the wait.
-_UNSPLIT_TILES, _SPLIT_TILES = 8, 2
+_UNSPLIT_TILES, _SPLIT_TILES = 8, 4
+# On fewer elements the GPU has threads to spare, and one column each ends sooner.
+_SMALL = 1 << 20
 
 
 class Tiling(NamedTuple):
@@ -74,7 +76,7 @@ def add_columns(steps: Steps, recipe: Recipe, views: Sequence[View], dim: int) -
     slabs = loops(shape[:dim], *(source.strides for source in sources))
     beyond = slabs[0].strides if slabs else ()
     aligned = are_multiples(WIDTH, itemsize, [s.align for s in sources], [inner, *down, *beyond])
-    width = WIDTH if aligned else 1
+    width = WIDTH if aligned and views[0].numel >= _SMALL else 1
     depth, slices, tiles, splits = choose_tiling(length, inner)
     inner, lanes = inner // width, column_threads(width) // slices
     columns, taken = inner * outer, _block_columns(lanes, inner)

@@ -15,6 +15,11 @@ from native_ops_norm.plans.operands import Norm
 from native_ops_norm.plans.rows import WARP, Layout
 from native_ops_norm.spec import GradientsSpec, Recipe, TotalsSpec
 
+# A block has at least so many threads, which share the work of adding up its teams' sums.
+_LEAST_THREADS = 256
+# Up to here one block takes every row of its columns, and so writes the totals itself.
+_FEW_ROWS, _FEW_TURNS = 1024, 16
+
 
 class Tiling(NamedTuple):
     lanes: int
@@ -38,19 +43,30 @@ def sees_whole_rows(length: int, width: int) -> bool:
 def choose_tiling(
     width: int, length: int, rows: int, whole: bool, has_totals: bool, device: Device
 ) -> Tiling:
+    """The number of rows may choose the lanes only if no input's gradient is computed."""
     each = slots_of(width) * width
     lanes = ceil_div(length, each)
-    if not whole:
-        lanes = least(lanes, 256)
+    if not whole:  # narrow teams spread even a few rows over the GPU, and leave few partial sums
+        lanes = least(
+            lanes, GRADIENT_THREADS * _FEW_TURNS // _FEW_ROWS if rows <= _FEW_ROWS else WARP
+        )
     lanes = round_up(lanes, WARP) if lanes > WARP else power_above(lanes)
     across = ceil_div(length, lanes * each)
-    # Each block leaves partial sums, so an SM has one, whose threads take all its registers.
-    columns = greatest(device.sms // across, 1)
-    teams = least(GRADIENT_THREADS // lanes if across == 1 else 1, ceil_div(rows, columns))
+
+    teams = greatest(_LEAST_THREADS // lanes, 1)
+    if has_totals:  # every block leaves partial sums, so there are few large ones
+        wanted = ceil_div(rows, device.sms) if whole else rows
+        teams = least(greatest(teams, wanted), GRADIENT_THREADS // lanes)
     threads = round_up(teams * lanes, WARP)
-    resident = columns if across == 1 else device.sms * (GRADIENT_THREADS // threads) // across
-    down = least(greatest(resident, 1), ceil_div(rows, threads // lanes))
-    return Tiling(lanes, threads, across, down)
+    turns = ceil_div(rows, threads // lanes)
+    resident = device.sms * (GRADIENT_THREADS // threads)  # they take all the registers
+    if not whole:  # two waves even out the blocks of a row, which seldom divide the SMs
+        down = least(ceil_div(2 * resident, across), (turns - 1) // (_FEW_TURNS // 2))
+    elif has_totals:  # as few as end equally soon
+        down = ceil_div(turns, ceil_div(turns, resident)) if turns > 2 else 1
+    else:
+        down = least(turns, resident)
+    return Tiling(lanes, threads, across, greatest(down, 1))
 
 
 def add_gradients(
@@ -72,11 +88,14 @@ def add_gradients(
     )
     grid = GradientGrid(rows, length, first, second, threads, lanes, across, down)
 
-    partials = steps.scratch([down, recipe.parameters, length]) if any(totals) else None
+    partials = (
+        steps.scratch([down, recipe.parameters, length]) if any(totals) and down > 1 else None
+    )
     inputs = [source.reference for source in layout.sources]
     tensors = [*inputs, norm.parameters[0], norm.mean, norm.rstd, result, partials]
     spec = GradientsSpec(recipe, width, slots_of(width), whole, steps.device.can_overlap)
-    steps.launches.append(Launch(spec, [*tensors, table(grid)]))
+    direct = (*(() if partials else totals), None, None)[:2]  # a lone block's sums are the totals
+    steps.launches.append(Launch(spec, [*tensors, *direct, table(grid)]))
     steps.names.append("gradients")
     if partials:
         add_totals(steps, recipe, partials, down, length, totals)

@@ -12,7 +12,7 @@ from native_core.kit.steps import Steps
 from native_ops_norm.plans import rows
 from native_ops_norm.plans.gradients import add_totals
 from native_ops_norm.plans.operands import Norm, dense, width_for
-from native_ops_norm.plans.worth import out_of_range
+from native_ops_norm.plans.worth import no_gain_on_group_gradient, out_of_range
 from native_ops_norm.spec import Recipe
 
 
@@ -74,6 +74,8 @@ def backward(
             return Decline("the statistics are not as the forward op gives them")
     if not any(mask) or (any(mask[1:]) and not weight):  # whether aten can depends on its version
         return Decline("the mask asks for nothing, or for more than the input's with no weight")
+    if not at.force and (slow := no_gain_on_group_gradient(channels // groups, area)):
+        return slow
 
     steps = Steps(at.device)
     result = steps.output_if(mask[0], x.shape, x.dtype)
@@ -112,7 +114,7 @@ def _add_launches(
     samples, channels, area, groups = sizes
     sources = [steps.source(view, is_run(view.shape, view.strides)) for view in views]
     layout = rows.packed(sources, samples * groups, sizes.length)
-    tiling = rows.choose_tiling(recipe, width_for(recipe, area), sizes.length, steps.device)
+    tiling = rows.choose_tiling(recipe, width_for(recipe, area), sizes.length, steps.device, area)
     grid = rows.channel_grid(groups, channels // groups, area, tiling)
     parts = samples * grid.spans << grid.way_bits
     partials = steps.scratch([parts, 2, channels]) if any(totals) else None

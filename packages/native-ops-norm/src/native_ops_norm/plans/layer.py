@@ -110,17 +110,17 @@ def _backward(
             return Decline("the statistics are not as the forward op gives them")
     if not any(mask) or any(w and not view for w, view in zip(mask[1:], parameters, strict=True)):
         return Decline("the mask asks for nothing, or for the gradient of an absent tensor")
-    length = prod(shape)
-    if not (mask[0] or at.force) and (slow := no_gain_on_parameters(prod(x.shape[:dim]), length)):
+    count, length = prod(x.shape[:dim]), prod(shape)
+    width = _width(at, recipe, length, parameters[:1])
+    held = width if width == recipe.vector else 1
+    if not (mask[0] or at.force) and (slow := no_gain_on_parameters(count, length, held)):
         return slow
 
     steps = Steps(at.device)
     result: Reference | None = steps.output_if(mask[0], x.shape, x.dtype)
     totals = [steps.output_if(wanted, shape, x.dtype) for wanted in mask[1:]]
-    width = _width(at, recipe, length, parameters[:1])
     norm = Norm(dense(steps, parameters[0], width), None, mean, rstd)
     # The two kernels round the input's gradient differently, so the mask has no say in the choice.
-    held = width if width == recipe.vector else 1
     is_fused = gradients.sees_whole_rows(length, held)
     if not (is_fused or any(totals)):
         rows.add_rows_of(steps, recipe, [grad, x], dim, width, result, norm)

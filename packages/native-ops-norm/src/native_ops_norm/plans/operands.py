@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from native_core.kit.axes import Axis, is_run
+from native_core.kit.axes import is_run
 from native_core.kit.integers import gcd
 from native_core.kit.plan import Reference, View
 from native_core.kit.steps import Source, Steps
@@ -35,10 +35,9 @@ def width_for(recipe: Recipe, *sizes: int) -> int:
     return next(width for width in recipe.widths if gcd(width, *sizes) == width)
 
 
-def starts_on(width: int, view: View, axes: Iterable[Axis] = ()) -> bool:
-    """Whether its rows, which these axes lead to, all start on a multiple of so many elements."""
-    strides = (axis.stride for axis in axes)
-    return width == 1 or are_multiples(width, view.itemsize, [view.align], strides)
+def starts_on(width: int, view: View) -> bool:
+    """Whether its address is a multiple of so many elements."""
+    return width == 1 or are_multiples(width, view.itemsize, [view.align], ())
 
 
 def are_multiples(

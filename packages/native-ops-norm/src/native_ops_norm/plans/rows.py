@@ -28,16 +28,14 @@ from native_cutedsl.primitives.sizes import (
     table,
 )
 from native_ops_norm.geometry import SUMMARY_BYTES, ChannelGrid, RowGrid
-from native_ops_norm.plans.operands import Norm, are_multiples, starts_on
+from native_ops_norm.plans.operands import Norm, are_multiples
 from native_ops_norm.spec import Finish, Recipe, RowsSpec
 
 WARP = 32
 
-# A block holds at most half of an SM's shared memory, so that one's copy overlaps another's
-# arithmetic. A cluster's blocks wait for one another, so there four share an SM if they can.
 _RESERVED_BYTES = 2 * 1024 + 256  # for each block: the driver's, our header, and padding
-# Pieces that are read twice have nothing to gain from being larger.
-_SPLIT_BYTES = 32 * 1024
+# A piece of this size keeps memory busy. Larger ones only make a small batch wait longer.
+_PIECE_BYTES = 32 * 1024
 # Pieces start on whole cache lines.
 _PIECE_STEP = 64
 # A smaller team would move a fraction of a sector at a time, so its whole warp moves its row.
@@ -54,10 +52,18 @@ class Layout(NamedTuple):
     def rows(self) -> int:
         return prod(axis.size for axis in self.axes)
 
-    def is_aligned(self, k: int, width: int, itemsize: int) -> bool:
-        """Whether every row of input `k` starts on a multiple of `width` elements."""
-        strides = (axis.strides[k] for axis in self.axes)
-        return are_multiples(width, itemsize, [self.sources[k].align], strides)
+    def suits(self, k: int, width: int, itemsize: int) -> bool:
+        return suits_vectors(
+            width, itemsize, self.sources[k].align, [a.strides[k] for a in self.axes]
+        )
+
+
+def suits_vectors(width: int, itemsize: int, align: int, strides: Sequence[int]) -> bool:
+    """Whether rows with these strides are aligned for `width` elements, and do not repeat.
+
+    Vectors are copied past the L1 cache, so all SMs would queue for a repeated row's lines of L2.
+    """
+    return are_multiples(width, itemsize, [align], strides) and all(s != 0 for s in strides)
 
 
 def lay_out(
@@ -65,15 +71,17 @@ def lay_out(
 ) -> Layout:
     """Tensors of one shape, as rows of the dims from `dim` on, under at most `levels` loops.
 
-    The rows of each start on a multiple of its entry in `widths`.
+    Each suits vectors of its entry in `widths`.
     """
     shape = views[0].shape
 
     def can_walk(view: View, width: int) -> bool:
         if not is_run(shape[dim:], view.strides[dim:]):
             return False
-        axes = loops(shape[:dim], view.strides)
-        return len(axes) <= levels and starts_on(width, view, axes)
+        strides = [axis.stride for axis in loops(shape[:dim], view.strides)]
+        return len(strides) <= levels and (
+            width == 1 or suits_vectors(width, view.itemsize, view.align, strides)
+        )
 
     fits = list(map(can_walk, views, widths))
     if len(views) > 1 and all(fits):
@@ -105,27 +113,40 @@ class Tiling(NamedTuple):
         return not self.is_vectorised(recipe) and self.lanes < _SMALLEST_CREW
 
 
-def choose_tiling(recipe: Recipe, width: int, length: int, device: Device) -> Tiling:
+def choose_tiling(
+    recipe: Recipe, width: int, length: int, device: Device, channel: int | None = None
+) -> Tiling:
+    """`channel` is the size of a group norm's."""
     nbytes = length * recipe.inputs * recipe.itemsize
     blocks, finish = _cut(nbytes, device)
     streams = False
-    if can_stream(recipe, width) and nbytes > MOST_CLUSTER * _share(device, 3):
-        if (half := _cut(nbytes // 2, device))[1] == "cluster":  # it holds the gradient alone
+    if finish == "split" and can_stream(recipe, width):  # a cluster may hold the gradient alone
+        if (half := _cut(nbytes // 2, device))[1] == "cluster":
             (blocks, finish), streams = half, True
     piece = length if finish == "block" else round_up(ceil_div(length, blocks), _PIECE_STEP)
 
     # A thread has enough elements to pay for its joins, and a team reads whole sectors.
     places = ceil_div(piece, width)
-    lanes = power_above(ceil_div(places, 32 if width == 1 else 4))
+    lanes = power_above(ceil_div(places, _elements_each(recipe, length) if width == 1 else 4))
     if width > 1:
         lanes = greatest(lanes, least(power_above(places), 4))
     elif recipe.result != recipe.source:  # whose results are stored one by one
-        lanes = greatest(lanes, least(power_above(places), WARP))
+        lanes = greatest(lanes, least(power_above(ceil_div(places, 2)), WARP))
     else:  # the rows of a warp's teams would otherwise start on the same few banks
         lanes = greatest(lanes, gcd(length * recipe.itemsize, 128) // 16)
+    if channel is not None and recipe.backward:  # a thread adds up its channels one after another
+        lanes = greatest(lanes, power_above(ceil_div(piece, 4 * channel)))
     held = piece * recipe.itemsize * (recipe.inputs - streams)
     most = 512 if held > _share(device, 4) else 256
     return Tiling(width, least(lanes, most), piece, finish, streams)
+
+
+def _elements_each(recipe: Recipe, length: int) -> int:
+    """The most single elements that a thread takes. More save joins, but lengthen a small call,
+    which must keep up with the whole warp that aten's softmax gives a short row."""
+    if recipe.parameters or length > 256:
+        return 32
+    return 26 if recipe.itemsize == 2 and length < 64 else 16
 
 
 def can_stream(recipe: Recipe, width: int) -> bool:
@@ -143,12 +164,17 @@ def _share(device: Device, blocks: int) -> int:
 
 
 def _cut(nbytes: int, device: Device) -> tuple[int, Finish]:
-    """The blocks that share a row of `nbytes`."""
-    if nbytes <= _share(device, 2):
+    """The blocks that share a row of `nbytes`.
+
+    Blocks that share an SM overlap one's copy with another's arithmetic. Even one that fills an SM
+    is quicker than reading the row twice.
+    """
+    if nbytes <= _share(device, 4 if has_clusters(device) else 2):
         return 1, "block"
-    if has_clusters(device) and nbytes <= MOST_CLUSTER * _share(device, 2):
-        return least(ceil_div(nbytes, _share(device, 4)), MOST_CLUSTER), "cluster"
-    return ceil_div(nbytes, _SPLIT_BYTES), "split"
+    pieces = ceil_div(nbytes, _PIECE_BYTES)
+    if has_clusters(device) and nbytes <= MOST_CLUSTER * _share(device, 1):
+        return least(greatest(pieces, 2), MOST_CLUSTER), "cluster"
+    return pieces, "split"
 
 
 class Channels(NamedTuple):
@@ -209,7 +235,7 @@ def _grid(recipe: Recipe, layout: Layout, tiling: Tiling) -> RowGrid:
     pieces = ceil_div(length, piece)
     blocks = rows * pieces if finish == "split" else ceil_div(rows, threads // lanes)
 
-    crew, gathered = lanes, [not layout.is_aligned(k, width, recipe.itemsize) for k in inputs]
+    crew, gathered = lanes, [not layout.suits(k, width, recipe.itemsize) for k in inputs]
     if tiling.is_vectorised(recipe):
         # An odd number of the team's loads keeps the teams of a warp on different banks.
         stride = least(lanes, 8) * VECTOR_BYTES

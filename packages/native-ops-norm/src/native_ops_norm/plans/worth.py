@@ -10,6 +10,7 @@ from native_core.kit.plan import Decline, Trivial
 from native_ops_norm.geometry import MOST
 from native_ops_norm.spec import Recipe
 
+_TOO_SHORT = Decline("on rows this short, aten does less for each row than we do")
 _AT_THE_FLOOR = Decline("aten is at the memory floor on such rows")
 
 
@@ -23,7 +24,9 @@ def out_of_range(rows: int, length: int) -> Decline | None:
 
 def no_gain_on_softmax_rows(recipe: Recipe, length: int) -> Decline | None:
     if recipe.backward and recipe.kind == "softmax":  # aten first multiplies, in a pass of its own
-        return None
+        return _TOO_SHORT if length == 2 and recipe.itemsize == 2 else None
+    if length < 4:
+        return _TOO_SHORT
     if length > (1024 if recipe.backward else 2048):
         return None
 
@@ -31,12 +34,23 @@ def no_gain_on_softmax_rows(recipe: Recipe, length: int) -> Decline | None:
     # leave most of a warp idle.
     if recipe.source == "float32":
         return _AT_THE_FLOOR if recipe.backward or length > 48 else None
-    if (recipe.backward and length < 12) or (recipe.result == "float32" and length % 4 != 0):
-        return _AT_THE_FLOOR
-    return None
+    if recipe.result == "float32":
+        return _AT_THE_FLOOR if length % 4 != 0 else None
+    if recipe.backward:
+        return _AT_THE_FLOOR if length < 12 or (48 < length < 256 and length % 8 != 0) else None
+    # Just under 128 or 256 bytes, aten's warps are full, and ours crowd a few shared banks.
+    return _AT_THE_FLOOR if length == 63 or 125 <= length <= 127 else None
 
 
-def no_gain_on_parameters(rows: int, length: int) -> Decline | None:
-    """Of a layer or RMS norm's gradients for the weight and the bias alone. They add up the batch,
-    so they may depend on it. For few rows, aten needs one launch where we need two."""
-    return Decline("too small to gain") if rows < 1024 or rows * length < 1 << 21 else None
+def no_gain_on_group_gradient(per_group: int, area: int) -> Decline | None:
+    """We add up a group's channels a few at a time. aten has a kernel for one element each."""
+    is_slow = area == 1 and per_group > 2048
+    return Decline("aten is quicker on so many channels of one element") if is_slow else None
+
+
+def no_gain_on_parameters(rows: int, length: int, width: int) -> Decline | None:
+    """Of a layer or RMS norm's gradients for the weight and the bias alone, which add up the batch
+    and so may depend on it. aten needs one launch where we need two, and gives each block a few
+    columns. That is slow only for many short rows."""
+    gains = rows >= 8192 and length <= (256 if width == 1 else 2048)
+    return None if gains else Decline("aten is as quick on so few rows, or such long ones")
