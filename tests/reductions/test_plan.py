@@ -131,6 +131,7 @@ def test_aminmax_of_everything_with_keepdim_is_atens():
         ("all", meta(500_000, 85, 4, dtype=torch.int8), 1, None, "narrow"),
         ("sum", meta(4096, 1, 64).expand(-1, 64, -1), 2, None, "repeats"),
         ("sum", meta(2**20).unfold(0, 32, 1), 1, None, "repeats"),
+        ("aminmax", meta(45, 28, 337, 1).expand(-1, -1, -1, 7), 1, None, "repeats"),
         ("prod", meta(3209, 8353), 0, None, "arithmetic"),
         ("var", meta(5, 1024, 1024).transpose(1, 2), 0, None, "scattered"),
     ],

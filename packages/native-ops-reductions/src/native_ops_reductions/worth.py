@@ -28,8 +28,10 @@ def why_not_faster(recipe: Recipe, layout: Layout) -> str | None:
         if recipe.source == "float32" and len(layout.reduced) == 1:
             if _USUAL_ROWS[0] <= along.size <= _USUAL_ROWS[1] and nbytes < _CACHED_BYTES:
                 return "aten is as quick on rows of this length that fit the L2 cache"
-    if _is_plain(recipe) and _repeats_elements(layout):
-        return "the view repeats its elements, which aten too reads from the caches"
+    if _repeats_elements(layout) and not _costs_aten_more(recipe):
+        # With several fields, aten keeps up only on many rows of middling length.
+        if recipe.fields == 1 or (layout.outputs >= 1 << 15 and 16 <= layout.count <= 256):
+            return "the view repeats its elements, which aten too reads from the caches"
     return None
 
 
@@ -57,8 +59,10 @@ def _repeats_elements(layout: Layout) -> bool:
 
 
 def _is_plain(recipe: Recipe) -> bool:
-    # aten casts and counts in passes of their own, and calls `pow` for orders above two.
-    costly = (
-        recipe.cast or recipe.trait == "CountNonzeroOps" or dict(recipe.options).get("p", 0) > 2
-    )
-    return recipe.fields == 1 and not costly
+    return recipe.fields == 1 and not _costs_aten_more(recipe)
+
+
+def _costs_aten_more(recipe: Recipe) -> bool:
+    """It casts, counts and exponentiates in separate passes, and calls `pow` above order two."""
+    in_passes = recipe.cast or recipe.trait in ("CountNonzeroOps", "LogSumExpOps")
+    return bool(in_passes or dict(recipe.options).get("p", 0) > 2)

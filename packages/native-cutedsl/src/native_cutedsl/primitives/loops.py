@@ -23,8 +23,6 @@ class Walk(NamedTuple):
     stop: Int32
     step: Int32
     batch: int = 1
-    halves: bool = False
-    """What a whole batch leaves goes in batches of half the size, and so on, not one by one."""
 
 
 @cute.jit
@@ -34,18 +32,10 @@ def sweep(walk: Walk, visit: Callable[[list[Int32], State], State], state: State
         while at < walk.stop - (walk.batch - 1) * walk.step:
             state = visit([at + k * walk.step for k in range(walk.batch)], state)
             at += walk.batch * walk.step
-    for size in _smaller_batches(walk):
-        if at < walk.stop - (size - 1) * walk.step:
-            state = visit([at + k * walk.step for k in range(size)], state)
-            at += size * walk.step
     while at < walk.stop:
         state = visit([at], state)
         at += walk.step
     return state
-
-
-def _smaller_batches(walk: Walk) -> list[int]:
-    return [walk.batch >> k for k in range(1, walk.batch.bit_length() - 1) if walk.halves]
 
 
 @cute.jit

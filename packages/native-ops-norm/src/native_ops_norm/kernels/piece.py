@@ -114,9 +114,7 @@ class Piece:
         _sync(self.lanes)
 
     def walk(self) -> Walk:
-        """A small call waits for each batch in turn, so single elements go in large ones."""
-        batch = 8 if self.width == 1 and not self.recipe.parameters else 4 if self.width == 1 else 2
-        return Walk(self.lane, self.places(self.count), self.lanes, batch, halves=True)
+        return Walk(self.lane, self.places(self.count), self.lanes, 4 if self.width == 1 else 2)
 
     def places(self, elements: Int32) -> Int32:
         return elements >> self.width.bit_length() - 1

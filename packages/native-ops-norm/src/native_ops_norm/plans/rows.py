@@ -131,7 +131,7 @@ def choose_tiling(
     if width > 1:
         lanes = greatest(lanes, least(power_above(places), 4))
     elif recipe.result != recipe.source:  # whose results are stored one by one
-        lanes = greatest(lanes, least(power_above(ceil_div(places, 2)), WARP))
+        lanes = greatest(lanes, least(power_above(ceil_div(places, 4)), WARP))
     else:  # the rows of a warp's teams would otherwise start on the same few banks
         lanes = greatest(lanes, gcd(length * recipe.itemsize, 128) // 16)
     if channel is not None and recipe.backward:  # a thread adds up its channels one after another
@@ -146,7 +146,7 @@ def _elements_each(recipe: Recipe, length: int) -> int:
     which must keep up with the whole warp that aten's softmax gives a short row."""
     if recipe.parameters or length > 256:
         return 32
-    return 26 if recipe.itemsize == 2 and length < 64 else 16
+    return 16 if recipe.itemsize == 2 else 14  # float32's exact exponential takes longer
 
 
 def can_stream(recipe: Recipe, width: int) -> bool:
