@@ -146,52 +146,67 @@ def choose_tiles(lines: Lines, rows: int, device: Device) -> Tiles:
     return Tiles(warps, items, count, stretch, stretches, surveyors)
 
 
+class Batch(NamedTuple):
+    """The rows of one launch of `onesweep`."""
+
+    rows: int
+    buffers: Sequence[Reference | None]
+    """The passes need up to three, of 8 bytes an element."""
+    offsets: Offsets
+
+
+def _borrowing_batches(lines: Lines, out: Results) -> list[Batch]:
+    """Each is sorted in the results of later rows, so that we need no more memory than aten. They
+    leave rows whose buffers are no larger than aten's for one row."""
+    passes, batches, done = ITEMSIZE[lines.dtype], list[Batch](), 0
+    if passes > 1 and lines.row.size >= _LONG_ROW and lines.are_written_in_order:
+        while lines.rows - done > (1 if passes > 4 else 2):
+            rows = least((lines.rows - done) // 2, _BATCH // _LONG_ROW)  # each row has counters
+            offsets = Offsets(done, done + rows, done, done + rows)
+            batches.append(Batch(rows, (out.indices, out.indices, out.values), offsets))
+            done += rows
+    return batches
+
+
+def _batches(
+    steps: Steps, lines: Lines, order: Order, out: Results, idle: Results | None
+) -> list[Batch]:
+    """Where whole rows are kept, results that are not yet written serve as some of the buffers."""
+    n, passes = lines.row.size, ITEMSIZE[lines.dtype]
+    keeps_all = order.keep == n
+    batches = _borrowing_batches(lines, out) if keeps_all and not idle else []
+    done = sum(batch.rows for batch in batches)
+    spares: list[Reference | None] = [None] * 3
+    if keeps_all:
+        rows, spares = lines.rows - done, [idle and idle.indices, out.indices, idle and idle.values]
+    else:
+        rows = ceil_div(lines.rows, least(ceil_div(lines.rows * n, _BATCH), _MOST_BATCHES))
+    buffers = [
+        (spare or steps.scratch([rows * n], "int64")) if is_needed else None
+        for spare, is_needed in zip(spares, (passes > 1, passes > 2, passes > 4), strict=True)
+    ]
+    while done < lines.rows:
+        offsets = Offsets(rows=done, second_buffer=done if keeps_all else 0)
+        batches.append(Batch(least(rows, lines.rows - done), buffers, offsets))
+        done += rows
+    return batches
+
+
 def _add_onesweep(
     steps: Steps, source: Source, lines: Lines, order: Order, out: Results, idle: Results | None
 ) -> None:
-    """`idle` is other results than `out`, of the same size, which nothing needs until later.
-
-    The passes need up to three buffers of 8 bytes an element. Where whole rows are kept, results
-    that are not yet written serve as some of them.
-    """
-    n, left, passes = lines.row.size, lines.rows, ITEMSIZE[lines.dtype]
-    keeps_all = order.keep == n
-    spares: list[Reference | None] = [None] * 3
-    if keeps_all:
-        spares = [idle and idle.indices, out.indices, idle and idle.values]
-
-    # So that we need no more memory than aten, a batch of rows is sorted in the results of the
-    # next, until the buffers for the rest are no larger than aten's for one row.
-    batches: list[tuple[int, Sequence[Reference | None], Offsets]] = []
-    done = 0
-    if keeps_all and not idle and passes > 1 and n >= _LONG_ROW and lines.are_written_in_order:
-        while left > (1 if passes > 4 else 2):
-            count = least(left // 2, _BATCH // _LONG_ROW)  # more would need more counters
-            borrowed = out.indices, out.indices, out.values
-            batches.append((count, borrowed, Offsets(done, done + count, done, done + count)))
-            done, left = done + count, left - count
-    count = left if keeps_all else ceil_div(left, least(ceil_div(left * n, _BATCH), _MOST_BATCHES))
-    needed = passes > 1, passes > 2, passes > 4
-    buffers = [
-        (spare or steps.scratch([count * n], "int64")) if is_needed else None
-        for spare, is_needed in zip(spares, needed, strict=True)
-    ]
-    while left > 0:
-        offsets = Offsets(rows=done, second_buffer=done if keeps_all else 0)
-        batches.append((least(count, left), buffers, offsets))
-        done, left = done + count, left - count
-
-    tilings = [choose_tiles(lines, count, steps.device) for count, *_ in batches]
-    counters = [
-        count * (passes + tiles.count) for (count, *_), tiles in zip(batches, tilings, strict=True)
-    ]
-    scratch = steps.scratch([HISTOGRAMS + 4 * BINS * greatest(*counters)], "uint8")
+    """`idle` is other results than `out`, of the same size, which nothing needs until later."""
+    batches = _batches(steps, lines, order, out, idle)
+    tiled = [(batch, choose_tiles(lines, batch.rows, steps.device)) for batch in batches]
+    tallies = (batch.rows * (ITEMSIZE[lines.dtype] + tiles.count) for batch, tiles in tiled)
+    scratch = steps.scratch([HISTOGRAMS + 4 * BINS * greatest(*tallies)], "uint8")
     rows, levels = lines.records()
-    for (count, own, offsets), tiles in zip(batches, tilings, strict=True):
+    for batch, tiles in tiled:
         most = next(most for most in TILE_ITEMS if tiles.items <= most)
         spec = OnesweepSpec(lines.dtype, most, steps.device.can_overlap)
-        sizes = table(rows._replace(count=count), tiles, order, offsets, *levels)
-        steps.launches.append(Launch(spec, [source.reference, *out[:2], *own, scratch, sizes]))
+        sizes = table(rows._replace(count=batch.rows), tiles, order, batch.offsets, *levels)
+        arguments = [source.reference, out.values, out.indices, *batch.buffers, scratch, sizes]
+        steps.launches.append(Launch(spec, arguments))
     steps.names.append("onesweep")
 
 

@@ -11,13 +11,15 @@ from native_core.kit.steps import Steps
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import table
 from native_ops_norm.geometry import GRADIENT_THREADS, TOTAL_THREADS, GradientGrid, TotalGrid
+from native_ops_norm.plans.layout import Layout
 from native_ops_norm.plans.operands import Norm
-from native_ops_norm.plans.rows import WARP, Layout
+from native_ops_norm.plans.rows import WARP
 from native_ops_norm.spec import GradientsSpec, Recipe, TotalsSpec
 
 # A block has at least so many threads, which share the work of adding up its teams' sums.
 _LEAST_THREADS = 256
-# Up to here one block takes every row of its columns, and so writes the totals itself.
+# Where blocks share a row, one takes up to so many rows, in so many turns. It then writes the
+# totals of its columns itself, which spares a small call a launch.
 _FEW_ROWS, _FEW_TURNS = 1024, 16
 
 
@@ -47,9 +49,8 @@ def choose_tiling(
     each = slots_of(width) * width
     lanes = ceil_div(length, each)
     if not whole:  # narrow teams spread even a few rows over the GPU, and leave few partial sums
-        lanes = least(
-            lanes, GRADIENT_THREADS * _FEW_TURNS // _FEW_ROWS if rows <= _FEW_ROWS else WARP
-        )
+        narrow = GRADIENT_THREADS * _FEW_TURNS // _FEW_ROWS
+        lanes = least(lanes, narrow if rows <= _FEW_ROWS else WARP)
     lanes = round_up(lanes, WARP) if lanes > WARP else power_above(lanes)
     across = ceil_div(length, lanes * each)
 
@@ -88,9 +89,8 @@ def add_gradients(
     )
     grid = GradientGrid(rows, length, first, second, threads, lanes, across, down)
 
-    partials = (
-        steps.scratch([down, recipe.parameters, length]) if any(totals) and down > 1 else None
-    )
+    has_partials = any(totals) and down > 1
+    partials = steps.scratch([down, recipe.parameters, length]) if has_partials else None
     inputs = [source.reference for source in layout.sources]
     tensors = [*inputs, norm.parameters[0], norm.mean, norm.rstd, result, partials]
     spec = GradientsSpec(recipe, width, slots_of(width), whole, steps.device.can_overlap)

@@ -11,6 +11,7 @@ from native_core.kit.plan import Context, Decline, Plan, Reference, View, contig
 from native_core.kit.steps import Steps
 from native_ops_norm.plans import rows
 from native_ops_norm.plans.gradients import add_totals
+from native_ops_norm.plans.layout import packed
 from native_ops_norm.plans.operands import Norm, dense, width_for
 from native_ops_norm.plans.worth import no_gain_on_group_gradient, out_of_range
 from native_ops_norm.spec import Recipe
@@ -113,7 +114,7 @@ def _add_launches(
 ) -> None:
     samples, channels, area, groups = sizes
     sources = [steps.source(view, is_run(view.shape, view.strides)) for view in views]
-    layout = rows.packed(sources, samples * groups, sizes.length)
+    layout = packed(sources, samples * groups, sizes.length)
     tiling = rows.choose_tiling(recipe, width_for(recipe, area), sizes.length, steps.device, area)
     grid = rows.channel_grid(groups, channels // groups, area, tiling)
     parts = samples * grid.spans << grid.way_bits

@@ -9,6 +9,7 @@ from native_core.kit.axes import is_run
 from native_core.kit.plan import Context, Decline, Plan, Reference, View
 from native_core.kit.steps import Steps
 from native_ops_norm.plans import gradients, rows
+from native_ops_norm.plans.layout import lay_out
 from native_ops_norm.plans.operands import Norm, dense, width_for
 from native_ops_norm.plans.worth import no_gain_on_parameters, out_of_range
 from native_ops_norm.spec import Recipe
@@ -125,7 +126,7 @@ def _backward(
     if not (is_fused or any(totals)):
         rows.add_rows_of(steps, recipe, [grad, x], dim, width, result, norm)
         return steps.plan()
-    layout = rows.lay_out(steps, [grad, x], dim, 1, [held, held])
+    layout = lay_out(steps, [grad, x], dim, 1, [held, held])
     if result and not is_fused:
         tiling = rows.choose_tiling(recipe, width, length, at.device)
         rows.add_rows(steps, recipe, layout, tiling, result, norm)

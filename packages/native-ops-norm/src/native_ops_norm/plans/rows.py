@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from native_core.kit.axes import Axis, is_run, loops, merged
 from native_core.kit.integers import (
     ceil_div,
     gcd,
@@ -17,7 +16,7 @@ from native_core.kit.integers import (
     round_up,
 )
 from native_core.kit.plan import Launch, Reference, View
-from native_core.kit.steps import Source, Steps
+from native_core.kit.steps import Steps
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import (
     LEVELS,
@@ -28,7 +27,8 @@ from native_cutedsl.primitives.sizes import (
     table,
 )
 from native_ops_norm.geometry import SUMMARY_BYTES, ChannelGrid, RowGrid
-from native_ops_norm.plans.operands import Norm, are_multiples
+from native_ops_norm.plans.layout import Layout, lay_out
+from native_ops_norm.plans.operands import Norm
 from native_ops_norm.spec import Finish, Recipe, RowsSpec
 
 WARP = 32
@@ -40,59 +40,6 @@ _PIECE_BYTES = 32 * 1024
 _PIECE_STEP = 64
 # A smaller team would move a fraction of a sector at a time, so its whole warp moves its row.
 _SMALLEST_CREW = 8
-
-
-class Layout(NamedTuple):
-    sources: Sequence[Source]
-    length: int
-    axes: tuple[Axis, ...]
-    """The loops over the rows."""
-
-    @property
-    def rows(self) -> int:
-        return prod(axis.size for axis in self.axes)
-
-    def suits(self, k: int, width: int, itemsize: int) -> bool:
-        return suits_vectors(
-            width, itemsize, self.sources[k].align, [a.strides[k] for a in self.axes]
-        )
-
-
-def suits_vectors(width: int, itemsize: int, align: int, strides: Sequence[int]) -> bool:
-    """Whether rows with these strides are aligned for `width` elements, and do not repeat.
-
-    Vectors are copied past the L1 cache, so all SMs would queue for a repeated row's lines of L2.
-    """
-    return are_multiples(width, itemsize, [align], strides) and all(s != 0 for s in strides)
-
-
-def lay_out(
-    steps: Steps, views: Sequence[View], dim: int, levels: int, widths: Sequence[int] = (1, 1)
-) -> Layout:
-    """Tensors of one shape, as rows of the dims from `dim` on, under at most `levels` loops.
-
-    Each suits vectors of its entry in `widths`.
-    """
-    shape = views[0].shape
-
-    def can_walk(view: View, width: int) -> bool:
-        if not is_run(shape[dim:], view.strides[dim:]):
-            return False
-        strides = [axis.stride for axis in loops(shape[:dim], view.strides)]
-        return len(strides) <= levels and (
-            width == 1 or suits_vectors(width, view.itemsize, view.align, strides)
-        )
-
-    fits = list(map(can_walk, views, widths))
-    if len(views) > 1 and all(fits):
-        fits = [len(loops(shape[:dim], *(view.strides for view in views))) <= levels] * len(views)
-    sources = [steps.source(view, fit) for view, fit in zip(views, fits, strict=True)]
-    return Layout(sources, prod(shape[dim:]), loops(shape[:dim], *(s.strides for s in sources)))
-
-
-def packed(sources: Sequence[Source], rows: int, length: int) -> Layout:
-    """Of rows that lie back to back."""
-    return Layout(sources, length, merged([Axis(rows, (length,) * len(sources))]))
 
 
 class Tiling(NamedTuple):

@@ -11,6 +11,7 @@ from native_core.kit.plan import Context, Copy, Decline, Plan, Trivial, View
 from native_core.kit.steps import Steps
 from native_ops_norm.plans import rows
 from native_ops_norm.plans.columns import HELD, add_columns
+from native_ops_norm.plans.layout import packed
 from native_ops_norm.plans.operands import starts_on, width_for
 from native_ops_norm.plans.worth import no_gain_on_softmax_rows, out_of_range
 from native_ops_norm.spec import Recipe
@@ -70,7 +71,7 @@ def _through_rows(
     turned = sources[0].reference
     if isinstance(turned, View) or recipe.result != recipe.source:
         turned = steps.scratch(shape, recipe.result, strides)
-    layout = rows.packed(sources, views[0].numel // length, length)
+    layout = packed(sources, views[0].numel // length, length)
     tiling = rows.choose_tiling(recipe, width, length, steps.device)
     rows.add_rows(steps, recipe, layout, tiling, turned)
     steps.launches.append(Copy(steps.output(shape, recipe.result), turned))
