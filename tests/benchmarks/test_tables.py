@@ -54,7 +54,7 @@ def test_figures_that_were_recorded_separately_stay():
     "run, why",
     [
         (results("sort")[1:], "the sort table has top-p-b1,"),
-        (results("norm"), "has `torch.compile`, QuACK, and this run does not"),
+        (results("scan"), "has `torch.compile`, and this run does not"),
         (results("sort", error="it broke"), "a workload that failed"),
     ],
 )
