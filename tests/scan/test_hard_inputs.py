@@ -5,6 +5,7 @@ from math import inf, nan
 import pytest
 import torch
 
+from native_core.commands.bench.timing import device_time_us
 from native_core.kit.replaying import assert_same_bits, in_both, in_python
 
 pytestmark = pytest.mark.gpu
@@ -196,3 +197,14 @@ def test_more_than_2_to_the_31_elements(force, shape, dim):
     x[-1, -1] = 8
     last = in_python(lambda: x.cumsum(dim, dtype=torch.uint8)).select(dim, -1)
     assert (last[:-1] == shape[dim] % 256).all() and last[-1] == (shape[dim] + 7) % 256
+
+
+def test_an_expanded_input_takes_no_longer_than_a_dense_one(ours):
+    """Read past the L1 cache, its few lines of L2 made it ten times slower."""
+    expanded = torch.randn(3, 1, 64, device="cuda").expand(3, 8193, 64)
+    ours(torch.cumsum, expanded, 2)
+    times = [  # the least of several, since other tests share the GPU
+        min(device_time_us(lambda x: x.cumsum(2), x) for _ in range(5))
+        for x in (expanded, expanded.contiguous())
+    ]
+    assert times[0] < 3 * times[1]
