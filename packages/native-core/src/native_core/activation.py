@@ -194,10 +194,10 @@ def complaints_about_settings(registry: Registry) -> list[str]:
     """What was not understood in the variables. Names are judged once every plug-in has loaded."""
     if not settings.disable or registry.postponed_plugins:
         return settings.complaints
-    from native_core.routing.unknown_names import complaint
+    from native_core.routing.unknown_names import complaints
 
-    unknown = (complaint(registry, word, _DISABLED_KINDS) for word in settings.disable)
-    return settings.complaints + [f"in NATIVE_OPS_DISABLE, {text}" for text in unknown if text]
+    unknown = complaints(registry, settings.disable, _DISABLED_KINDS)
+    return settings.complaints + [f"in NATIVE_OPS_DISABLE, {text}" for text in unknown]
 
 
 def _warn_about_settings(registry: Registry) -> None:

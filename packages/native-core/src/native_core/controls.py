@@ -26,10 +26,10 @@ def _named(kind: Kind, names: Names) -> list[Name]:
         raise TypeError(f"expected {kind} names as strings, not {listed!r}")
     typed = words(",".join(listed)) if kind == "op" else [name.strip() for name in listed]
     registry = active_registry()
-    if not (registry.obstacle or registry.loading or registry.postponed_plugins):
-        from native_core.routing.unknown_names import complaint  # `import torch` does not need it
+    if typed and not (registry.obstacle or registry.loading or registry.postponed_plugins):
+        from native_core.routing.unknown_names import complaints  # not for `import torch`
 
-        for message in filter(None, (complaint(registry, word, [kind]) for word in typed)):
+        for message in complaints(registry, typed, [kind]):
             warn_once(message)
     return [canonical(kind, word) for word in typed]
 

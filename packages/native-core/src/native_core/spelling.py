@@ -32,15 +32,22 @@ def words(text: str) -> list[str]:
     return text.translate(_SEPARATORS).split()
 
 
+def whole_number(value: object) -> int | None:
+    """Of 1000, 1e3 or "1000". None for anything else, a negative number included."""
+    digits = str(value).strip().removesuffix(".0")
+    return int(digits) if digits.isdecimal() else None
+
+
 def shape(value: object) -> tuple[int, ...]:
     """The sizes in a list of whole numbers, or in text such as "32,128" or "32x128"."""
     if isinstance(value, list | tuple):
-        sizes = [str(size).strip() for size in value]
+        typed = list(value)
     else:
-        sizes = words(str(value).lower().replace("x", ",").replace("×", ","))
-    if not all(size.removesuffix(".0").isdecimal() for size in sizes) or value == "":
+        typed = words(str(value).lower().replace("x", ",").replace("×", ","))
+    sizes = tuple(size for size in map(whole_number, typed) if size is not None)
+    if len(sizes) < len(typed) or value == "":
         raise ValueError(f"{value!r} is not a shape such as [32, 128256]")
-    return tuple(int(size.removesuffix(".0")) for size in sizes)
+    return sizes
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

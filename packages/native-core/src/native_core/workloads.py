@@ -138,10 +138,9 @@ def _python(typed: object, mode: str) -> str:
 def _high(typed: object) -> int | None:
     if typed is None:
         return None
-    digits = str(typed).strip().removesuffix(".0")
-    if not digits.isdecimal() or not int(digits):
+    if not (high := spelling.whole_number(typed)):
         raise ValueError(f"expected a whole number above 0, not {typed!r}")
-    return int(digits)
+    return high
 
 
 #: The keys of a workload in a file, each with what turns a typed value into the field's.

@@ -25,6 +25,11 @@ class Device(NamedTuple):
         """Whether a launch can start before the one before it has ended, as from Hopper."""
         return self.capability >= 90
 
+    @property
+    def has_clusters(self) -> bool:
+        """Whether blocks can run together and reach one another's shared memory."""
+        return self.capability >= 90
+
 
 A100 = Device("sm_80", 80, 108, 163 * 1024)
 H100 = Device("sm_90", 90, 132, 227 * 1024)

@@ -38,6 +38,10 @@ class Recipe(NamedTuple):
         """The elements that both a load and a store of 16 bytes can take."""
         return VECTOR_BYTES // max(self.itemsize, ITEMSIZE[self.result])
 
+    def loads_vectors(self, width: int) -> bool:
+        """Whether so many elements of an input are a whole load of 16 bytes."""
+        return width * self.itemsize == VECTOR_BYTES
+
     @property
     def widths(self) -> list[int]:
         """What a thread can take together, widest first."""

@@ -18,7 +18,7 @@ def variants(at: Context) -> Iterator[Spec]:
     types = [(dtype, dtype) for dtype in DTYPES]
     if "softmax" in kind:
         types.append(("float32", "float16") if backward else ("float16", "float32"))
-    finishes: Any = ["block", "split", *["cluster"] * rows.has_clusters(at.device)]
+    finishes: Any = ["block", "split", *["cluster"] * at.device.has_clusters]
 
     for recipe in (Recipe(kind, backward, *pair) for pair in types):
         for width, finish in product(recipe.widths, finishes):

@@ -142,7 +142,7 @@ def _split_rows(
     vector: int, unroll: int, rows: int, steps: int, full: int, device: Device
 ) -> Tiling:
     """A cluster spares a launch and its scratch, but packs badly beyond half of the GPU."""
-    if device.capability >= 90:
+    if device.has_clusters:
         for lanes in 512, 256, 128:
             share = lanes * MOST_CLUSTER
             threads = rows * share

@@ -14,9 +14,13 @@ _SWITCHES: dict[Kind, str] = {
 }
 
 
-def complaint(registry: Registry, typed: str, kinds: Collection[Kind]) -> str | None:
-    """A message about `typed`, unless it names something of one of these kinds."""
+def complaints(registry: Registry, words: Collection[str], kinds: Collection[Kind]) -> list[str]:
+    """A message about each word that names nothing of one of these kinds."""
     known = _known(registry)
+    return [message for word in words if (message := _complaint(known, word, kinds))]
+
+
+def _complaint(known: dict[Name, str], typed: str, kinds: Collection[Kind]) -> str | None:
     matching = [kind for kind in _NOUNS if canonical(kind, typed) in known]
     if any(kind in kinds for kind in matching):
         return None

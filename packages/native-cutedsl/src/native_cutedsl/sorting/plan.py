@@ -131,6 +131,11 @@ def _add_packed(steps: Steps, x: View, dim: int, order: Order, out: Results) -> 
     steps.launches += [Copy(out.values, values), Copy(out.indices, indices)]
 
 
+def _counters(dtype: str, rows: int, tiles: int) -> int:
+    """Each row has a histogram for each pass, and a status for each bin of each of its tiles."""
+    return rows * (ITEMSIZE[dtype] + tiles) * BINS
+
+
 def choose_tiles(lines: Lines, rows: int, device: Device) -> Tiles:
     """For so many of the rows. Small tiles spread a small sort over the GPU."""
     n, dtype = lines.row.size, lines.dtype
@@ -140,7 +145,7 @@ def choose_tiles(lines: Lines, rows: int, device: Device) -> Tiles:
     items = ceil_div(n, WARP * warps * ceil_div(n, WARP * warps * most))
     count = ceil_div(n, WARP * warps * items)
     stretch = round_up(ceil_div(n, ceil_div(3 * device.sms, rows)), SURVEY_TILE)
-    stretches, counters = ceil_div(n, stretch), rows * (ITEMSIZE[dtype] + count) * BINS
+    stretches, counters = ceil_div(n, stretch), _counters(dtype, rows, count)
     wanted = rows * stretches if is_ranged(dtype) else ceil_div(counters, 4096)
     surveyors = least(wanted, 3 * device.sms, MOST_SURVEYORS)
     return Tiles(warps, items, count, stretch, stretches, surveyors)
@@ -198,8 +203,8 @@ def _add_onesweep(
     """`idle` is other results than `out`, of the same size, which nothing needs until later."""
     batches = _batches(steps, lines, order, out, idle)
     tiled = [(batch, choose_tiles(lines, batch.rows, steps.device)) for batch in batches]
-    tallies = (batch.rows * (ITEMSIZE[lines.dtype] + tiles.count) for batch, tiles in tiled)
-    scratch = steps.scratch([HISTOGRAMS + 4 * BINS * greatest(*tallies)], "uint8")
+    counters = (_counters(lines.dtype, batch.rows, tiles.count) for batch, tiles in tiled)
+    scratch = steps.scratch([HISTOGRAMS + 4 * greatest(*counters)], "uint8")
     rows, levels = lines.records()
     for batch, tiles in tiled:
         most = next(most for most in TILE_ITEMS if tiles.items <= most)

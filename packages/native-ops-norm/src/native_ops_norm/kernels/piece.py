@@ -21,7 +21,7 @@ from native_cutedsl.primitives.memory import (
     store_shared,
     wide,
 )
-from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level
+from native_cutedsl.primitives.sizes import Level
 from native_cutedsl.primitives.tiles import LINE_BYTES
 from native_cutedsl.ptx import divide, larger, quotient, select, smaller
 from native_ops_norm.geometry import HEADER_BYTES, ChannelGrid, RowGrid
@@ -92,7 +92,7 @@ class Piece:
         limit = job.tensors.inputs[k] + (job.grid.first, job.grid.second)[k]
 
         def in_vectors(_: Int32) -> Int32:
-            if self.width * itemsize == VECTOR_BYTES:
+            if self.recipe.loads_vectors(self.width):
                 return runs.fetch_aligned(*run)
             return runs.fetch(*run, limit, itemsize)
 

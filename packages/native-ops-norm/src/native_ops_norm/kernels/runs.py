@@ -73,9 +73,8 @@ def gather(
     takes `width` neighbours together, of which a row has a whole number.
     """
     count, step = nbytes >> itemsize.bit_length() - 1, width * lanes
-    unroll = (
-        4 if width == 1 else 1
-    )  # with more loads in flight, the whole kernel needs more registers
+    # With more loads in flight, the whole kernel needs more registers.
+    unroll = 4 if width == 1 else 1
 
     def load(index: Int32) -> Words:
         row, column = split_by(rows, index)

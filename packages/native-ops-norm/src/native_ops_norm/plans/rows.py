@@ -52,12 +52,9 @@ class Tiling(NamedTuple):
     streams: bool = False
     """See `RowsSpec`."""
 
-    def is_vectorised(self, recipe: Recipe) -> bool:
-        return self.width * recipe.itemsize == VECTOR_BYTES
-
     def needs_its_warp(self, recipe: Recipe) -> bool:
         """Whether a team is too small to move its row, even one that adjoins no other."""
-        return not self.is_vectorised(recipe) and self.lanes < _SMALLEST_CREW
+        return not recipe.loads_vectors(self.width) and self.lanes < _SMALLEST_CREW
 
 
 def choose_tiling(
@@ -97,12 +94,7 @@ def _elements_each(recipe: Recipe, length: int) -> int:
 
 
 def can_stream(recipe: Recipe, width: int) -> bool:
-    is_aligned = width * recipe.itemsize == VECTOR_BYTES
-    return recipe.kind == "log_softmax" and recipe.backward and is_aligned
-
-
-def has_clusters(device: Device) -> bool:
-    return device.capability >= 90
+    return recipe.kind == "log_softmax" and recipe.backward and recipe.loads_vectors(width)
 
 
 def _share(device: Device, blocks: int) -> int:
@@ -116,10 +108,10 @@ def _cut(nbytes: int, device: Device) -> tuple[int, Finish]:
     Blocks that share an SM overlap one's copy with another's arithmetic. Even one that fills an SM
     is quicker than reading the row twice.
     """
-    if nbytes <= _share(device, 4 if has_clusters(device) else 2):
+    if nbytes <= _share(device, 4 if device.has_clusters else 2):
         return 1, "block"
     pieces = ceil_div(nbytes, _PIECE_BYTES)
-    if has_clusters(device) and nbytes <= MOST_CLUSTER * _share(device, 1):
+    if device.has_clusters and nbytes <= MOST_CLUSTER * _share(device, 1):
         return least(greatest(pieces, 2), MOST_CLUSTER), "cluster"
     return pieces, "split"
 
@@ -183,7 +175,7 @@ def _grid(recipe: Recipe, layout: Layout, tiling: Tiling) -> RowGrid:
     blocks = rows * pieces if finish == "split" else ceil_div(rows, threads // lanes)
 
     crew, gathered = lanes, [not layout.suits(k, width, recipe.itemsize) for k in inputs]
-    if tiling.is_vectorised(recipe):
+    if recipe.loads_vectors(width):
         # An odd number of the team's loads keeps the teams of a warp on different banks.
         stride = least(lanes, 8) * VECTOR_BYTES
         room = (ceil_div(piece * recipe.itemsize, stride) | 1) * stride
