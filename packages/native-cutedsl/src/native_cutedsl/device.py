@@ -34,6 +34,13 @@ class Device(NamedTuple):
 A100 = Device("sm_80", 80, 108, 163 * 1024)
 H100 = Device("sm_90", 90, 132, 227 * 1024)
 B200 = Device("sm_100", 100, 148, 227 * 1024)
+RTX3090 = Device("sm_86", 86, 82, 99 * 1024)
+RTX5090 = Device("sm_120", 120, 170, 99 * 1024)
+
+#: The architectures that kernels are prebuilt for, each with a GPU that its lists are made for.
+PREBUILT = {device.arch: device for device in (A100, RTX3090, H100, B200, RTX5090)}
+#: These run the machine code of an earlier one, and with as much shared memory get the same plans.
+RUNS_CODE_OF = {"sm_89": "sm_86", "sm_103": "sm_100"}
 
 
 def resolve(major: int, minor: int, sms: int, smem: int) -> Device | Decline:

@@ -58,6 +58,7 @@ OPS = [
         warm=[(shape, call.replace("OP", f"aten.{name}")) for shape in shapes for call in calls],
         variants={"cutedsl": "native_ops_norm.variants:variants"},
         invariant=True,
+        needs_gate=True,
         aliases=_aliases(name),
     )
     for name, (plan, shapes, calls) in _OPS.items()

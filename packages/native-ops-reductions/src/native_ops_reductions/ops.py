@@ -89,6 +89,7 @@ OPS = [
         warm=_common_calls(name),
         variants={"cutedsl": "native_ops_reductions.variants:variants"},
         invariant=True,
+        needs_gate=True,
         aliases=(*(_NORMS if "norm" in name else ()), "reductions", "native-ops-reductions"),
     )
     for name, (smallest, overloads) in _OVERLOADS.items()

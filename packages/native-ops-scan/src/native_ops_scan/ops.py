@@ -36,6 +36,7 @@ OPS = [
         warm=_SUMS if name == "cumsum" else (),
         variants={"cutedsl": "native_ops_scan.plan:variants"},
         invariant=True,  # as it stands: a place in its row fixes the order of its operations
+        needs_gate=True,
         aliases=("scan", "scans", "native-ops-scan"),
     )
     for name, (plan, overloads) in _OPS.items()

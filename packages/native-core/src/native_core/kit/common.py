@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
@@ -12,10 +12,10 @@ from torch import Tensor
 from native_core.activation import active_registry
 from native_core.interrupts import reraise_interrupt
 from native_core.kit.kernels import Spec
-from native_core.kit.plan import Launch, Plan
+from native_core.kit.op import Op
+from native_core.kit.plan import Context, Launch, Plan
 from native_core.kit.planner import Planner
 from native_core.override import Decline
-from native_core.settings import settings
 from native_core.torch_private.calls import aten_calls
 from native_core.warn import warn_once
 from native_core.workloads import Workload, installed_workloads
@@ -62,12 +62,18 @@ def common_specs(backend: str, device: Any) -> set[Spec]:
 
 
 def all_specs(backend: str, device: Any) -> set[Spec]:
-    """The common ones, and every other that an op says floating-point tensors can need."""
-    registry, specs = active_registry(), common_specs(backend, device)
-    for op in registry.ops:
+    """The common ones, and every other that an op lists."""
+    return common_specs(backend, device) | listed_specs(active_registry().ops, backend, device)
+
+
+def listed_specs(ops: Iterable[Op], backend: str, device: Any) -> set[Spec]:
+    """All that the plans of `ops` can ask for, in the batch-invariant mode and out of it."""
+    specs: set[Spec] = set()
+    for op in ops:
         if op.variants and backend in op.variants:
-            at = Planner(op, op.name, registry.backends[backend]).context(device, settings.force)
-            specs.update(resolve_name(op.variants[backend])(at))
+            variants = resolve_name(op.variants[backend])
+            for invariant in {False, op.invariant}:
+                specs.update(variants(Context(op.name, device, force=True, invariant=invariant)))
     return specs
 
 

@@ -28,8 +28,8 @@ class Op(NamedTuple):
     """Shapes of `x`, each with a call on it, that `native-ops warm` covers beside the workloads."""
     library: str = "aten"
     variants: Mapping[str, str] | None = None
-    """For each backend, a function from a `Context` to every spec that the plan can choose for
-    floating-point tensors. `native-ops warm --all` compiles them."""
+    """For each backend, a function from a `Context` to every spec that the plan can choose on any
+    GPU of that architecture. They are what is prebuilt, and what `native-ops warm --all` compiles."""
     composite: bool = False
     """The op has no kernel, only an implicit composite of other ops, as `quantile` has. That keeps
     the calls that need a derivative or are traced."""
@@ -50,6 +50,9 @@ class Op(NamedTuple):
     aliases: Sequence[str] = ()
     """More names that switch it: public functions that reach it, written in full, such as
     "torch.linalg.norm", and its family, as a bare word. `add_` goes by "torch.add" without one."""
+    needs_gate: bool = False
+    """On a typical call it gains less than the Python router costs. A process that starts without
+    the gate leaves it to aten, unless results must be repeatable or batch-invariant."""
 
     @property
     def symbols(self) -> list[str]:
