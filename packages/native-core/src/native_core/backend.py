@@ -49,6 +49,10 @@ class Backend:
         """One line per device, for `native-ops doctor`. May touch the GPU."""
         return []
 
+    def inventory(self) -> list[str]:
+        """For `native-ops doctor`: which kernels are prebuilt, and which would be compiled."""
+        return []
+
     def describe(self, index: int) -> Any:
         """For the op kit: what plans may know of a device, as a hashable value, or a `Decline`."""
         return None

@@ -13,7 +13,6 @@ from typing import Any
 
 from native_core import disk
 from native_core.kit.kernels import Spec
-from native_cutedsl.direct import add_pointer
 from native_cutedsl.store import SYMBOL
 
 
@@ -49,7 +48,6 @@ def save(compiled: Any, path: Path, linker: str) -> None:
 
     libraries = cute.runtime.find_runtime_libraries(enable_tvm_ffi=True)
     search = [word for lib in libraries for word in ("-rpath", os.path.dirname(lib))]
-    add_pointer(compiled.ir_module)
     _target_any_cpu(compiled.ir_module)
     with tempfile.TemporaryDirectory(dir=path.parent) as work:
         code, library = Path(work, "kernel.o"), Path(work, "kernel.so")

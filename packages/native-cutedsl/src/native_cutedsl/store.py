@@ -15,7 +15,6 @@ from native_core import disk
 from native_core.interrupts import reraise_interrupt
 from native_core.kit import sources
 from native_core.plugin import settings, warn_once
-from native_cutedsl.direct import turn_pointer
 from native_cutedsl.guard import handlers_kept
 from native_cutedsl.versions import DISTRIBUTION, FFI, LIBRARIES, driver_version, installed_version
 
@@ -95,7 +94,6 @@ def load(path: Path) -> Compiled | None:
         reraise_interrupt(error)
         warn_once(f"ignoring unusable kernels in {path.parent}; they are compiled again")
         return None
-    turn_pointer(library)
     symbol = library[f"__tvm_ffi_{SYMBOL}"]
     kernel = Compiled(function, ctypes.cast(symbol, ctypes.c_void_p).value or 0)
     _loaded.append(kernel)

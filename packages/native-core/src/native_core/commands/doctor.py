@@ -9,9 +9,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from native_core import prebuilt
 from native_core.activation import BACKENDS, OPS, active_registry, complaints_about_settings
 from native_core.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
-from native_core.gate import link
+from native_core.gate import files, link
 from native_core.origin import install_command
 from native_core.routing import neighbours
 from native_core.routing.registry import Registry
@@ -105,6 +106,8 @@ def _backend(registry: Registry, name: str) -> Iterator[str]:
     else:
         yield f"{subject}: on"
         yield from (f"  {line}" for line in (backend.devices() if backend else ()))
+    if backend and registry.fits(name):
+        yield from (f"  {line}" for line in backend.inventory())
     if backend and version and registry.fits(name):
         if obstacle := _obstacle_to_torchs_kernels(backend, str(version)):
             yield from _off(f"torch's own {name} kernels", obstacle)
@@ -182,8 +185,11 @@ def _op_state(registry: Registry, route: Route) -> str | Obstacle:
 
 def _router() -> Iterator[str]:
     why = link.library()
+    if prebuilt.files(files.FOLDER, "*.so") and not prebuilt.holds(files.library_path()):
+        yield "the prebuilt gates are ignored: none is for this torch and this native-core"
     if not isinstance(why, str):
-        yield "C++ gate: on, so repeated calls stay out of Python"
+        origin = "prebuilt" if prebuilt.holds(files.library_path()) else "built here"
+        yield f"C++ gate: on, so repeated calls stay out of Python ({origin})"
         return
     fix = "native-ops warm, with a C++20 compiler" if settings.gate else "unset NATIVE_OPS_GATE"
     yield from _off("C++ gate", Obstacle(why, fix))

@@ -10,7 +10,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from native_core import disk
+from native_core import disk, prebuilt
 from native_core.gate.files import SOURCE, failure_log, library_path
 from native_core.interrupts import reraise_interrupt, suppress_faults
 
@@ -24,7 +24,8 @@ def build() -> Path:
     if sys.platform != "linux":
         raise BuildError("it needs Linux")
     path = library_path()
-    _build(path, *_torch_build())
+    if not prebuilt.holds(path):
+        build_at(path, *_torch_build())
     return path
 
 
@@ -49,7 +50,8 @@ def _torch_build() -> tuple[str, str]:
     return str(Path(torch.__file__).parent), str(int(torch.compiled_with_cxx11_abi()))
 
 
-def _build(path: Path, torch_root: str, abi: str, wait: bool = True) -> None:
+def build_at(path: Path, torch_root: str, abi: str, wait: bool = True) -> None:
+    """For the torch in the folder `torch_root`, which is not imported."""
     from filelock import FileLock
 
     disk.claim_directory(path.parent)
@@ -78,4 +80,4 @@ def _build(path: Path, torch_root: str, abi: str, wait: bool = True) -> None:
 
 if __name__ == "__main__":
     os.nice(10)
-    _build(Path(sys.argv[1]), sys.argv[2], sys.argv[3], wait=False)
+    build_at(Path(sys.argv[1]), sys.argv[2], sys.argv[3], wait=False)

@@ -7,7 +7,6 @@
 // The `extern "C"` functions are called through ctypes by `slot.py` and `link.py`.
 
 #include "composite.h"
-#include "driver.h"
 #include "memo.h"
 #include "typed.h"
 
@@ -131,13 +130,6 @@ int gate_dtype(const char* name) {
     }
   }
   return -1;
-}
-
-// The address of `launch_directly`. `functions` are the members of a `Driver`.
-void* gate_launcher(const Driver* functions) {
-  static std::once_flag once;
-  std::call_once(once, [&] { driver = *functions; });
-  return reinterpret_cast<void*>(launch_directly);
 }
 
 int gate_is_asking(Gate* gate) {

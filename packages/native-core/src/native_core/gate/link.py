@@ -8,7 +8,7 @@ from ctypes import c_bool, c_char_p, c_int64, c_uint64, c_void_p
 from functools import cache
 from typing import Any
 
-from native_core import disk
+from native_core import disk, prebuilt
 from native_core.gate.files import failure_log, library_path
 from native_core.interrupts import reraise_interrupt
 from native_core.settings import settings
@@ -20,7 +20,6 @@ _SIGNATURES: dict[str, list[Any]] = {
     "gate_uncover": [c_void_p],
     "gate_remove": [c_void_p],
     "gate_dtype": [c_char_p],
-    "gate_launcher": [c_void_p],
     "gate_is_asking": [c_void_p],
     "gate_decline_below": [c_void_p, c_void_p, c_int64],
     "gate_screen": [c_void_p, c_void_p, c_int64, c_int64, c_bool, c_bool, c_bool],
@@ -42,7 +41,8 @@ def library() -> ctypes.CDLL | str:
         if not path.exists():
             log = failure_log(path)
             return f"it did not compile; see {log}" if log.exists() else "it is not built yet"
-        disk.claim_directory(path.parent)
+        if not prebuilt.holds(path):
+            disk.claim_directory(path.parent)
         disk.verify(path)
         code = ctypes.CDLL(str(path))
     except Exception as error:  # the gate is optional, so nothing about it may stop a router
@@ -50,7 +50,7 @@ def library() -> ctypes.CDLL | str:
         return f"it cannot be loaded: {error}"
     for name, arguments in _SIGNATURES.items():
         getattr(code, name).argtypes = arguments
-    code.gate_create.restype = code.gate_launcher.restype = c_void_p
+    code.gate_create.restype = c_void_p
     _loaded.append(code)
     settings.observers.append(forget)
     return code

@@ -29,7 +29,7 @@ class Op(NamedTuple):
     library: str = "aten"
     variants: Mapping[str, str] | None = None
     """For each backend, a function from a `Context` to every spec that the plan can choose on any
-    GPU of that architecture. They are what is prebuilt, and what `native-ops warm --all` compiles."""
+    GPU of that architecture. Those are prebuilt, and `native-ops warm --all` compiles them."""
     composite: bool = False
     """The op has no kernel, only an implicit composite of other ops, as `quantile` has. That keeps
     the calls that need a derivative or are traced."""
