@@ -22,8 +22,9 @@ from native_cutedsl.backend import BACKEND
 from native_cutedsl.device import Device, describe
 from native_ops_reductions.layout import coalesce, normalise_dims, output_shape
 from native_ops_reductions.ordering import ordered_tiling
-from native_ops_reductions.plan import assemble
+from native_ops_reductions.plan import assemble, too_deep
 from native_ops_reductions.recipes import Recipe, integer_for
+from native_ops_reductions.sharing import Shared
 from native_ops_reductions.tiling import choose_tiling
 from native_ops_reductions.traits import Trait
 
@@ -108,11 +109,14 @@ def _execution(
     recipe: Recipe, x: View, dims: frozenset[int], keepdim: bool, device: Device, invariant: bool
 ) -> Execution | Decline:
     layout = coalesce(x.shape, x.strides, dims, indexed=True)
+    if refusal := too_deep(layout):
+        return refusal
     if invariant and x.numel:
         tiling = ordered_tiling(recipe, layout, x.align)
     else:
         tiling = choose_tiling(recipe, layout, x.align, device)
-    plan = assemble(x, recipe, layout, tiling, output_shape(x.shape, dims, keepdim), 0.0, device)
+    outs = [(output_shape(x.shape, dims, keepdim), result) for result in recipe.results]
+    plan = assemble(x, Shared.by_none(recipe), layout, tiling, outs, 0.0, device)
     if isinstance(plan, Decline):
         return plan
     return Execution(plan if layout.outputs else plan._replace(launches=[]), tensors=1)

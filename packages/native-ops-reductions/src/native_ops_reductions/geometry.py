@@ -47,6 +47,8 @@ class Grid(NamedTuple):
     """`lane_bits` of the second launch, which joins the splits."""
     plane: Any
     """Bytes of scratch for each field of the accumulator."""
+    flag: Any
+    """1 or 0, for a trait of `traits.flagged`."""
 
 
 WIDE = ("stride", "count", "plane")
@@ -59,8 +61,12 @@ def level(axis: Axis, itemsize: int) -> Level:
 
 
 def table(
-    grid: Grid, kept: tuple[Axis, ...], reduced: tuple[Axis, ...], itemsize: int
+    grid: Grid, kept: tuple[Axis, ...], reduced: tuple[Axis, ...], levels: int, itemsize: int
 ) -> list[int]:
-    """The grid, `MAX_LEVELS` kept levels, and the reduced ones."""
-    axes = kept + (Axis(1, (0, 0)),) * (MAX_LEVELS - len(kept)) + reduced
+    """The grid, `MAX_LEVELS` kept levels, and `levels` reduced ones."""
+    axes = _padded(kept, MAX_LEVELS) + _padded(reduced, levels)
     return [*grid, *(entry for axis in axes for entry in level(axis, itemsize))]
+
+
+def _padded(axes: tuple[Axis, ...], levels: int) -> tuple[Axis, ...]:
+    return axes + (Axis(1, (0, 0)),) * (levels - len(axes))

@@ -20,6 +20,7 @@ from native_ops_reductions.spec import (
     MAX_ORDERED_THREADS,
     MERGE_THREADS,
     MERGE_UNROLL,
+    Traversal,
 )
 from native_ops_reductions.tiling import (
     STAGE_BYTES,
@@ -30,14 +31,10 @@ from native_ops_reductions.tiling import (
     widest_load,
     with_merge,
 )
+from native_ops_reductions.traversals import Menu, closest, ordered_traversals, tile_of
 
 _MOST_STRANDS = 1 << 17  # enough for one row to keep memory busy
 _MOST_SPLITS = MERGE_THREADS * MERGE_UNROLL
-
-
-def tile_of(itemsize: int) -> int:
-    """A sector: enough to pay for a join, and small enough for a thread to hold four."""
-    return min(32 // itemsize, 16)
 
 
 def strands_of(tiles: int) -> int:
@@ -48,42 +45,41 @@ def strands_of(tiles: int) -> int:
 
 def ordered_tiling(recipe: Recipe, layout: Layout, align: int) -> Tiling:
     """Of a layout that was coalesced as `indexed`."""
-    itemsize = ITEMSIZE[recipe.source]
-    tile = tile_of(itemsize)
-    strands = strands_of(layout.count // tile)
-    if vector := column_vector(layout, itemsize, align):
-        tiling = _columns(layout, least(vector, 4), itemsize, strands)
+    itemsize, menu = ITEMSIZE[recipe.source], ordered_traversals(recipe)
+    strands = strands_of(layout.count // tile_of(itemsize))
+    vector = column_vector(layout, itemsize, align)
+    if vector and (found := closest(menu, "columns", vector, len(layout.reduced))):
+        tiling = _columns(layout, found[0], itemsize, strands)
     else:
-        tiling = _rows(layout, itemsize, align, strands)
-    if strands > tiling.lanes:
-        tiling = with_merge(tiling, strands // tiling.lanes)
-    return tiling._replace(tile=tile)
+        tiling = _rows(layout, menu, itemsize, align, strands)
+    return with_merge(tiling, strands // tiling.lanes) if strands > tiling.lanes else tiling
 
 
-def _rows(layout: Layout, itemsize: int, align: int, strands: int) -> Tiling:
+def _rows(layout: Layout, menu: Menu, itemsize: int, align: int, strands: int) -> Tiling:
     along, *outer = layout.reduced
     tile, vector = tile_of(itemsize), 16 // itemsize
     lanes = strands if strands <= MAX_ORDERED_THREADS else 256
     threads = greatest(lanes, 128)
-    teams = threads // lanes
+    teams, levels = threads // lanes, len(layout.reduced)
     # Only whole tiles are read in vectors, so a lone run may have any length.
     if along.size % tile == 0 if outer else along.size >= tile:
         others = *outer, *layout.kept
         if widest_load(along._replace(size=tile), others, itemsize, align) == vector:
-            return Tiling("rows", vector, 2, threads, lanes, teams)
-    if not outer and along.stride == 1 and len(layout.kept) == 1:
+            return Tiling(closest(menu, "rows", vector, levels)[0], threads, lanes, teams)
+    staged = closest(menu, "staged", 1, levels)
+    if staged and along.stride == 1 and len(layout.kept) == 1:
         if layout.kept[0].stride == along.size and strands <= 8:
             turns = greatest(STAGE_BYTES // (teams * along.size * itemsize), 1)
-            return Tiling("staged", 1, 1, threads, lanes, teams * turns)
-    return Tiling("rows", 1, 1, threads, lanes, teams)
+            return Tiling(staged[0], threads, lanes, teams * turns)
+    return Tiling(closest(menu, "rows", 1, levels)[0], threads, lanes, teams)
 
 
-def _columns(layout: Layout, vector: int, itemsize: int, strands: int) -> Tiling:
+def _columns(layout: Layout, traversal: Traversal, itemsize: int, strands: int) -> Tiling:
     """A block reads a whole line of each row, or half of one if that spares a second launch."""
     lanes = greatest(
-        COLUMN_THREADS * vector * itemsize // 128,
-        COLUMN_THREADS // power_above(layout.outputs // vector),
+        COLUMN_THREADS * traversal.vector * itemsize // 128,
+        COLUMN_THREADS // power_above(layout.outputs // traversal.vector),
         strands // _MOST_SPLITS,
     )
     lanes = strands if strands <= least(2 * lanes, COLUMN_THREADS) else lanes
-    return column_blocks(vector, 1, lanes)
+    return column_blocks(traversal, lanes)

@@ -23,7 +23,8 @@ from native_cutedsl.device import Device
 from native_ops_reductions import geometry
 from native_ops_reductions.layout import Layout, coalesce, normalise_dims, output_shape
 from native_ops_reductions.ordering import ordered_tiling
-from native_ops_reductions.recipes import Recipe, choose_recipe
+from native_ops_reductions.recipes import choose_recipe
+from native_ops_reductions.sharing import Shared, share
 from native_ops_reductions.spec import Spec
 from native_ops_reductions.tiling import Tiling, choose_tiling
 from native_ops_reductions.worth import why_not_faster, why_tiling_is_not_faster
@@ -78,41 +79,49 @@ def reduction(
     if isinstance(recipe, Decline):
         return recipe
 
-    out_shape = output_shape(shape, dims, keepdim)
-    if at.invariant and not recipe.is_exact:
-        layout = coalesce(shape, x.strides, dims, indexed=True)
-        tiling = ordered_tiling(recipe, layout, x.align)
-        return assemble(x, recipe, layout, tiling, out_shape, parameter, at.device)
+    ordered = at.invariant and not recipe.is_exact
+    layout = coalesce(shape, x.strides, dims, indexed=ordered or recipe.idx is not None)
+    if refusal := too_deep(layout):
+        return refusal
+    may_decline = not (at.force or ordered)
+    if may_decline and (reason := why_not_faster(recipe, layout)):
+        return Decline(reason)
+    shared = share(recipe, count)
+    if ordered:
+        tiling = ordered_tiling(shared.recipe, layout, x.align)
+    else:
+        tiling = choose_tiling(shared.recipe, layout, x.align, at.device)
+    if may_decline and (reason := why_tiling_is_not_faster(recipe, layout, tiling, x.align)):
+        return Decline(reason)
+    outs = [(output_shape(shape, dims, keepdim), result) for result in recipe.results]
+    return assemble(x, shared, layout, tiling, outs, parameter, at.device)
 
-    layout = coalesce(shape, x.strides, dims, indexed=recipe.idx is not None)
-    if not at.force and (reason := why_not_faster(recipe, layout)):
-        return Decline(reason)
-    tiling = choose_tiling(recipe, layout, x.align, at.device)
-    if not at.force and (reason := why_tiling_is_not_faster(recipe, layout, tiling)):
-        return Decline(reason)
-    return assemble(x, recipe, layout, tiling, out_shape, parameter, at.device)
+
+def too_deep(layout: Layout) -> Decline | None:
+    if max(len(layout.kept), len(layout.reduced)) > geometry.MAX_LEVELS:
+        return Decline(f"the dims need more than {geometry.MAX_LEVELS} nested loops")
+    return None
 
 
 def assemble(
     x: View,
-    recipe: Recipe,
+    shared: Shared,
     layout: Layout,
     tiling: Tiling,
-    shape: tuple[int, ...],
+    outs: list[tuple[tuple[int, ...], str]],
     parameter: float,
     device: Device,
 ) -> Plan | Decline:
-    kept, reduced = layout
-    if tiling.family != "columns" and not tiling.tile:  # count the innermost reduced axis in loads
-        size, (stride, place) = reduced[0]
-        reduced = (Axis(size // tiling.vector, (stride * tiling.vector, place)), *reduced[1:])
+    """`outs` has the shape and dtype of each of the op's results."""
+    (kept, reduced), recipe, traversal = layout, shared.recipe, tiling.traversal
+    if traversal.family != "columns" and not traversal.tile:  # count the innermost axis in loads
+        (size, (stride, place)), vector = reduced[0], traversal.vector
+        reduced = (Axis(size // vector, (stride * vector, place)), *reduced[1:])
     length = math.prod(axis.size for axis in reduced)
-    if max(len(kept), len(reduced)) > geometry.MAX_LEVELS:
-        return Decline(f"the dims need more than {geometry.MAX_LEVELS} nested loops")
     if length > geometry.MAX_LENGTH or layout.outputs > geometry.MAX_LENGTH:
         return Decline("too many outputs, or too many loads for one")
 
-    merged = tiling.finish == "merge"
+    merged = tiling.merges
     grid = geometry.Grid(
         count=layout.count,
         length=length,
@@ -124,17 +133,16 @@ def assemble(
         block_outputs=tiling.block_outputs,
         merge_bits=tiling.merge_lanes.bit_length() - 1,
         plane=(4 if recipe.compensated else 8) * tiling.splits * layout.outputs if merged else 0,
+        flag=int(shared.flag),
     )
-    overlap = merged and device.can_overlap
-    loads = tiling.family, tiling.vector, tiling.unroll
-    spec = Spec(recipe, *loads, len(reduced), tiling.finish, overlap, tiling.tile)
-    results = Output(0), Output(len(recipe.results) - 1)
-    table = geometry.table(grid, kept, reduced, ITEMSIZE[recipe.source])
-    name = tiling.family + ("" if tiling.finish == "block" else f"+{tiling.finish}")
+    spec = Spec.of(recipe, traversal, device)
+    results = [Output(shared.wanted.index(r)) if r in shared.wanted else None for r in range(2)]
+    table = geometry.table(grid, kept, reduced, traversal.levels, ITEMSIZE[recipe.source])
+    name = traversal.family + f"+{traversal.finish}" * (merged or traversal.finish == "cluster")
     return Plan(
-        f"ordered {name}" if tiling.tile else name,
+        f"ordered {name}" if traversal.tile else name,
         # The one kernel that stores several results at once looks at their address first.
-        outputs=[Allocate(shape, dtype, align=1) for dtype in recipe.results],
+        outputs=[Allocate(shape, dtype, align=1) for shape, dtype in outs],
         launches=[Launch(spec, [x, *results, Scratch(0) if merged else None, parameter, table])],
         scratch=[Allocate([grid.plane * (recipe.fields + 2 * recipe.compensated)], "uint8")]
         if merged

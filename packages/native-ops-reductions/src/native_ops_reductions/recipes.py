@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
     """The arithmetic of a kernel. Types are torch's names."""
 
     trait: Hashable
-    """The name of a class in `traits`, or a `UserTrait`."""
+    """The name of a class in `traits` or `traits.flagged`, or a `UserTrait`."""
     source: str
     acc: str
     results: tuple[str, ...]
@@ -48,6 +48,12 @@ class Recipe(NamedTuple):
     def is_exact(self) -> bool:
         """No order of the elements could change its bits."""
         return isinstance(self.trait, str) and (self.acc not in FLOATS or self.trait in _CHOOSING)
+
+    @property
+    def counts_in_64_bits(self) -> bool:
+        """As it must from 2**31 elements for each output."""
+        is_count = self.trait in ("CountNonzeroOps", "AnyOrAll")
+        return (self.acc if is_count else self.idx) == "int64"
 
 
 def integer_for(largest: int) -> str:

@@ -17,9 +17,9 @@ from native_ops_reductions.spec import (
     MAX_ROW_THREADS,
     MERGE_THREADS,
     MERGE_UNROLL,
-    Family,
-    Finish,
+    Traversal,
 )
+from native_ops_reductions.traversals import Menu, closest, traversals, widest_column
 
 WARP = 32
 
@@ -27,6 +27,8 @@ WARP = 32
 _BYTES_PER_SM = 64 * 1024
 # Many small stages overlap one another's copies and arithmetic better than a few large ones.
 STAGE_BYTES = 4 * 1024
+# A row with fewer steps is left to one block.
+FEWEST_SPLIT_STEPS = 2 * MAX_ROW_THREADS + 1
 # About 40 MB. On more, filling the whole GPU gains more than a second launch costs.
 _CLUSTERED_STEPS = 600_000
 # From here on, reading longer pieces of each row gains more than a second launch costs.
@@ -36,30 +38,32 @@ _ONE_LAUNCH_BYTES, _ONE_LAUNCH_COUNT = 24 << 20, 3072
 
 
 class Tiling(NamedTuple):
-    family: Family
-    vector: int
-    unroll: int
+    traversal: Traversal
     threads: int
     lanes: int
     """Threads of a block that share an output."""
     block_outputs: int
     splits: int = 1
-    finish: Finish = "block"
+    """Blocks that share an output."""
     merge_lanes: int = 1
-    tile: int = 0
-    """See `Spec.tile`."""
+
+    @property
+    def merges(self) -> bool:
+        """Whether there is a second launch."""
+        return self.traversal.finish == "merge" and self.splits > 1
 
 
 def choose_tiling(recipe: Recipe, layout: Layout, align: int, device: Device) -> Tiling:
-    """`align` is the input's, as in its `View`."""
-    itemsize = ITEMSIZE[recipe.source]
+    """`recipe` is the kernel's, and `align` the input's, as in its `View`."""
+    itemsize, menu, levels = ITEMSIZE[recipe.source], traversals(recipe), len(layout.reduced)
     if layout.count * layout.outputs == 0:
-        return Tiling("rows", 1, 8, 128, 1, 128)
+        return Tiling(closest(menu, "rows", 1, levels)[0], 128, 1, 128)
     across, along = layout.kept[0], layout.reduced[0]
-    if vector := column_vector(layout, itemsize, align):
-        return _columns(layout, vector, itemsize, device)
+    vector = column_vector(layout, itemsize, align)
+    if vector and (found := closest(menu, "columns", vector, levels)):
+        return _columns(layout, _for_count(found, layout, 64), itemsize, device)
 
-    one_run, row_bytes = len(layout.reduced) == 1 and along.stride == 1, along.size * itemsize
+    one_run, row_bytes = levels == 1 and along.stride == 1, along.size * itemsize
     if one_run and row_bytes > 512:  # whatever its alignment, so one recording serves them all
         return _rows(recipe, layout, 16 // itemsize, device)
     vector = widest_load(along, layout.reduced[1:] + layout.kept, itemsize, align)
@@ -70,22 +74,26 @@ def choose_tiling(recipe: Recipe, layout: Layout, align: int, device: Device) ->
     if vector * itemsize == 16:
         # A lane for each load means a butterfly for each, which only a light accumulator affords.
         loads = {4: WARP, 8: 8}.get(_accumulator_bytes(recipe), 4)
-        if in_order and row_bytes <= 16 * loads:
-            return _short(layout, vector)
+        if in_order and row_bytes <= 16 * loads and (found := closest(menu, "short", vector, 1)):
+            return _short(layout, found[0])
     elif in_order and across.stride == along.size <= 128:
-        return _staged(row_bytes)
+        return _staged(row_bytes, closest(menu, "staged", 1, 1)[0])
     elif row_bytes < 128:  # mostly unaligned ends
         return _rows(recipe, layout, 1, device)
     return _rows(recipe, layout, 16 // itemsize, device)
 
 
 def column_vector(layout: Layout, itemsize: int, align: int) -> int:
-    """The outputs that one load serves, or 0 if memory runs along the reduced dims."""
+    """The outputs that one load can serve, or 0 if memory runs along the reduced dims."""
     if not 0 < layout.kept[0].stride < (layout.reduced[0].stride or math.inf):
         return 0
     vector = widest_load(layout.kept[0], layout.kept[1:] + layout.reduced, itemsize, align)
-    # Each column needs an accumulator, and more than four of them crowd the registers.
-    return least(vector, greatest(4, 8 // itemsize))
+    return least(vector, widest_column(itemsize))
+
+
+def _for_count(found: list[Traversal], layout: Layout, long: int) -> Traversal:
+    """The one with the longest steps from `long` elements, and else that with the shortest."""
+    return found[-1] if len(found) > 1 and layout.count >= long else found[0]
 
 
 def _accumulator_bytes(recipe: Recipe) -> int:
@@ -100,25 +108,26 @@ def widest_load(inner: Axis, others: tuple[Axis, ...], itemsize: int, align: int
     return gcd(align // itemsize, inner.size, *strides)
 
 
-def _short(layout: Layout, vector: int) -> Tiling:
-    threads, unroll, lanes = 256, 2, power_above(layout.count // vector)
-    return Tiling("short", vector, unroll, threads, lanes, threads // lanes * unroll)
+def _short(layout: Layout, traversal: Traversal) -> Tiling:
+    threads, lanes = 256, power_above(layout.count // traversal.vector)
+    return Tiling(traversal, threads, lanes, threads // lanes * traversal.unroll)
 
 
-def _staged(row_bytes: int) -> Tiling:
+def _staged(row_bytes: int, traversal: Traversal) -> Tiling:
     fitting = greatest(STAGE_BYTES // row_bytes, WARP)
     threads = least(power_below(fitting), 128)
-    return Tiling("staged", 1, 8, threads, 1, fitting // threads * threads)
+    return Tiling(traversal, threads, 1, fitting // threads * threads)
 
 
 def _rows(recipe: Recipe, layout: Layout, vector: int, device: Device) -> Tiling:
-    load, rows = vector * ITEMSIZE[recipe.source], layout.outputs
-    unroll = 4 if load == 16 else 16 if load <= 2 and layout.count >= 1024 else 8
-    steps = ceil_div(layout.count // vector, unroll)  # if one thread did the whole row
+    menu, rows = traversals(recipe), layout.outputs
+    found = [t for t in closest(menu, "rows", vector, len(layout.reduced)) if t.finish == "merge"]
+    traversal = _for_count(found, layout, 1024)
+    steps = ceil_div(layout.count // traversal.vector, traversal.unroll)  # for a lone thread
     full = device.sms * _BYTES_PER_SM // 64  # threads
 
-    if 2 * rows <= device.sms and steps > 2 * MAX_ROW_THREADS:
-        return _split_rows(vector, unroll, rows, steps, full, device)
+    if 2 * rows <= device.sms and steps >= FEWEST_SPLIT_STEPS:
+        return _split_rows(menu, traversal, rows, steps, full, device)
 
     # A row gets enough lanes to read whole lines, and past a warp four steps to pay for a barrier.
     lanes = greatest(
@@ -135,28 +144,28 @@ def _rows(recipe: Recipe, layout: Layout, vector: int, device: Device) -> Tiling
     if light and steps > 6 * WARP and rows * many >= 3 * full:
         lanes = greatest(lanes, many)
     threads = greatest(lanes, 128)
-    return Tiling("rows", vector, unroll, threads, lanes, threads // lanes)
+    return Tiling(traversal, threads, lanes, threads // lanes)
 
 
 def _split_rows(
-    vector: int, unroll: int, rows: int, steps: int, full: int, device: Device
+    menu: Menu, traversal: Traversal, rows: int, steps: int, full: int, device: Device
 ) -> Tiling:
     """A cluster spares a launch and its scratch, but packs badly beyond half of the GPU."""
-    if device.has_clusters:
+    clustered = traversal._replace(finish="cluster")
+    if device.has_clusters and clustered in menu:
         for lanes in 512, 256, 128:
             share = lanes * MOST_CLUSTER
             threads = rows * share
             suits = 2 * threads <= full and (3 * threads >= full or steps <= 4 * share)
             if suits and rows * steps <= _CLUSTERED_STEPS:  # last, or it splits every recording
-                return Tiling("rows", vector, unroll, lanes, lanes, 1, MOST_CLUSTER, "cluster")
+                return Tiling(clustered, lanes, lanes, 1, MOST_CLUSTER)
     splits = least(full // (256 * rows), ceil_div(steps, 256))
-    return with_merge(Tiling("rows", vector, unroll, 256, 256, 1), splits)
+    return with_merge(Tiling(traversal, 256, 256, 1), splits)
 
 
-def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tiling:
+def _columns(layout: Layout, traversal: Traversal, itemsize: int, device: Device) -> Tiling:
+    vector, unroll = traversal.vector, traversal.unroll
     load, columns = vector * itemsize, layout.outputs // vector
-    # A last, partial step is absorbed row by row, so short columns take short steps.
-    unroll = (16 if load <= 2 else 8) if layout.count >= 64 else greatest(least(32 // load, 8), 2)
     steps = ceil_div(layout.count, unroll)
     full = device.sms * _BYTES_PER_SM // greatest(unroll * load, 64)  # threads
 
@@ -173,21 +182,20 @@ def _columns(layout: Layout, vector: int, itemsize: int, device: Device) -> Tili
     large = nbytes >= _LARGE_COLUMNS_BYTES
     lanes = lanes_down_to(128 if large else 64)
     if 2.2 * lanes * columns >= full or steps <= 2 * lanes:  # too little left for a second launch
-        return column_blocks(vector, unroll, lanes)
-    if nbytes <= _ONE_LAUNCH_BYTES and layout.count <= _ONE_LAUNCH_COUNT:
-        return column_blocks(vector, unroll, lanes_down_to(32))
-    tiling = column_blocks(vector, unroll, lanes_down_to(256 if large and load >= 8 else 128))
+        return column_blocks(traversal, lanes)
+    small = nbytes <= _ONE_LAUNCH_BYTES and layout.count <= _ONE_LAUNCH_COUNT
+    if small or traversal.finish == "block":
+        return column_blocks(traversal, lanes_down_to(32))
+    tiling = column_blocks(traversal, lanes_down_to(256 if large and load >= 8 else 128))
     blocks = ceil_div(layout.outputs, tiling.block_outputs)
     splits = least(full // (blocks * COLUMN_THREADS), steps // tiling.lanes)
     return with_merge(tiling, splits) if splits > 1 else tiling
 
 
-def column_blocks(vector: int, unroll: int, lanes: int) -> Tiling:
-    return Tiling(
-        "columns", vector, unroll, COLUMN_THREADS, lanes, COLUMN_THREADS // lanes * vector
-    )
+def column_blocks(traversal: Traversal, lanes: int) -> Tiling:
+    return Tiling(traversal, COLUMN_THREADS, lanes, COLUMN_THREADS // lanes * traversal.vector)
 
 
 def with_merge(tiling: Tiling, splits: int) -> Tiling:
     lanes = least(power_above(ceil_div(splits, MERGE_UNROLL)), MERGE_THREADS)
-    return tiling._replace(splits=splits, finish="merge", merge_lanes=lanes)
+    return tiling._replace(splits=splits, merge_lanes=lanes)

@@ -1,67 +1,60 @@
-"""Every kernel that floating-point tensors can need, for `native-ops warm --all`.
+"""Every kernel that a plan can choose, but for float64 and unusual `dtype=` arguments.
 
-A kernel is a recipe and a walk. The op and its arguments choose the one, and the layout and the
-item size the other. So each is found by planning calls that differ only in that, and every recipe
-is paired with every walk. A few pairs never occur, such as a recipe for short rows on a long one.
+A kernel is a recipe and one of its traversals. The op, its arguments and the size of the reduction
+choose the recipe.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cache
 from itertools import product
 from math import inf
-from typing import Any
 
-from native_core.kit.common import specs_of
-from native_core.kit.dtypes import FLOATS, ITEMSIZE
-from native_core.kit.plan import Context, View, contiguous_strides
-from native_cutedsl.device import Device
-from native_ops_reductions.geometry import MAX_LEVELS
-from native_ops_reductions.plan import reduction
-from native_ops_reductions.recipes import Recipe
-from native_ops_reductions.spec import Spec
+from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.plan import Context, Decline
+from native_ops_reductions.recipes import Recipe, choose_recipe
+from native_ops_reductions.sharing import share
+from native_ops_reductions.spec import Spec, Traversal
+from native_ops_reductions.tiling import FEWEST_SPLIT_STEPS
+from native_ops_reductions.traversals import ordered_traversals, traversals
 
-_TAKE_A_DTYPE = "sum", "nansum", "mean", "prod", "linalg_vector_norm"
+_SOURCES = [dtype for dtype in ITEMSIZE if dtype != "float64"]
 _ORDERS = 0, 1, 2, 3, 4, 2.5, inf, -inf
+# One on each side of every count at which a recipe changes.
+_COUNTS = 8, 1 << 12, 1 << 22, 1 << 30, 1 << 31
 
 
 def variants(at: Context) -> Iterator[Spec]:
-    for dtype in FLOATS:
-        for recipe in _recipes(at, dtype):
-            walks = _walks(at.device, dtype, at.invariant and not recipe.is_exact)
-            yield from (replace(walk, recipe=recipe) for walk in walks)
+    for own, count in _recipes(at):
+        recipe = share(own, count).recipe
+        ordered = at.invariant and not own.is_exact
+        for traversal in ordered_traversals(recipe) if ordered else traversals(recipe):
+            if _can_occur(traversal, count, at):
+                yield Spec.of(recipe, traversal, at.device)
 
 
-def _recipes(at: Context, source: str) -> set[Recipe]:
-    dtypes = (None, *FLOATS) if at.op in _TAKE_A_DTYPE else [None]
-    orders = _ORDERS if at.op == "linalg_vector_norm" else [None]
-    # From many short reductions to one of more elements than 32 bits can count.
-    shapes = (8, 1 << 20), (1 << 12, 1 << 12), (1 << 20, 8), (8, 1 << 31)
-    plans = (
-        reduction(at, View(shape, (shape[1], 1), source), dim, dtype=dtype, correction=order)
-        for shape, dim, dtype, order in product(shapes, (0, 1, None), dtypes, orders)
-    )
-    specs: list[Any] = [spec for plan in plans for spec in specs_of(plan)]
-    return {spec.recipe for spec in specs}
+def _recipes(at: Context) -> Iterator[tuple[Recipe, int]]:
+    """Each with a count of elements for which it is chosen."""
+    ops = (at.op, f"{at.op}.dim") if at.op in ("max", "min") else [at.op]
+    numbers = _ORDERS if at.op == "linalg_vector_norm" else [1]
+    batches = [1] if at.invariant else [1, 1 << 20]
+    for op, source, number, count, outputs in product(ops, _SOURCES, numbers, _COUNTS, batches):
+        for dtype in _dtypes(op, source, number):
+            recipe = choose_recipe(op, source, dtype, number, count, outputs)
+            if not isinstance(recipe, Decline):
+                yield recipe, count
 
 
-@cache
-def _walks(device: Device, dtype: str, ordered: bool) -> list[Spec]:
-    """Specs that differ in more than their recipes."""
-    at = Context("sum" if ordered else "amax", device, force=True, invariant=ordered)
-    specs: list[Any] = [s for x, dims in _layouts(dtype) for s in specs_of(reduction(at, x, dims))]
-    return list({replace(spec, recipe=specs[0].recipe) for spec in specs})
+def _dtypes(op: str, source: str, number: float) -> list[str | None]:
+    if source in ("float16", "bfloat16"):
+        under_autocast = op in ("sum", "mean") or (op == "linalg_vector_norm" and number == 2)
+        return [None, "float32"] if under_autocast else [None]
+    return ["float32" if op == "logsumexp" else None]
 
 
-def _layouts(dtype: str) -> Iterator[tuple[View, tuple[int, ...]]]:
-    """Rows and columns of each alignment, under as many more reduced dims as a kernel can walk."""
-    sizes = [1 << bits for bits in (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 18, 20, 22, 25)]
-    aligns = [align for align in (2, 4, 8, 16) if align >= ITEMSIZE[dtype]]
-    for outputs, count, align, more in product([1, *sizes[2::2]], sizes, aligns, range(MAX_LEVELS)):
-        # The gaps between the further dims keep them from being joined into one loop.
-        outer = [2 * stride * outputs * count for stride in contiguous_strides([3] * more)]
-        for strides in (count, 1), (1, outputs), (2 * count, 2):
-            x = View((*[2] * more, outputs, count), (*outer, *strides), dtype, align)
-            yield x, (*range(more), more + 1)
+def _can_occur(traversal: Traversal, count: int, at: Context) -> bool:
+    if traversal.finish == "cluster":
+        steps = count // (traversal.vector * traversal.unroll)
+        return at.device.has_clusters and steps >= FEWEST_SPLIT_STEPS and count < 2**31
+    # Loads are counted in 32 bits.
+    return count < 2**31 or (traversal.family == "rows" and traversal.vector > 1)

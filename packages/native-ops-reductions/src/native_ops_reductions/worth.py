@@ -5,7 +5,7 @@ from __future__ import annotations
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
 from native_ops_reductions.layout import Layout
 from native_ops_reductions.recipes import Recipe
-from native_ops_reductions.tiling import Tiling
+from native_ops_reductions.tiling import Tiling, column_vector
 
 # On rows this long and inputs under this size, a plain reduction gains a few microseconds on the
 # GPU, which is no more than taking the call costs the host.
@@ -35,14 +35,19 @@ def why_not_faster(recipe: Recipe, layout: Layout) -> str | None:
     return None
 
 
-def why_tiling_is_not_faster(recipe: Recipe, layout: Layout, tiling: Tiling) -> str | None:
-    if tiling.family != "columns":
+def why_tiling_is_not_faster(
+    recipe: Recipe, layout: Layout, tiling: Tiling, align: int
+) -> str | None:
+    traversal = tiling.traversal
+    if traversal.family != "columns":
+        if len(layout.reduced) > 2 and column_vector(layout, ITEMSIZE[recipe.source], align):
+            return "columns under more than two nested loops would be read as rows"
         return None
     across = layout.kept[0]
     if across.out_stride != 1 and layout.count < 16:
         return "short columns with transposed results are bound by scattered writes, as in aten"
     if recipe.trait == "ProdOps" and recipe.compensated:
-        if tiling.vector == 1 and layout.outputs >= 1024:
+        if traversal.vector == 1 and layout.outputs >= 1024:
             return "a compensated product of many unaligned columns is bound by arithmetic"
     # Each thread of a warp then reads its own cache line. aten does that too at other widths.
     if _is_plain(recipe) and len(layout.kept) > 1 and ITEMSIZE[recipe.source] <= 4:

@@ -36,8 +36,8 @@ class Columns(Reduction):
 
     @cute.kernel
     def columns(self, job: Job) -> None:
-        self.bind(job.parameter)
-        block.follow_previous_launch(self.spec.overlap, is_followed=True)
+        self.bind(job)
+        block.follow_previous_launch(self.spec.overlap, is_followed=self.merges(job))
         grid, vector = job.grid, self.spec.vector
         width = COLUMN_THREADS >> grid.lane_bits
         lane = block.thread() >> (COLUMN_THREADS.bit_length() - 1 - grid.lane_bits)

@@ -69,8 +69,8 @@ class Ordered(Reduction):
 
     @cute.kernel
     def ordered_lines(self, job: Job) -> None:
-        self.bind(job.parameter)
-        block.follow_previous_launch(self.spec.overlap, is_followed=True)
+        self.bind(job)
+        block.follow_previous_launch(self.spec.overlap, is_followed=self.merges(job))
         grid, thread = job.grid, block.thread()
         apart, span = self.spacing(job)
         lane, member = thread & span - 1, thread >> grid.lane_bits
@@ -91,7 +91,7 @@ class Ordered(Reduction):
 
     @cute.kernel
     def ordered_staged_rows(self, job: Job) -> None:
-        self.bind(job.parameter)
+        self.bind(job)
         grid = job.grid
         start, row_bytes, first, rows = stage_rows(job, self.spec.itemsize)
 

@@ -30,6 +30,7 @@ from native_cutedsl.ptx import forbid_fusing, select
 from native_ops_reductions import traits
 from native_ops_reductions.kernels.job import Job, locate, locate_output, read_table
 from native_ops_reductions.spec import MERGE_THREADS, MERGE_UNROLL, Spec
+from native_ops_reductions.traits import flagged
 from native_ops_reductions.traits.compensated import compensated
 from native_ops_reductions.traits.protocol import Index
 
@@ -38,14 +39,15 @@ class Reduction:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.index_type = NUMBERS[spec.recipe.idx or "int32"]
-        self.bind(0.0)
+        self.bind(None)
 
-    def bind(self, parameter: Any) -> None:
-        """Make the trait. Each kernel starts with this, since `parameter` is its own argument."""
-        self.trait = self.make_trait(parameter)
+    def bind(self, job: Job | None) -> None:
+        """Make the trait. Each kernel starts with this, since `job` is its own argument."""
+        given = (0.0, False) if job is None else (job.parameter, job.grid.flag != 0)
+        self.trait = self.make_trait(*given)
         self.joiner = Joiner(self.trait.fdtypes, self.trait.init, self.trait.combine)
 
-    def make_trait(self, parameter: Any) -> traits.Trait:
+    def make_trait(self, parameter: Any, flag: Any) -> traits.Trait:
         recipe: Any = self.spec.recipe
         if not isinstance(recipe.trait, str):
             return recipe.trait.trait
@@ -54,7 +56,10 @@ class Reduction:
             arguments[recipe.parameter] = parameter
         if recipe.idx:
             arguments["idx"] = self.index_type
-        trait = getattr(traits, recipe.trait)(**arguments)
+        trait = getattr(traits if recipe.trait in traits.__all__ else flagged, recipe.trait)
+        trait = trait(**arguments)
+        if isinstance(trait, flagged.Flagged):
+            trait.flag = flag
         return compensated(trait, self.spec.itemsize) if recipe.compensated else trait
 
     @cute.jit
@@ -71,7 +76,7 @@ class Reduction:
         grid, kept, reduced = read_table(table, self.spec.levels)
         job = Job(source, (first, second), scratch, parameter, grid, kept, reduced)
         self.launch(job, stream)
-        if cutlass.const_expr(self.spec.finish == "merge"):
+        if self.merges(job):
             per_block = MERGE_THREADS >> grid.merge_bits
             self.merge(job).launch(
                 grid=((grid.outputs + per_block - 1) // per_block, 1, 1),
@@ -154,27 +159,45 @@ class Reduction:
     def write(self, job: Job, acc: Fields, place: Any, where: Any = None) -> None:
         results = zip(job.results, self.project(job, acc), self.spec.recipe.results, strict=False)
         for base, value, dtype in results:
-            put(store_global, base + wide(place) * ITEMSIZE[dtype], [value], dtype, where)
+            wanted = self.is_wanted(base) & (True if where is None else where)
+            put(store_global, base + wide(place) * ITEMSIZE[dtype], [value], dtype, wanted)
 
+    def is_wanted(self, base: Any) -> Any:
+        """Of two results, the op may have only one. The other has no address."""
+        return len(self.spec.recipe.results) == 1 or base != 0
+
+    @cute.jit
     def write_neighbours(self, job: Job, accs: list[Fields], output: Any, place: Any) -> None:
-        if self.spec.finish == "merge":
+        """Of consecutive outputs: their results, unless other blocks share them."""
+        if self.merges(job):
             self.write_partials(job, accs, output)
         else:
             self.write_side_by_side(job, accs, place)
 
+    def merges(self, job: Job) -> Any:
+        return self.spec.finish == "merge" and job.grid.splits > 1
+
     @cute.jit
     def write_side_by_side(self, job: Job, accs: list[Fields], place: Any) -> None:
-        results = list(zip(*[self.project(job, acc) for acc in accs], strict=True))
-        for r in cutlass.range_constexpr(len(results)):
-            dtype = self.spec.recipe.results[r]
-            address = job.results[r] + wide(place) * ITEMSIZE[dtype]
-            aligned = (address & min(len(accs) * ITEMSIZE[dtype], 16) - 1) == 0
-            if aligned & (job.kept[0].place == 1):
-                put(store_global, address, results[r], dtype)
-            else:
-                for k in cutlass.range_constexpr(len(accs)):
-                    apart = wide(k * job.kept[0].place) * ITEMSIZE[dtype]
-                    put(store_global, address + apart, results[r][k : k + 1], dtype)
+        if cutlass.const_expr(len(accs) == 1):
+            self.write(job, accs[0], place)
+        else:
+            results = list(zip(*[self.project(job, acc) for acc in accs], strict=True))
+            for r in cutlass.range_constexpr(len(results)):
+                if self.is_wanted(job.results[r]):
+                    self.write_run(job, r, results[r], place)
+
+    @cute.jit
+    def write_run(self, job: Job, r: cutlass.Constexpr[int], values: Any, place: Any) -> None:
+        dtype = self.spec.recipe.results[r]
+        address = job.results[r] + wide(place) * ITEMSIZE[dtype]
+        aligned = (address & min(len(values) * ITEMSIZE[dtype], 16) - 1) == 0
+        if aligned & (job.kept[0].place == 1):
+            put(store_global, address, values, dtype)
+        else:
+            for k in cutlass.range_constexpr(len(values)):
+                apart = wide(k * job.kept[0].place) * ITEMSIZE[dtype]
+                put(store_global, address + apart, values[k : k + 1], dtype)
 
     def write_partials(self, job: Job, accs: list[Fields], output: Any) -> None:
         """Leave the accumulators of consecutive outputs for `merge`."""
@@ -196,7 +219,7 @@ class Reduction:
     @cute.kernel
     def merge(self, job: Job) -> None:
         """The second launch: join the partial accumulators of each output."""
-        self.bind(job.parameter)
+        self.bind(job)
         width = MERGE_THREADS >> job.grid.merge_bits
         output = block.index() * width + (block.thread() & width - 1)
         split = block.thread() >> (MERGE_THREADS.bit_length() - 1 - job.grid.merge_bits)

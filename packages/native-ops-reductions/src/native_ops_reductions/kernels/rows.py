@@ -44,10 +44,10 @@ class Rows(Reduction):
 
     @cute.kernel
     def rows(self, job: Job) -> None:
-        self.bind(job.parameter)
+        self.bind(job)
         if cutlass.const_expr(self.clustered):
             cluster.announce()
-        block.follow_previous_launch(self.spec.overlap, is_followed=True)
+        block.follow_previous_launch(self.spec.overlap, is_followed=self.merges(job))
         lanes = Int32(1) << job.grid.lane_bits
         lane = block.thread() & lanes - 1
         row = block.index() * job.grid.block_outputs + (block.thread() >> job.grid.lane_bits)
@@ -71,10 +71,7 @@ class Rows(Reduction):
             acc = self.joiner.over_block(acc, job.grid.threads >> 5, slots)
 
         if leads:
-            if cutlass.const_expr(self.spec.finish == "merge"):
-                self.write_partials(job, [acc], row)
-            else:
-                self.write(job, acc, place)
+            self.write_neighbours(job, [acc], row, place)
 
     @cute.jit
     def sweep_run(self, job: Job, base: Any, lane: Any, lanes: Any) -> Fields:

@@ -31,7 +31,7 @@ class Short(Reduction):
 
     @cute.kernel
     def short_rows(self, job: Job) -> None:
-        self.bind(job.parameter)
+        self.bind(job)
         grid = job.grid
         lanes = Int32(1) << grid.lane_bits
         lane = block.thread() & lanes - 1

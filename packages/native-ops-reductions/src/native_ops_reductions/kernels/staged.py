@@ -51,7 +51,7 @@ class Staged(Reduction):
 
     @cute.kernel
     def staged_rows(self, job: Job) -> None:
-        self.bind(job.parameter)
+        self.bind(job)
         grid = job.grid
         start, row_bytes, first, rows = stage_rows(job, self.spec.itemsize)
         row = block.thread()

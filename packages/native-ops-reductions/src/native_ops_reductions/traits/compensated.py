@@ -14,9 +14,10 @@ from cutlass import Float32, Int32, cute
 from native_cutedsl.primitives import pairs
 from native_cutedsl.primitives.joins import Fields, tree
 from native_cutedsl.ptx import compute, reinterpret, select
+from native_ops_reductions.traits.flagged import SumOrMean
 from native_ops_reductions.traits.moments import WelfordOps
 from native_ops_reductions.traits.protocol import Index, Trait
-from native_ops_reductions.traits.sums import MeanOps, NormOps, ProdOps
+from native_ops_reductions.traits.sums import NormOps, ProdOps
 
 _LARGEST = float.fromhex("0x1.fffffep127")
 # Terms under this cannot overflow, however many. Larger ones are counted in units of it.
@@ -67,9 +68,10 @@ class CompensatedSum(Trait):
         fits = pairs.is_finite(total * unit)
         result = project((select(fits, total * unit, total),), n)
         result *= select(fits, Float32(1), project((unit,), 1))
-        if isinstance(self.plain, MeanOps):  # of the largest numbers, it may round past them
+        if isinstance(self.plain, SumOrMean):  # a mean of the largest numbers may round past them
             limit = select(total < 0, Float32(-_LARGEST), _LARGEST)
-            return select(pairs.is_finite(total) & ~pairs.is_finite(result), limit, result)
+            past = self.plain.flag & pairs.is_finite(total) & ~pairs.is_finite(result)
+            return select(past, limit, result)
         return result
 
 
