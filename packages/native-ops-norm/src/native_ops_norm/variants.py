@@ -1,4 +1,4 @@
-"""Every kernel that an op can need, for `native-ops warm --all`."""
+"""Every kernel that the plans can choose."""
 
 from __future__ import annotations
 
