@@ -5,7 +5,6 @@ import pytest
 from native_core.kit.plan import Context
 from native_cutedsl.build import compile_spec
 from native_cutedsl.device import A100, B200, H100
-from native_cutedsl.sorting.plan import DTYPES
 from native_ops_sort.variants import variants
 
 pytestmark = pytest.mark.compiles
@@ -17,5 +16,5 @@ pytestmark = pytest.mark.compiles
 )
 def test_a_share_of_the_kernels(op, turn, device):
     """The shares differ, so that between them the GPUs cover every kind of kernel."""
-    for spec in list(variants(Context(op, device), DTYPES))[turn :: 3 if op == "quantile" else 7]:
+    for spec in list(variants(Context(op, device)))[turn :: 3 if op == "quantile" else 7]:
         assert compile_spec(spec, device.arch) is not None

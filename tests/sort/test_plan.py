@@ -137,7 +137,7 @@ def test_long_rows_need_about_the_scratch_that_aten_does_for_one(dtype, rows):
 def test_every_sort_fits_the_gpu(x, device):
     plan = sort.sort(Context("sort", device), x)
     launches = [step for step in plan.launches if not isinstance(step, Copy)]
-    assert set(specs_of(plan)) <= set(variants(Context("sort", device), DTYPES))
+    assert set(specs_of(plan)) <= set(variants(Context("sort", device)))
     if plan.kernel == "onesweep":
         counts = [assert_tiles_fit(launch, device).count for launch in launches]
         assert sum(counts) == x.numel // x.shape[-1]
@@ -153,7 +153,7 @@ def test_every_sort_fits_the_gpu(x, device):
 @given(matrices().filter(lambda x: x.dtype != "bool"), DEVICES)
 def test_every_selection_fits_the_gpu(x, device):
     plan = select.median(Context("median", device), x, 1)
-    assert set(specs_of(plan)) <= set(variants(Context("median", device), DTYPES))
+    assert set(specs_of(plan)) <= set(variants(Context("median", device)))
     if plan.kernel == "narrowing":
         assert_teams_fit(plan.launches[-1], device)
     elif plan.kernel == "passes":

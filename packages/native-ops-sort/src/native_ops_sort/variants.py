@@ -1,25 +1,24 @@
-"""Every kernel that floating-point tensors can need, for `native-ops warm --all`."""
+"""Every kernel that the plans can choose."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from native_core.kit.plan import Context
 from native_cutedsl.sorting.plan import sort_specs
-from native_ops_sort.spec import NETWORK_SIZES, NarrowingSpec, NetworkSpec, PassesSpec
+from native_ops_sort.ops import OPS
+from native_ops_sort.spec import NETWORK_SIZES, Goal, NarrowingSpec, NetworkSpec, PassesSpec
 
-_FLOATS = "float32", "bfloat16", "float16"
 
-
-def variants(at: Context, dtypes: tuple[str, ...] = _FLOATS) -> Iterator[Any]:
+def variants(at: Context) -> Iterator[Any]:
+    dtypes = next(op.dtypes for op in OPS if op.name == at.op) or ()
     if at.op == "sort":
         yield from (spec for dtype in dtypes for spec in sort_specs(dtype, at.device))
         return
-    pairs: list[Any] = [(dtype, "element") for dtype in dtypes]
-    if "quantile" in at.op:
-        pairs = [("float32", "quantile"), ("float32", "between")]
-    for dtype, goal in pairs:
+    goals: list[Goal] = ["quantile", "between"] if "quantile" in at.op else ["element"]
+    for dtype, goal in product(dtypes, goals):
         yield from (NetworkSpec(dtype, goal, size) for size in NETWORK_SIZES)
         yield NarrowingSpec(dtype, goal)
         yield PassesSpec(dtype, goal, at.device.can_overlap)

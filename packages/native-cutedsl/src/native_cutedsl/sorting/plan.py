@@ -8,6 +8,7 @@ from typing import NamedTuple
 from native_core.kit.axes import rows_innermost
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.integers import ceil_div, greatest, least, power_below, round_up
+from native_core.kit.kernels import Spec
 from native_core.kit.plan import Copy, Launch, Reference, View
 from native_core.kit.steps import Source, Steps
 from native_cutedsl.device import Device
@@ -215,7 +216,7 @@ def _add_onesweep(
     steps.names.append("onesweep")
 
 
-def sort_specs(dtype: str, device: Device) -> list[object]:
+def sort_specs(dtype: str, device: Device) -> list[Spec]:
     """Every kernel that `add_sort` can choose."""
     tiled = (OnesweepSpec(dtype, most, device.can_overlap) for most in TILE_ITEMS)
     return [CountedSpec(dtype), *(HeldSpec(dtype, most) for most in HELD_ITEMS), *tiled]
