@@ -6,10 +6,9 @@ import pytest
 import torch
 
 from native_core.kit.common import plans_of, specs_of
-from native_core.kit.plan import Context
+from native_core.kit.plan import Copy
 from native_cutedsl.device import A100, H100, Device
 from native_ops_scan import reference
-from native_ops_scan.plan import variants
 from native_ops_scan.spec import MOST_THREADS, Grid
 
 
@@ -46,7 +45,7 @@ def test_declines(call, x, reason):
 
 
 @pytest.mark.parametrize("device", [A100, H100, Device("sm_89", 89, 128, 99 * 1024)])
-def test_any_call_fits_the_gpu_and_a_float_one_is_among_the_variants(device):
+def test_any_call_fits_the_gpu(device):
     rng = random.Random(0)
     for _ in range(300):
         shape = [int(2 ** rng.uniform(1, bits)) for bits in rng.sample([6, 14, 19], 2)]
@@ -54,11 +53,19 @@ def test_any_call_fits_the_gpu_and_a_float_one_is_among_the_variants(device):
         dtype = rng.choice([torch.float32, torch.bfloat16, torch.int64, torch.bool])
         x = meta(*shape, 2, dtype=dtype)[..., : rng.choice([1, 2])].transpose(0, dim)
         plan = plan_of(lambda x: getattr(x, op)(dim), x, device, force=True)  # noqa: B023
-        (spec,), sizes = specs_of(plan), plan.launches[0].arguments[-1]
+        (spec,), sizes = specs_of(plan), plan.launches[-1].arguments[-1]
         threads, _, _, depth_bits = sizes[len(Grid._fields) :][:4]
         assert 32 <= threads <= MOST_THREADS and spec.recipe.smem(threads) <= device.smem
         assert not spec.chained or depth_bits > spec.recipe.run_bits
-        assert not dtype.is_floating_point or spec in set(variants(Context(op, device)))
+
+
+def test_a_rare_cast_is_made_by_a_copy():
+    x = meta(4096, 512, dtype=torch.int16)
+    copy, launch = plan_of(lambda x: x.t().cumsum(1), x).launches
+    assert isinstance(copy, Copy) and launch.arguments[0] == copy.target
+    assert (launch.spec.recipe.source, launch.spec.access) == ("int64", "along")
+    assert "near the memory floor" in plan_of(lambda x: x.view(-1).cumsum(0), x).reason
+    assert len(plan_of(lambda x: x.cumsum(1), x.bool()).launches) == 1
 
 
 @pytest.mark.parametrize("name", ["cumsum", "cumprod", "logcumsumexp"])

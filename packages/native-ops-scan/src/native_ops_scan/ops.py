@@ -34,7 +34,7 @@ OPS = [
         copies_from=1 << 18,  # aten copies too, but on less it is done before we have launched
         check=f"native_ops_scan.reference:{name.rstrip('_')}",
         warm=_SUMS if name == "cumsum" else (),
-        variants={"cutedsl": "native_ops_scan.plan:variants"},
+        variants={"cutedsl": "native_ops_scan.variants:variants"},
         invariant=True,  # as it stands: a place in its row fixes the order of its operations
         needs_gate=True,
         aliases=("scan", "scans", "native-ops-scan"),

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import product
 from math import prod
-from typing import Any, get_args
+from typing import Any
 
 from native_core.kit.axes import is_run
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
 from native_core.kit.integers import ceil_div, greatest
-from native_core.kit.plan import ALIGNMENT, Context, Decline, Launch, Plan, Trivial, View
-from native_core.kit.steps import Steps
+from native_core.kit.plan import (
+    ALIGNMENT,
+    Context,
+    Copy,
+    Decline,
+    Launch,
+    Plan,
+    Trivial,
+    View,
+    contiguous_strides,
+)
+from native_core.kit.steps import Source, Steps
 from native_cutedsl.primitives.sizes import (
     FLAGGED_BYTES,
     LEVELS,
@@ -24,6 +32,7 @@ from native_cutedsl.primitives.sizes import (
 from native_cutedsl.primitives.tiles import Access, Tiles
 from native_ops_scan import tiling
 from native_ops_scan.spec import MOST, NODES, Grid, Recipe, ScanSpec
+from native_ops_scan.variants import has_kernel, moves_vectors
 from native_ops_scan.worth import no_gain
 
 
@@ -41,32 +50,25 @@ def in_its_dtype(at: Context, x: View, dim: int) -> Plan | Decline:
     return _plan(at, x, dim, x.dtype)
 
 
-def variants(at: Context) -> Iterator[ScanSpec]:
-    """Every kernel that floating-point tensors can need, for `native-ops warm --all`."""
-    dtypes = "float32", "bfloat16", "float16"
-    recipes = {_recipe(at, dtype, dtype, long): None for dtype in dtypes for long in (False, True)}
-    for recipe, access, chained in product(recipes, get_args(Access), (False, True)):
-        yield ScanSpec(recipe, access, chained, chained & at.device.can_overlap)
-
-
-def _recipe(at: Context, source: str, result: str, is_long_row: bool) -> Recipe:
-    kind: Any = at.op.strip("_")
-    return Recipe(kind, source, result, tiling.choose_run_bits(kind, source, result, is_long_row))
-
-
 def _plan(at: Context, x: View, dim: int, result: str) -> Plan | Decline:
     if not -len(x.shape) <= dim < len(x.shape):
         return Decline(Trivial("the dim is out of range, or there is none"))
     dim %= len(x.shape)
     if x.shape[dim] < 2 or x.numel == 0:
         return Decline(Trivial("there is nothing to accumulate"))
-    recipe = _recipe(at, x.dtype, result, x.shape[dim] > 2048 and prod(x.shape[dim + 1 :]) == 1)
 
+    kind: Any = at.op.strip("_")
     steps = Steps(at.device)
-    walks = (
-        is_run(x.shape, x.strides) or len(tiling.lay_out(x.shape, x.strides, dim).rest) <= LEVELS
-    )
-    source = steps.source(x, walks)
+    if has_kernel(kind, x.dtype, result):
+        source = steps.source(x, _can_walk(x, dim))
+    else:  # aten casts first too, so its scan and ours are weighed on the copy
+        source = Source(steps.scratch(x.shape, result), contiguous_strides(x.shape))
+        steps.launches.append(Copy(source.reference, x))
+        x = View(x.shape, tuple(source.strides), result)
+
+    is_long_row = x.shape[dim] > 2048 and prod(x.shape[dim + 1 :]) == 1
+    run_bits = tiling.choose_run_bits(kind, x.dtype, result, is_long_row)
+    recipe = Recipe(kind, x.dtype, result, run_bits)
     layout = tiling.lay_out(x.shape, source.strides, dim)
     if greatest(x.numel // x.shape[dim], x.shape[dim]) > MOST:
         return Decline("there are too many rows, or they are too long")
@@ -104,10 +106,16 @@ def _plan(at: Context, x: View, dim: int, result: str) -> Plan | Decline:
     return steps.plan(in_place=True)  # a block has read its tile before it writes any of it
 
 
+def _can_walk(x: View, dim: int) -> bool:
+    return is_run(x.shape, x.strides) or len(tiling.lay_out(x.shape, x.strides, dim).rest) <= LEVELS
+
+
 def _choose_access(
     recipe: Recipe, layout: Tiles, bits: list[int], align: int
 ) -> tuple[Tiles, Access]:
     """With the part of the layout that it covers: a lone row may have a tail."""
+    if not moves_vectors(recipe):
+        return layout, "single"
     sizes, (row, *across) = [ITEMSIZE[recipe.source], ITEMSIZE[recipe.result]], layout.dims
     body, width = layout, VECTOR_BYTES // min(sizes)
     if across[0].size == 1 and row.size >= width:
