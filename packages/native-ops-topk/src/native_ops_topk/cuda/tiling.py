@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from native_core.kit.dtypes import FLOATS
 from native_core.kit.integers import ceil_div, greatest, isqrt, least, power_above, round_up
 from native_cutedsl.device import Device
 from native_ops_topk.cuda import specs
 from native_ops_topk.cuda.specs import Groups, Partition, Radix, Register, Spec
+from native_ops_topk.cuda.variants import INTEGER_TEAMS, block_sizes, can_split
 from native_ops_topk.problem import Problem
 
 Choice = tuple[Spec, Partition]
@@ -40,6 +42,9 @@ def register(problem: Problem, device: Device) -> Choice | None:
     elif waves <= 8 and problem.stride == 1:  # latency still counts: sort one candidate a lane
         lanes = greatest(lanes, k, least(k + k // 2 + 1, n // 8))
     lanes = least(power_above(lanes), 32)
+    if problem.dtype not in FLOATS:  # a larger team, with two groups for each of the k, also serves
+        team = next(t for t in INTEGER_TEAMS if t[0] >= lanes and t[0] * t[2] >= 2 * k)
+        return Register(problem.dtype, problem.largest, *team), Partition()
     quads = 2 if n <= 8 * lanes else _REGISTER_HELD // 4  # two sizes, to compile less
     maxima = 2 if k <= lanes else 4
     slots = power_above(ceil_div(k + k // 2 + 1, lanes))
@@ -62,8 +67,11 @@ def grouped(problem: Problem, device: Device) -> Choice | None:
         return None
 
     threads = _threads(problem, device, groups)
+    if threads not in block_sizes(problem.dtype):
+        threads = 1024 if vectors >= 4096 or k >= 512 else 128
     # Strided rows are best read side by side, which only the separate launch does.
     split = group_log > 0 and (problem.stride != 1 or _split_is_faster(problem, device, threads))
+    split = split and can_split(threads, problem.stride != 1)
     return _lay_out_groups(problem, device, threads, group_log, split)
 
 

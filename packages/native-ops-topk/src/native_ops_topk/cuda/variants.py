@@ -1,37 +1,54 @@
-"""Every NVIDIA kernel that floating-point tensors can need, for `native-ops warm --all`."""
+"""Every NVIDIA kernel that the plan can choose.
+
+The shape chooses a kernel's configuration, and each is compiled for one dtype and one end. Integers
+are rarely asked for, so they have only a few configurations, which between them take every shape.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
-from typing import Any
 
-from native_core.kit.common import specs_of
-from native_core.kit.dtypes import FLOATS, ITEMSIZE
-from native_core.kit.plan import Context, View
+from native_core.kit.dtypes import FLOATS
+from native_core.kit.kernels import Spec
+from native_core.kit.plan import Context
 from native_cutedsl.sorting.plan import sort_specs
-from native_ops_topk.cuda import specs
-from native_ops_topk.cuda.plan import topk
+from native_ops_topk.cuda.specs import Groups, Radix, Register
 from native_ops_topk.ops import DTYPES
 
-# Thresholds lie at powers of two, and at the k whose candidates fill one.
-_LENGTHS = [1 << bits for bits in range(1, 25)]
-_KS = sorted({k for bits in range(21) for k in (1 << bits, (1 << bits) + 1, 3 << bits)})
+_BOTH = False, True
+
+# The lanes, quads, maxima and slots of a `Register`.
+_FLOAT_TEAMS = [
+    (lanes, quads, maxima, slots)
+    for lanes, quads in product((4, 8, 16, 32), (2, 8))
+    for maxima, slots in ((2, 1), (2, 2), (4, 2), (4, 4))
+]
+INTEGER_TEAMS = [(4, 8, 2, 2), (8, 8, 4, 4), (32, 8, 2, 2), (32, 8, 4, 4)]
+"""The cheapest come first."""
 
 
-def variants(at: Context) -> Iterator[Any]:
-    """The shape chooses a kernel's configuration, and each is compiled for every type and end."""
-    floats = [dtype for dtype in DTYPES if dtype in FLOATS]
-    widths = {ITEMSIZE[dtype]: dtype for dtype in floats}.values()
-    found: set[Any] = set()
-    # Batches that leave the GPU idle, or that just spill into another wave of blocks.
-    batches = 8, 64, *(at.device.sms * waves + 1 for waves in (0, 1, 2, 8, 32, 128, 4096))
-    for n, k, rows in product(_LENGTHS, _KS, batches):
-        if k <= n:
-            for dtype, strides, sort in product(widths, ((n, 1), (1, 2 * rows)), (True, False)):
-                found.update(specs_of(topk(at, View((rows, n), strides, dtype), k, sorted=sort)))
-    for spec, dtype, largest in product(found, floats, (True, False)):
-        if type(spec).__module__ == specs.__name__:
-            yield replace(spec, dtype=dtype, largest=largest)
-    yield from (spec for dtype in floats for spec in sort_specs(dtype, at.device))
+def block_sizes(dtype: str) -> tuple[int, ...]:
+    """The threads of a `Groups`."""
+    return (32, 128, 512, 1024) if dtype in FLOATS else (128, 1024)
+
+
+def can_split(threads: int, strided: bool) -> bool:
+    """A contiguous row that gets one warp is too short to pay for a second launch."""
+    return strided or threads > 32
+
+
+def variants(at: Context) -> Iterator[Spec]:
+    overlap = at.device.can_overlap
+    for dtype, largest in product(DTYPES, _BOTH):
+        teams = _FLOAT_TEAMS if dtype in FLOATS else INTEGER_TEAMS
+        yield from (Register(dtype, largest, *team) for team in teams)
+        for strided, threads in product(_BOTH, block_sizes(dtype)):
+            for sorts in _BOTH:
+                yield Groups(dtype, largest, strided, threads, False, False, sorts)
+            if can_split(threads, strided):
+                yield Groups(dtype, largest, strided, threads, True, overlap, True)
+        for strided, sorts in product(_BOTH, _BOTH):
+            yield Radix(dtype, largest, strided, sorts, overlap)
+    for dtype in *DTYPES, "int64":
+        yield from sort_specs(dtype, at.device)
