@@ -172,7 +172,8 @@ def test_scans(ours, dtype, layout, rows, n):
 @pytest.mark.parametrize("layout, rows, n", [("rows", 136, 200), ("unaligned", 131, 77)])
 def test_pointwise(ours, dtype, layout, rows, n):
     x, _ = on_gpu(layout, rows, n, dtype, "normal")
-    other, row = on_gpu("columns", rows, n, torch.float16, "normal")[0].t(), x[0].clone()
+    beside = torch.float16 if dtype == torch.float32 else torch.float32
+    other, row = on_gpu("columns", rows, n, beside, "normal")[0].t(), x[0].clone()
     enable_operations("copy_", "cat", "mul", "add")
     with compiling.awaited():
         ours(x.mul, row), ours(x.add, other), ours(other.contiguous)

@@ -63,6 +63,7 @@ OPS = [
         dtypes=DTYPES,
         check="native_ops_pointwise.reference:same_bits",
         warm=[((2048, 2048), call) for call in _CALLS.get(name, ())],
+        variants={"cutedsl": "native_ops_pointwise.variants:variants"},
         screens_below=SMALLEST,
         screens_downcasts=plan == "copy",  # autocast makes many, and aten has a kernel for them
         follows_from=SMALLEST_FOLLOWER,

@@ -14,6 +14,7 @@ from native_ops_pointwise import layouts, tiling
 from native_ops_pointwise.ops import DTYPES, SMALLEST_FOLLOWER
 from native_ops_pointwise.spec import MOST, MOST_INPUTS, FlatSpec, Recipe
 from native_ops_pointwise.tiling import Side
+from native_ops_pointwise.variants import KERNELS
 from native_ops_pointwise.worth import no_gain, no_gain_on_cast, no_gain_on_part, no_gain_on_parts
 
 _MOST_PARTS = 8  # of a `cat`. Beyond a few, a launch for each would cost the host too much.
@@ -80,7 +81,7 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
     outputs = [Allocate(shape, dtype, strides)]
     if 1 < len(views) <= MOST_INPUTS:
         if fused := tiling.joining(_copying(views, dtype), shape, dim, starts, sides, result):
-            return Plan(_name([fused]), outputs, [fused])
+            return _unlisted([fused]) or Plan(_name([fused]), outputs, [fused])
     if not at.force and (reason := no_gain_on_parts(len(views), prod(shape))):
         return reason
     launches = []
@@ -92,7 +93,7 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
         launches.append(tiling.launch(_copying([view], dtype), axes, [side, part], 1.0))
         if not at.force and (reason := no_gain_on_part(launches[-1].spec, len(views), prod(shape))):
             return reason
-    return Plan(_name(launches), outputs, launches)
+    return _unlisted(launches) or Plan(_name(launches), outputs, launches)
 
 
 def _scale(at: Context, a: View, factor: float) -> Plan | Decline:
@@ -129,7 +130,7 @@ def _elementwise(
     launch = tiling.launch(recipe, axes, sides, alpha)
     if not at.force and (reason := no_gain(launch.spec, axes)):
         return reason
-    return Plan(_name([launch]), [target], [launch], in_place=True)
+    return _unlisted([launch]) or Plan(_name([launch]), [target], [launch], in_place=True)
 
 
 def _copying(views: Sequence[View], dtype: str) -> Recipe:
@@ -155,6 +156,12 @@ def _out_of_range(at: Context, shape: Sequence[int]) -> Decline | None:
         return Decline("the result has too many elements")
     smallest = 1 if at.force else SMALLEST_FOLLOWER
     return Decline("too small to gain") if prod(shape) < smallest else None
+
+
+def _unlisted(launches: Sequence[Launch]) -> Decline | None:
+    if all(launch.spec in KERNELS for launch in launches):
+        return None
+    return Decline("we have no kernel for these dtypes in this layout")
 
 
 def _name(launches: Sequence[Launch]) -> str:

@@ -42,8 +42,6 @@ def no_gain_on_part(spec: Spec, parts: int, elements: int) -> Decline | None:
 def no_gain(spec: Spec, axes: Sequence[Axis]) -> Decline | None:
     if not isinstance(spec, TilesSpec):
         return None
-    if spec.recipe.kind == "div":  # one in five would be slower than aten's, some by half
-        return Decline("a division by or of a transposed operand is bound by arithmetic")
     elements = prod(axis.size for axis in axes)
     if elements < SMALLEST:
         return _FEW_TILES
