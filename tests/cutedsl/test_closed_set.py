@@ -1,0 +1,159 @@
+"""Every kernel that a plan can choose is in its op's list, so it is prebuilt. Nothing is compiled.
+
+The reductions have a sweep of their own, in tests/reductions/test_variants.py.
+"""
+
+import random
+from functools import cache
+from math import prod
+from pkgutil import resolve_name
+
+import pytest
+
+from native_core.activation import active_registry
+from native_core.kit.common import listed_specs, specs_of
+from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.plan import Context, View, contiguous_strides
+from native_cutedsl.device import PREBUILT, RUNS_CODE_OF
+
+ARCHITECTURES = [*PREBUILT, *RUNS_CODE_OF]
+CALLS = 2000  # for each package and architecture
+
+
+class Draw(random.Random):
+    """Each method that is named after a package gives the arguments of one of its ops' plans."""
+
+    def flag(self, chance=0.5):
+        return self.random() < chance
+
+    def size(self, most):
+        return min(int((most + 1) ** self.random()), most)
+
+    def shape(self, ranks=(1, 2, 2, 2, 3, 3, 4, 5), most_bits=30):
+        bits, shares = (
+            self.uniform(4, most_bits),
+            [self.random() for _ in range(self.choice(ranks))],
+        )
+        steps = self.choice([[1], [4], [16], [16], [1, 2, 16]])
+        sizes = (int(2 ** (bits * share / sum(shares))) for share in shares)
+        return tuple(max(size // (step := self.choice(steps)), 1) * step for size in sizes)
+
+    def view(self, shape, dtype, plain=0.4):
+        """Contiguous, or with its dims in any order, gaps, repeats and any alignment."""
+        if self.flag(plain):
+            return View(shape, contiguous_strides(shape), dtype)
+        order = list(range(len(shape)))[::-1]
+        if self.flag():
+            self.shuffle(order)
+        strides, stride = [0] * len(shape), self.choice([1] * 9 + [2])
+        for dim in order:
+            strides[dim] = stride * self.flag(0.97)
+            stride *= shape[dim] + self.choice([0, 0, 0, 0, 0, 1, 16, 16])
+        align = max(self.choice([1, 4, 8, *[16] * 9]), ITEMSIZE[dtype])
+        return View(shape, tuple(strides), dtype, align)
+
+    def norm(self, name, dtype):
+        shape = self.shape((2, 2, 3, 4))
+        x, grad = self.view(shape, dtype), self.view(shape, dtype)
+        mask, is_backward = [self.flag(0.7) for _ in range(3)], "backward" in name
+        if "softmax" in name:
+            dim = self.choice([-1, self.randrange(len(shape))])
+            if is_backward:
+                return (grad, x, dim, self.choice([dtype, "float16"])), {}
+            return (x, dim, self.flag(0.3)), {}
+        if "group" in name:
+            groups = self.choice([1, 2, 4, shape[1]])
+            sizes = *shape[:2], prod(shape[2:]), groups
+            x, weight = self.view(shape, dtype, 0.9), self.view(shape[1:2], dtype)
+            saved = self.view((shape[0], groups), dtype, 1)
+            if is_backward:
+                return (grad, x, saved, saved, weight, *sizes, mask), {}
+            return (x, weight, weight, *sizes, 1e-5), {}
+        dim, copies = self.randrange(1, len(shape)), 2 if "layer" in name else 1
+        weights = [self.view(shape[dim:], dtype) if self.flag(0.9) else None] * copies
+        if is_backward:
+            saved = [self.view(shape[:dim], "float32", 1)] * copies
+            return (grad, x, shape[dim:], *saved, *weights, mask[: copies + 1]), {}
+        return (x, shape[dim:], *weights, 1e-5), {}
+
+    def sort(self, name, dtype):
+        x = self.view(self.shape(), dtype)
+        dim = self.randrange(len(x.shape))
+        if name == "sort":
+            return (x, dim, self.flag()), {}
+        if name == "kthvalue":
+            return (x, self.size(x.shape[dim]), dim), {}
+        dim = self.choice([None, dim, dim, dim])
+        if "median" in name:
+            return (x, dim), {}
+        q = self.choice([0.3, self.view((self.size(20),), dtype)])
+        ways = "linear", "lower", "higher", "nearest", "midpoint"
+        return (x, q, dim), {"interpolation": self.choice(ways)}
+
+    def scan(self, name, dtype):
+        x, options = self.view(self.shape(), dtype), {}
+        if name in ("cumsum", "cumprod"):
+            options["dtype"] = self.choice([None, dtype, "float32", self.choice(list(ITEMSIZE))])
+        return (x, self.choice([-1, self.randrange(len(x.shape))])), options
+
+    def topk(self, name, dtype):
+        n = self.size(self.choice([1 << 10, 1 << 14, 1 << 27]))
+        x = self.view((self.size(1 << 20), *[self.size(4)] * self.flag(0.2), n), dtype)
+        k = self.choice([self.size(n), self.randint(1, n), self.randint(1, min(n, 64))])
+        return (x, k, -1, self.flag(), self.flag()), {}
+
+    def pointwise(self, name, dtype):
+        shape = self.shape((1, 2, 2, 3, 3, 4, 5, 6), 26)
+        dtypes = [dtype, dtype, "float32", self.choice(["float16", "bfloat16", "float64"])]
+        if name == "cat":
+            parts = range(self.choice([1, 2, 2, 3, 4, 5]))
+            kinds = self.choice([[dtype], dtypes])
+            views = [self.view(shape, self.choice(kinds)) for _ in parts]
+            return (views, self.randrange(len(shape))), {}
+        broadcast = tuple(self.choice([1, size, size]) for size in shape)
+        other = self.view(self.choice([shape, shape, broadcast, ()]), self.choice(dtypes))
+        pair = [self.view(shape, dtype), 0.5 if "mul" in name and self.flag(0.3) else other]
+        swaps = not name.endswith("_") and pair[1] is other and self.flag(0.3)
+        return pair[:: -1 if swaps else 1], {}
+
+
+def ops_of(package):
+    return pytest.importorskip(f"native_ops_{package}.ops").OPS
+
+
+@cache
+def listed(package, arch):
+    return listed_specs(ops_of(package), "cutedsl", PREBUILT[RUNS_CODE_OF.get(arch, arch)])
+
+
+def sweep(package, arch, calls=CALLS):
+    """The kernels of random calls, on whole GPUs and on slices of them."""
+    draw, ops, met = Draw(package + arch), ops_of(package), set()
+    model = PREBUILT[RUNS_CODE_OF.get(arch, arch)]._replace(arch=arch, capability=int(arch[3:]))
+    plans = {op.name: resolve_name(op.plan["cutedsl"]) for op in ops}
+    for _ in range(calls):
+        op, device = draw.choice(ops), model._replace(sms=draw.randint(4, 200))
+        invariant = op.invariant and draw.flag(0.3)
+        at = Context(op.name, device, invariant or draw.flag(), invariant=invariant)
+        args, options = getattr(draw, package)(op.name, draw.choice(op.dtypes))
+        met.update(specs_of(plans[op.name](at, *args, **options)))
+    return met
+
+
+@pytest.mark.parametrize("package", ["norm", "sort", "scan", "topk", "pointwise"])
+def test_random_calls_need_only_listed_kernels_and_most_of_them(package):
+    met = {arch: sweep(package, arch) for arch in ARCHITECTURES}
+    for arch, specs in met.items():
+        assert specs - listed(package, arch) == set(), arch
+    every = set().union(*(listed(package, arch) for arch in PREBUILT))
+    assert len(set().union(*met.values())) > 0.8 * len(every)
+
+
+def test_every_op_lists_its_kernels():
+    ops = [op for op in active_registry().ops if "cutedsl" in op.plan]
+    assert ops and [op.name for op in ops if "cutedsl" not in (op.variants or {})] == []
+
+
+@pytest.mark.parametrize("arch", PREBUILT)
+def test_all_packages_together_list_at_most_3500_kernels(arch):
+    assert len(listed_specs(active_registry().ops, "cutedsl", PREBUILT[arch])) <= 3500
