@@ -134,6 +134,8 @@ def test_aminmax_of_everything_with_keepdim_is_atens():
         ("aminmax", meta(45, 28, 337, 1).expand(-1, -1, -1, 7), 1, None, "repeats"),
         ("prod", meta(3209, 8353), 0, None, "arithmetic"),
         ("var", meta(5, 1024, 1024).transpose(1, 2), 0, None, "scattered"),
+        ("nansum", meta(64, 32, 64, 256), (0, 2), None, "in one load"),
+        ("sum", meta(*[16] * 6), (0, 2, 4), None, "read as rows"),
     ],
 )
 def test_speed_thresholds_yield_to_force(op, x, dim, number, words):

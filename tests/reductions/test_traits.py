@@ -9,7 +9,7 @@ from cutlass import AddressSpace, Float32, Float64, Int32, Int64, cute
 
 from native_cutedsl.launch import compile_kernel
 from native_ops_reductions import traits
-from native_ops_reductions.traits import butterfly_offsets
+from native_ops_reductions.traits import butterfly_offsets, flagged
 
 pytestmark = pytest.mark.compiles
 
@@ -151,6 +151,33 @@ def test_a_correction_of_n_or_more_never_gives_a_negative_variance(correction):
     run = on_host(lambda values: [trait.project(trait.tile(values, Int32), Int64(2))], 2)
     assert run([1.0, 2.0]).item() == math.inf
     assert run([1.0, 1.0]).isnan().item()
+
+
+@pytest.mark.parametrize(
+    "kind, acc, ops",
+    [
+        (flagged.SumOrMean, Float32, [torch.sum, torch.mean]),
+        (flagged.VarOrStd, Float32, [torch.var_mean, torch.std_mean]),
+        (flagged.Norm3Or4, Float32, [lambda x: x.norm(3), lambda x: x.norm(4)]),
+        (
+            flagged.AnyOrAll,
+            Int32,
+            [lambda x: (x.count_nonzero(), x.any()), lambda x: (x.count_nonzero(), x.all())],
+        ),
+    ],
+)
+def test_the_flag_chooses_the_op_at_run_time(kind, acc, ops):
+    def reduce(values):
+        trait = kind(acc=acc)
+        trait.flag = values[0] != 0
+        tile = trait.tile([Float32(value) for value in values[1:]], Int32)
+        return as_tuple(trait.project(tile, Int64(len(DATA))))
+
+    run = on_host(reduce, 1 + len(DATA))
+    for data in DATA, [x or 7.0 for x in DATA], [0.0] * 8:
+        for flag, op in enumerate(ops):
+            expected = torch.stack([value.float() for value in as_tuple(op(torch.tensor(data)))])
+            torch.testing.assert_close(run([flag, *data]).float(), expected)
 
 
 def test_butterfly_offsets():

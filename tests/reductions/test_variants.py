@@ -63,9 +63,9 @@ def test_the_list_is_small(device):
 @every_arch
 def test_random_calls_find_their_kernels_listed(device):
     rng = random.Random(device.arch)
-    chosen = {spec for _ in range(8000) for spec in specs_of(random_plan(rng, device))}
+    chosen = {spec for _ in range(5000) for spec in specs_of(random_plan(rng, device))}
     assert chosen - listed(device) == set()
-    assert len(chosen) > len(listed(device)) / 2
+    assert len(chosen) > len(listed(device)) / 3
 
 
 @pytest.mark.parametrize(

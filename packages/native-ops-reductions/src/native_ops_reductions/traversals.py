@@ -87,14 +87,14 @@ def _traversals(itemsize: int, usage: Usage) -> Menu:
     if usage == "rare":
         return *menu, columns(1, 2)
     menu += [Traversal("short", full, 2, 1, "block"), rows(full, 1)._replace(finish="cluster")]
-    menu += [rows(full, 2), rows(1, 2), columns(1, 2)]
+    menu += [rows(full, 2), rows(1, 1), rows(1, 2), columns(1, 2)]
+    if itemsize <= 2:  # or too few bytes are in flight on long rows
+        menu.append(rows(1, 2)._replace(unroll=16))
+    for bits in range(column.bit_length()):
+        menu += [short_columns(1 << bits), columns(1 << bits, 1)]
     if usage == "common":
-        menu += [rows(1, 1), rows(max(4 // itemsize, 2), 2), columns(column, 2)]
+        menu += [rows(max(4 // itemsize, 1), 2), rows(full // 2, 2), columns(column, 2)]
         menu.append(rows(full, 2)._replace(finish="cluster"))
-        if itemsize <= 2:  # or too few bytes are in flight on long rows
-            menu.append(rows(1, 2)._replace(unroll=16))
-    for vector in (1, max(4 // itemsize, 2), column) if usage == "common" else (1, column):
-        menu += [short_columns(vector), columns(vector, 1)]
     return tuple(dict.fromkeys(menu))
 
 

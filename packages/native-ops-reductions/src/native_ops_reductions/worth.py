@@ -38,11 +38,13 @@ def why_not_faster(recipe: Recipe, layout: Layout) -> str | None:
 def why_tiling_is_not_faster(
     recipe: Recipe, layout: Layout, tiling: Tiling, align: int
 ) -> str | None:
-    traversal = tiling.traversal
+    traversal, vector = tiling.traversal, column_vector(layout, ITEMSIZE[recipe.source], align)
     if traversal.family != "columns":
-        if len(layout.reduced) > 2 and column_vector(layout, ITEMSIZE[recipe.source], align):
-            return "columns under more than two nested loops would be read as rows"
-        return None
+        return "columns under more than two nested loops would be read as rows" if vector else None
+    is_widened = recipe.source not in FLOATS and recipe.trait in ("SumOps", "ProdOps")
+    is_copied_by_aten = is_widened and recipe.source != recipe.results[0]
+    if traversal.vector < vector and _is_plain(recipe) and not is_copied_by_aten:
+        return "aten reads several of these columns in one load, and our kernel for them does not"
     across = layout.kept[0]
     if across.out_stride != 1 and layout.count < 16:
         return "short columns with transposed results are bound by scattered writes, as in aten"
