@@ -129,7 +129,9 @@ def main() -> None:
     print(f"import torch grows by {1e3 * median(imports):.1f} ms")
     with tempfile.TemporaryDirectory() as folder:
         for cache in ("cold", "warm"):
-            times = in_new_process(FIRST_CALLS, NATIVE_OPS_CACHE_DIR=folder, NATIVE_OPS_GATE="0")
+            # Forced, so that the reductions are ours though this cache holds no gate.
+            variables = {"NATIVE_OPS_GATE": "0", "NATIVE_OPS_FORCE": "1"}
+            times = in_new_process(FIRST_CALLS, NATIVE_OPS_CACHE_DIR=folder, **variables)
             print(f"{cache} cache, first calls of five kernels:", *(f"{t:.3f} s" for t in times))
 
 

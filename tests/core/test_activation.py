@@ -172,7 +172,8 @@ def test_cuda_routers_are_installed_when_cuda_starts(python):
         assert count_overrides(slot) == 0
         import start_cuda
         assert count_overrides(slot) == 1
-        """
+        """,
+        NATIVE_OPS_GATE="0",
     )
 
 

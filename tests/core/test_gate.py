@@ -1,7 +1,6 @@
 """The C++ gate, at the CPU key. A ctypes callback stands in for a compiled kernel."""
 
 import ctypes
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -416,18 +415,21 @@ def test_a_damaged_gate_is_not_loaded(built, reload, tmp_path):
     assert "checksum" in reload(tmp_path)
 
 
-def test_without_a_compiler_the_background_build_fails_once(reload, tmp_path, monkeypatch):
-    monkeypatch.setenv("CXX", "no-such-compiler")
+def test_a_background_build_that_fails_is_tried_once(reload, tmp_path, monkeypatch):
+    compiler = tmp_path / "compiler"
+    monkeypatch.setenv("CXX", str(compiler))
     reload(tmp_path)
-    build.start_in_background()
-    log, deadline = files.failure_log(files.library_path()), time.monotonic() + 60
-    while not (log.exists() and log.read_text()) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert "no-such-compiler" in log.read_text()
-    assert "did not compile" in reload(tmp_path)
+    assert build.start_in_background() is None  # and it may yet be installed
 
-    monkeypatch.setattr(build.subprocess, "Popen", None)
-    build.start_in_background()  # would raise, were it to start a process
+    compiler.write_text("#!/bin/sh\necho >> $0.runs; sleep 0.3; echo too old >&2; exit 1")
+    compiler.chmod(0o700)
+    for builder in [build.start_in_background(), build.start_in_background()]:
+        builder.wait(60)
+    log = files.failure_log(files.library_path())
+    assert log.read_text() == "too old\n" and (tmp_path / "compiler.runs").read_text() == "\n"
+    assert "did not compile" in reload(tmp_path)
+    assert build.start_in_background() is None
+
     log.unlink()
     monkeypatch.setattr(build.sys, "frozen", True, raising=False)
-    build.start_in_background()
+    assert build.start_in_background() is None

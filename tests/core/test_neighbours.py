@@ -274,7 +274,8 @@ def test_a_router_that_waits_for_cuda_goes_beneath_torchs_real_override(pn, pyth
             assert owners() == ["ours"]
         assert owners() == ["torch", "ours"]
     """
-    python.code(source, PYTORCH_SUM_INNER_TREE="1", NATIVE_OPS_GATE="0", **ANY_CUTEDSL)
+    routers_alone = {"NATIVE_OPS_GATE": "0", "NATIVE_OPS_FORCE": "1"}
+    python.code(source, PYTORCH_SUM_INNER_TREE="1", **routers_alone, **ANY_CUTEDSL)
 
 
 @pytest.mark.parametrize("warn_always", [False, True])

@@ -76,6 +76,12 @@ def simulate(registry, gate):
 
 
 @pytest.fixture
+def toy_backend():
+    """It runs the kernels of toy_ops.py. No op is registered, and no gate is asked for."""
+    return Simulated("toy", lambda spec, arguments: getattr(toy_ops, spec.name)(*arguments))
+
+
+@pytest.fixture
 def toy(simulate):
     """The ops of toy_ops.py. `launches` lists the kernels run, and those in `failing` fail."""
     toy = SimpleNamespace(launches=[], failing=set(), plans=toy_ops.PLANS, ops=toy_ops.OPS)

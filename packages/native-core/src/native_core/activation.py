@@ -16,7 +16,7 @@ from native_core.interrupts import reraise_interrupt, suppress_faults
 from native_core.routing.names import Kind, Name, canonical
 from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND
 from native_core.settings import settings
-from native_core.warn import warn_once
+from native_core.warn import warn_without_raising
 
 if TYPE_CHECKING:
     from native_core.routing.registry import Registry
@@ -35,7 +35,7 @@ def autoload() -> None:
         active_registry()
     except Exception as error:
         reraise_interrupt(error)
-        _warn_without_raising(f"could not start, so PyTorch runs unchanged: {error!r}")
+        warn_without_raising(f"could not start, so PyTorch runs unchanged: {error!r}")
 
 
 def activate() -> None:
@@ -66,7 +66,7 @@ def active_registry() -> Registry:
             if not (obstacle := _registry.obstacle):
                 _load_plugins(_registry)
             elif not settings.disable_all:
-                _warn_without_raising(f"off, because {obstacle.why}. To fix it: {obstacle.fix}")
+                warn_without_raising(f"off, because {obstacle.why}. To fix it: {obstacle.fix}")
         return _registry
 
 
@@ -75,6 +75,7 @@ def _load_plugins(registry: Registry) -> None:
     registry.switches.set(_disabled_names(), on=False)
     if settings.starts_invariant:
         registry.switches.set([BATCH_DEPENDENCE], on=False)
+    registry.gateless.takes_every_op = settings.report_dir is not None
     with _until_cuda_starts(registry):
         for group in (BACKENDS, OPS):
             for entry in sorted(installed.select(group=group), key=lambda entry: entry.name):
@@ -87,7 +88,7 @@ def _load_plugins(registry: Registry) -> None:
             write_at_exit(registry, settings.report_dir)
         except OSError as error:
             reraise_interrupt(error)
-            _warn_without_raising(f"NATIVE_OPS_REPORT is no folder that can be used: {error}")
+            warn_without_raising(f"NATIVE_OPS_REPORT is no folder that can be used: {error}")
 
 
 @contextlib.contextmanager
@@ -104,12 +105,12 @@ def _until_cuda_starts(registry: Registry) -> Iterator[None]:
 
     def install() -> None:
         try:
-            registry.refresh()
+            registry.cuda_started()
         except Exception as error:  # which would otherwise keep CUDA from starting
             reraise_interrupt(error)
-            _warn_without_raising(f"could not start, so some ops stay unchanged: {error!r}")
+            warn_without_raising(f"could not start, so some ops stay unchanged: {error!r}")
 
-    if not torch.cuda.is_initialized():
+    if not (has_started := torch.cuda.is_initialized()):
         hide_from_dynamo(install)  # CUDA may start inside a compiled function
         registry.postponing = True
         cuda.when_started(install)
@@ -117,6 +118,8 @@ def _until_cuda_starts(registry: Registry) -> Iterator[None]:
         yield
     finally:
         registry.postponing = False
+    if has_started:
+        install()
 
 
 def _our_entry_points() -> EntryPoints:
@@ -167,13 +170,13 @@ def _load(registry: Registry, entry: EntryPoint) -> None:
         name = f"{entry.name} ({entry.value})"
         if package := _half_imported(entry.module):
             registry.postponed_plugins.append(entry)
-            _warn_without_raising(
+            warn_without_raising(
                 f"{name} is off, because importing it is what started torch. To fix it: "
                 f"import torch before {package}, or call native_core.activate() afterwards"
             )
         else:
             registry.broken_plugins[name] = repr(error)
-            _warn_without_raising(f"could not load {name}: {error!r}")
+            warn_without_raising(f"could not load {name}: {error!r}")
     finally:
         registry.loading = None
 
@@ -202,9 +205,4 @@ def complaints_about_settings(registry: Registry) -> list[str]:
 
 def _warn_about_settings(registry: Registry) -> None:
     for message in complaints_about_settings(registry):
-        _warn_without_raising(message)
-
-
-def _warn_without_raising(message: str) -> None:
-    with suppress_faults(Warning):  # under `-W error`
-        warn_once(message)
+        warn_without_raising(message)

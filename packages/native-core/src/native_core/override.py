@@ -92,6 +92,22 @@ class Override(NamedTuple):
     screening: Screening = Screening()
     #: See `Op.invariant`.
     invariant: bool = False
+    #: See `Op.needs_gate`.
+    needs_gate: bool = False
+
+
+def stand_in(message: Callable[[], str], needs_gate: bool = False) -> Override:
+    """It declines every call, and warns with `message()` at the first."""
+    no_backend = Decline("no backend is installed")
+    pending = [message]
+
+    def plan(*args: Any, **kwargs: Any) -> Decline:
+        if pending:
+            pending.clear()
+            warn_once(message())
+        return no_backend
+
+    return Override(None, plan, plan, needs_gate=needs_gate)
 
 
 class CondImpl:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from native_core.activation import active_registry
 from native_core.backend import Backend, Obstacle, torch_platform
-from native_core.override import CondImpl, Decline, KernelUnavailable, Override
+from native_core.override import CondImpl, Decline, KernelUnavailable, Override, stand_in
 from native_core.settings import settings
 from native_core.warn import NativeOpsWarning, warn_once
 
@@ -115,16 +115,7 @@ def warn_if_no_backend(
     lib_symbol: str, op_symbol: str, dispatch_key: str, message: Callable[[], str]
 ) -> None:
     """Make the first call of an op warn with `message()`. For an op package without a backend."""
-    no_backend = Decline("no backend is installed")
-    pending = [message]
-
-    def plan(*args: Any, **kwargs: Any) -> Decline:
-        if pending:
-            pending.clear()
-            warn_once(message())
-        return no_backend
-
-    active_registry().add(lib_symbol, op_symbol, dispatch_key, Override(None, plan, plan))
+    active_registry().add(lib_symbol, op_symbol, dispatch_key, stand_in(message))
 
 
 def installed_backends() -> dict[str, Backend]:

@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Hashable
 
+from native_core.interrupts import suppress_faults
+
 _issued: dict[Hashable, object] = {}
 
 
@@ -15,3 +17,9 @@ def warn_once(message: str, *, key: Hashable = None) -> None:
     mine = object()
     if _issued.setdefault(key or message, mine) is mine:  # atomic, so racing threads warn once
         warnings.warn(f"native-ops: {message}", NativeOpsWarning, stacklevel=2)
+
+
+def warn_without_raising(message: str) -> None:
+    """For start-up and other places where an error, as under `-W error`, would end the program."""
+    with suppress_faults(Warning):
+        warn_once(message)

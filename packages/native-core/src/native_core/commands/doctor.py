@@ -15,6 +15,7 @@ from native_core.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
 from native_core.gate import files, link
 from native_core.origin import install_command
 from native_core.routing import neighbours
+from native_core.routing.gateless import LEFT_OUT
 from native_core.routing.registry import Registry
 from native_core.routing.route import Route
 from native_core.settings import settings
@@ -25,6 +26,7 @@ _SWITCH_ON = "unset NATIVE_OPS_DISABLE"
 
 def examine() -> Iterator[str]:
     registry = active_registry()
+    registry.gateless.is_managed = True  # listing the devices starts CUDA
     sections = {"Versions": _versions(), "Devices": _devices()}
     if registry.obstacle:
         sections["Ops"] = _off("every op", registry.obstacle)
@@ -168,14 +170,16 @@ def _op_state(registry: Registry, route: Route) -> str | Obstacle:
     names = [o.backend for o in route.overrides if o.backend and registry.can_run(o.backend)]
     if not names:
         return Obstacle("no backend with kernels for it can run", "see Backends above")
-    on = [o.backend for o in registry.enabled_overrides(route) if o.backend in names]
+    on = [o for o in registry.enabled_overrides(route) if o.backend in names]
     if not on:
         return Obstacle(registry.switches.why_off(names[0], route.target) or "", _SWITCH_ON)
     if neighbours.has_stranger(route):
         return Obstacle("another library overrides it", "switch that library's override off")
-    if route.screening.below and isinstance(link.library(), str):
+    if route.screening.below and (route.lacks_gate or isinstance(link.library(), str)):
         return Obstacle("it runs only with the C++ gate", "see Router below")
-    state = f"on, with {', '.join(dict.fromkeys(map(str, on)))}"
+    if not (on := [override for override in on if not registry.leaves_out(override)]):
+        return Obstacle(LEFT_OUT, "see Router below")
+    state = f"on, with {', '.join(dict.fromkeys(str(override.backend) for override in on))}"
     if native.has_router(route.target):
         state += ", for the calls that torch's own override leaves"
         if route.supersedes:
@@ -191,11 +195,11 @@ def _router() -> Iterator[str]:
         origin = "prebuilt" if prebuilt.holds(files.library_path()) else "built here"
         yield f"C++ gate: on, so repeated calls stay out of Python ({origin})"
         return
-    fix = "native-ops warm, with a C++20 compiler" if settings.gate else "unset NATIVE_OPS_GATE"
+    fix = link.CURE if settings.gate else "unset NATIVE_OPS_GATE"
     yield from _off("C++ gate", Obstacle(why, fix))
     yield (
-        "until then every call of these ops passes through Python, which adds microseconds to a "
-        "small one and tens of them to one that we run: an eager program can be slower than stock"
+        "until then every call of an op that is on passes through Python, which adds microseconds "
+        "to a small one and tens of them to one that we run, so only the ops that gain most are on"
     )
 
 

@@ -12,7 +12,9 @@ from native_core.report.collect import Report
 
 
 def run(console: Console, program: UserProgram, json_path: Path | None = None) -> None:
-    report = Report(active_registry())
+    registry = active_registry()
+    registry.take_every_op()
+    report = Report(registry)
     if json_path:
         json_path = json_path.absolute()  # the program may change its working folder
         try:

@@ -28,6 +28,7 @@ def run(
     backends = [backend for name, backend in registry.backends.items() if registry.can_run(name)]
     failures = [] if backends else ["no backend can run here; `native-ops doctor` says why"]
     raised: list[BaseException] = []
+    registry.gateless.is_managed = True
 
     def track(items: Iterable[Any], total: int) -> Iterable[Any]:
         return progress.track(items, f"Compiling {total} kernels", total, console=console)
@@ -62,6 +63,10 @@ def run(
         with ThreadPoolExecutor(1) as side:
             gate = side.submit(build.build) if settings.gate else None
             if program and backends:
+                registry.take_every_op()
+                # Some ops run only with the gate, so the program waits for it.
+                if gate and registry.lacks_gate and not gate.exception():
+                    registry.adopt_gate()
                 watch(backends, program)
             else:
                 for backend in backends:

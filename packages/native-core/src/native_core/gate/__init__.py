@@ -7,5 +7,6 @@
     slot      the gate of one slot                               gate.cpp, memo.h, typed.h
     files     where the library lies; `build` makes it, and `link` loads it
 
-It is optional. Without it the Python router does all the same things, more slowly.
+It is optional. Without it the Python router does the same things more slowly, and so takes fewer
+ops: see `routing/gateless.py`.
 """

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 
 from native_core import disk, prebuilt
@@ -20,7 +20,7 @@ class BuildError(Exception):
 
 
 def build() -> Path:
-    """Build the gate unless a sound one is there. It takes effect in later processes."""
+    """Build the gate unless a sound one is there. It does not load it."""
     if sys.platform != "linux":
         raise BuildError("it needs Linux")
     path = library_path()
@@ -29,19 +29,28 @@ def build() -> Path:
     return path
 
 
-def start_in_background() -> None:
-    """Start a build that outlives this process. Nothing hears of it but `doctor`."""
+def compiler() -> list[str]:
+    return shlex.split(os.environ.get("CXX") or "c++")
+
+
+def has_compiler() -> bool:
+    return any(map(shutil.which, compiler()[:1]))
+
+
+def start_in_background() -> subprocess.Popen[bytes] | None:
+    """Start a process that outlives this one, and ends once it or another has tried the build."""
     with suppress_faults(Exception):  # this runs inside the user's call
         path = library_path()
-        disk.claim_directory(path.parent)
         # In a frozen application, `sys.executable` would start the application again.
-        if not (failure_log(path).exists() or getattr(sys, "frozen", False)):
+        is_futile = failure_log(path).exists() or prebuilt.holds(path) or not has_compiler()
+        if not (is_futile or getattr(sys, "frozen", False)):
+            disk.claim_directory(path.parent)
             command = [sys.executable, "-P", "-m", __name__, str(path), *_torch_build()]
             quiet = subprocess.DEVNULL
-            child = subprocess.Popen(
+            return subprocess.Popen(
                 command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
             )
-            threading.Thread(target=child.wait, daemon=True).start()  # reaps it
+    return None
 
 
 def _torch_build() -> tuple[str, str]:
@@ -50,18 +59,18 @@ def _torch_build() -> tuple[str, str]:
     return str(Path(torch.__file__).parent), str(int(torch.compiled_with_cxx11_abi()))
 
 
-def build_at(path: Path, torch_root: str, abi: str, wait: bool = True) -> None:
+def build_at(path: Path, torch_root: str, abi: str, retry: bool = True) -> None:
     """For the torch in the folder `torch_root`, which is not imported."""
     from filelock import FileLock
 
     disk.claim_directory(path.parent)
-    with FileLock(path.with_suffix(".lock"), blocking=wait):
-        if disk.is_sound(path):
+    with FileLock(path.with_suffix(".lock")):
+        if disk.is_sound(path) or (failure_log(path).exists() and not retry):
             return
         with tempfile.TemporaryDirectory(dir=path.parent) as work:
             draft = Path(work, "gate.so")
             command = [
-                *shlex.split(os.environ.get("CXX") or "c++"),
+                *compiler(),
                 *("-std=c++20", "-O2", "-shared", "-fPIC", "-s", "-fvisibility=hidden"),
                 *("-fvisibility-inlines-hidden", "-fno-plt"),  # or torch's accessors are far calls
                 "-fno-access-control",  # see typed.h
@@ -80,4 +89,4 @@ def build_at(path: Path, torch_root: str, abi: str, wait: bool = True) -> None:
 
 if __name__ == "__main__":
     os.nice(10)
-    build_at(Path(sys.argv[1]), sys.argv[2], sys.argv[3], wait=False)
+    build_at(Path(sys.argv[1]), sys.argv[2], sys.argv[3], retry=False)

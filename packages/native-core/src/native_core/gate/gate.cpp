@@ -70,13 +70,15 @@ using namespace gate;
 #pragma GCC visibility push(default)
 extern "C" {
 
-// Note the kernel now in a slot, as the one that declined calls go to. A gate is never freed,
-// because a call may be inside it.
-Gate* gate_create(const char* name, const char* overload, const char* key_name, bool is_composite, uint64_t sizes) {
+// Declined calls go to `previous`, or if that is null, to the kernel now in the slot. A gate is never
+// freed, because a call may be inside it.
+Gate* gate_create(const char* name, const char* overload, const char* key_name, bool is_composite, uint64_t sizes,
+                  const c10::SafeKernelFunction* previous) {
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
   const auto key = c10::parseDispatchKey(key_name);
   const std::lock_guard lock(gates_mutex);
-  return gates.emplace_back(new Gate{op, op.getComputedKernelForDispatchKey(key), key, is_composite, sizes});
+  return gates.emplace_back(
+      new Gate{op, previous ? *previous : op.getComputedKernelForDispatchKey(key), key, is_composite, sizes});
 }
 
 // Enter the slot. The router is the kernel of another op, which has the same signature.

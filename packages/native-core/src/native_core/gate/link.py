@@ -14,7 +14,7 @@ from native_core.interrupts import reraise_interrupt
 from native_core.settings import settings
 
 _SIGNATURES: dict[str, list[Any]] = {
-    "gate_create": [c_char_p, c_char_p, c_char_p, c_bool, c_uint64],
+    "gate_create": [c_char_p, c_char_p, c_char_p, c_bool, c_uint64, c_void_p],
     "gate_install": [c_void_p, c_char_p],
     "gate_cover": [c_void_p, c_bool],
     "gate_uncover": [c_void_p],
@@ -25,6 +25,11 @@ _SIGNATURES: dict[str, list[Any]] = {
     "gate_screen": [c_void_p, c_void_p, c_int64, c_int64, c_bool, c_bool, c_bool],
     "gate_remember": [c_void_p, c_char_p, c_int64],
 }
+
+CURE = (
+    "install the prebuilt wheels, of which native-core-gate is one (see docs/install.md), "
+    "or have a C++20 compiler and run `native-ops warm`"
+)
 
 _loaded: list[ctypes.CDLL] = []
 
@@ -44,7 +49,7 @@ def library() -> ctypes.CDLL | str:
         if not prebuilt.holds(path):
             disk.claim_directory(path.parent)
         disk.verify(path)
-        code = ctypes.CDLL(str(path))
+        code = ctypes.PyDLL(str(path))  # which keeps the GIL, as `routing/lull.py` needs
     except Exception as error:  # the gate is optional, so nothing about it may stop a router
         reraise_interrupt(error)
         return f"it cannot be loaded: {error}"
@@ -56,12 +61,11 @@ def library() -> ctypes.CDLL | str:
     return code
 
 
-@cache
-def build_for_later_processes() -> None:
-    if settings.gate and settings.compile != "never" and isinstance(library(), str):
-        from native_core.gate import build
-
-        build.start_in_background()
+def look_again() -> ctypes.CDLL | str:
+    """As `library`, after a build."""
+    if isinstance(library(), str):
+        library.cache_clear()
+    return library()
 
 
 def forget() -> None:

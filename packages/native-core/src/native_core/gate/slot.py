@@ -16,19 +16,23 @@ from native_core.gate.tape import Tape
 from native_core.interrupts import reraise_interrupt
 from native_core.override import Screening, Target
 from native_core.settings import settings
+from native_core.torch_private.dispatcher import address_of_kernel
 from native_core.torch_private.schema import schema_of
 
 _DECLINE, _REPLAY, _ASK_ROUTER = range(3)  # `memo.h` has the same list
 
 
 class Gate:
-    """It declines to the kernel that the slot has when it is created."""
+    """It declines to `previous`, or else to the kernel that the slot has when it is created."""
 
-    def __init__(self, code: CDLL, target: Target, composite: bool = False) -> None:
+    def __init__(
+        self, code: CDLL, target: Target, composite: bool = False, previous: object = None
+    ) -> None:
         self._code, self.schema = code, schema_of(target.qualified)
         sizes = sum(p.may_vary << position for position, p in enumerate(self.schema.parameters))
         name, _, overload = target.qualified.encode().partition(b".")
-        self._handle = code.gate_create(name, overload, target.key.encode(), composite, sizes)
+        key, kernel = target.key.encode(), previous and address_of_kernel(previous)
+        self._handle = code.gate_create(name, overload, key, composite, sizes, kernel)
         self._screen: tuple[Screening, bool, c_uint64] | None = None
         #: How many kernels it has in the slot.
         self.layers = 1

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from native_core.activation import active_registry
 from native_core.backend import OWN_BACKENDS, torch_platform
 from native_core.kit.op import Op
-from native_core.override import Override, Screening, Target
-from native_core.plugin import warn_if_no_backend
+from native_core.override import Override, Screening, Target, stand_in
 
 if TYPE_CHECKING:
     from native_core.backend import Backend
@@ -36,8 +35,8 @@ def register(ops: Iterable[Op], dispatch_key: str = "CUDA") -> None:
             # A hint is not worth a router that every device, or nearly every call, would pay for.
             is_costly = op.composite or op.screens_below
             if native in op.plan and native not in registry.backends and not is_costly:
-                hint = partial(_install_hint, op.name, native)
-                warn_if_no_backend(op.library, symbol, dispatch_key, hint)
+                hint = stand_in(partial(_install_hint, op.name, native), op.needs_gate)
+                registry.add(op.library, symbol, dispatch_key, hint)
 
 
 def _needs_gpu_build(op: Op, symbol: str, key: str) -> bool:
@@ -87,6 +86,7 @@ def _override(op: Op, symbol: str, backend: Backend) -> Override:
         op.supersedes,
         Screening(op.screens_below, least, op.screens_downcasts, op.takes_numbers),
         op.invariant,
+        op.needs_gate,
     )
 
 

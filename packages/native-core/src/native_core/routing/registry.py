@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Callable, Iterable
 from ctypes import CDLL
+from importlib import import_module
 from importlib.metadata import EntryPoint
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,7 @@ from native_core.gate import link
 from native_core.interrupts import reraise_interrupt
 from native_core.override import Override, Target
 from native_core.routing import neighbours
+from native_core.routing.gateless import LEFT_OUT, Gateless, suits_a_gpu
 from native_core.routing.ledger import Ledger
 from native_core.routing.names import OpNames, canonical
 from native_core.routing.route import Candidate, Route
@@ -65,6 +68,7 @@ class Registry:
         self.postponing = False
         #: The batch-invariant mode, as of the last refresh.
         self.is_invariant = False
+        self.gateless = Gateless()
         self._order: tuple[str, ...] = ()
         self._blocked: set[str] = set()
         self._loans = neighbours.Loans()
@@ -81,6 +85,7 @@ class Registry:
             route.overrides.append(override)
             route.plugins.append(self.loading)
             self._refresh(route)
+            self._miss_gate([route])
 
     def set_order(self, backends: tuple[str, ...]) -> None:
         with self.lock:
@@ -92,6 +97,47 @@ class Registry:
             self.is_invariant = not self.switches.is_on(BATCH_DEPENDENCE)
             for route in self.routes.values():
                 self._refresh(route)
+            self._miss_gate(self.routes.values())
+
+    def cuda_started(self) -> None:
+        import torch
+
+        self.gateless.takes_every_op |= torch.are_deterministic_algorithms_enabled()
+        self.gateless.is_due = True
+        self.refresh()
+
+    @property
+    def lacks_gate(self) -> bool:
+        return any(route.lacks_gate for route in list(self.routes.values()))
+
+    def take_every_op(self) -> None:
+        """From now on, also those that a process without the gate leaves out."""
+        self.gateless.takes_every_op = True
+        self.refresh()
+
+    def adopt_gate(self, is_safe: Callable[[], bool] = lambda: True) -> bool:
+        """Put a gate that has just been built in the slots that lack it, one by one.
+
+        No other thread may be calling an op. It stops and returns False once `is_safe` doubts that.
+        """
+        from native_core.gate.slot import Gate
+
+        import_module("native_core.routing.router")  # now, since an import lets other threads run
+        with self.lock:
+            lacking = [route for route in self.routes.values() if route.lacks_gate]
+            if lacking:
+                self.gateless.applies = True
+            if not lacking or isinstance(code := link.look_again(), str):
+                return True
+            for route in lacking:
+                if not is_safe():
+                    return False
+                route.lacks_gate = False
+                if route.library is not None and not neighbours.has_stranger(route):
+                    with neighbours.beneath(route):
+                        route.add_gate(Gate(code, route.target, route.composite, route.replaced))
+                self._refresh(route)
+            return True
 
     def uninstall(self) -> None:
         """Leave the dispatcher until the next refresh, for a benchmark's baseline or a test's end.
@@ -99,6 +145,8 @@ class Registry:
         Unlike the switches, this is not safe while other threads make calls.
         """
         with self.lock:
+            if self._follow_settings in settings.observers:
+                settings.observers.remove(self._follow_settings)
             for route in self.routes.values():
                 if route.library is not None and not neighbours.has_stranger(route):
                     self._loans.settle(route, wanted=False)
@@ -141,6 +189,9 @@ class Registry:
             enabled, key=lambda o: rank.get(canonical("backend", o.backend or ""), len(rank))
         )
 
+    def leaves_out(self, override: Override) -> bool:
+        return self.gateless.leaves_out(override, self.is_invariant)
+
     def _refresh(self, route: Route) -> None:
         target = route.target
         if self.postponing and target.key == "CUDA":
@@ -148,17 +199,20 @@ class Registry:
         fitting = [override for override in route.overrides if self.fits(override.backend)]
         if not fitting:
             return
-        enabled = self.enabled_overrides(route)
+        switched_on = self.enabled_overrides(route)
+        enabled = [override for override in switched_on if not self.leaves_out(override)]
         why_off = self.switches.why_off(fitting[0].backend, target)
-        route.state = tuple(map(self._candidate, enabled)), why_off or ""
+        route.state = tuple(map(self._candidate, enabled)), why_off or LEFT_OUT
         route.is_invariant = self.is_invariant and any(o.invariant for o in fitting)
         link.forget()
 
         # With everything off from the start, the dispatcher stays as torch made it.
-        if route.library is None and (enabled or self.switches.is_on(EVERY_BACKEND)):
-            if dispatcher.is_callable(target) and not neighbours.has_stranger(route):
-                with neighbours.beneath(route):
-                    self._install(route)
+        if route.library is None and (switched_on or self.switches.is_on(EVERY_BACKEND)):
+            if dispatcher.is_callable(target):
+                self._install(route, fitting)
+        if any(override.needs_gate for override in switched_on) and self.gateless.applies:
+            if self._follow_settings not in settings.observers:
+                settings.observers.append(self._follow_settings)
         if route.library is not None:
             usable = any(o.backend and o.backend not in self._blocked for o in enabled)
             # Our ROCm kernels are not known to beat torch's, so there they have to be forced.
@@ -169,20 +223,40 @@ class Registry:
                 counter = tally.standing_counter(_SCREENED if usable else why_off or _BLOCKED)
                 route.gate.screen(route.screening, usable, counter)
 
-    def _install(self, route: Route) -> None:
+    def _install(self, route: Route, overrides: list[Override]) -> None:
         from native_core.gate.slot import Gate  # `import torch` seldom needs these
         from native_core.routing.router import make_router
 
         # Even with nothing to replay, a gate keeps named tensors and `no_dispatch()` working. It is
         # loaded when CUDA starts in any case, but at another key it would slow `import torch` down.
         wants_gate = route.target.key == "CUDA" or any(o.recorder for o in route.overrides)
-        code = link.library() if wants_gate else None
-        if route.screening.below and not isinstance(code, CDLL):
-            if all(other.screening.below for other in self.routes.values()):
-                link.build_for_later_processes()  # which no call would reach us to ask for
+        code = link.library() if wants_gate and not route.lacks_gate else None
+        route.lacks_gate = wants_gate and not isinstance(code, CDLL)
+        if route.lacks_gate and route.screening.below:
             return
-        gate = Gate(code, route.target, route.composite) if isinstance(code, CDLL) else None
-        route.install(make_router(route, self.ledger, self._report_obstacle), gate)
+        if all(map(self.leaves_out, overrides)) or neighbours.has_stranger(route):
+            return
+        with neighbours.beneath(route):
+            gate = Gate(code, route.target, route.composite) if isinstance(code, CDLL) else None
+            route.install(make_router(route, self.ledger, self._report_obstacle), gate)
+
+    def _follow_settings(self) -> None:
+        """Assigning to `force` or `check` changes what a process without the gate leaves out."""
+        with self.lock:
+            for route in self.routes.values():
+                if any(override.needs_gate for override in route.overrides):
+                    self._refresh(route)
+
+    def _miss_gate(self, routes: Iterable[Route]) -> None:
+        """Once CUDA has started, and an op that could run on it lacks the gate."""
+        if not (self.gateless.is_due and settings.gate):
+            return
+        lacking = (route for route in routes if route.lacks_gate and route.target.key == "CUDA")
+        overrides = [o for route in lacking for o in self.enabled_overrides(route) if o.backend]
+        names = {str(override.backend) for override in overrides}
+        if able := {n for n in names if self.can_run(n) and suits_a_gpu(self.backends.get(n))}:
+            runnable = [override for override in overrides if override.backend in able]
+            self.gateless.respond(runnable, self.is_invariant, self.adopt_gate)
 
     def _candidate(self, override: Override) -> Candidate:
         backend = self.backends.get(override.backend or "")

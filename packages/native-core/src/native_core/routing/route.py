@@ -40,11 +40,19 @@ class Route:
         self.is_invariant = False
         self.library: dispatcher.Registration | None = None
         self.gate: Gate | None = None
+        #: It wanted the gate when there was none. Only `Registry.adopt_gate` changes that.
+        self.lacks_gate = False
+        #: The kernel that a router without a gate lies on.
+        self.replaced: object = None
+        #: That router, once a gate lies on it.
+        self._covered: dispatcher.Registration | None = None
 
     @property
     def layers(self) -> int:
         """How many kernels we have in the slot."""
-        return self.gate.layers if self.gate else int(self.library is not None)
+        if self.gate:
+            return self.gate.layers + (self._covered is not None)
+        return int(self.library is not None)
 
     @property
     def supersedes(self) -> bool:
@@ -59,22 +67,38 @@ class Route:
 
     def install(self, kernel: Callable[..., Any], gate: Gate | None) -> None:
         """Put the gate in the slot with the router behind it, or else the router itself."""
-        self.kernel, self.gate = kernel, gate
+        self.kernel = kernel
         try:
             dispatcher.hide_from_dynamo(kernel)
             if gate:
-                self.library, router = dispatcher.install_apart(self.target, kernel)
-                with dispatcher.overriding_quietly():
-                    gate.install(router)
+                self.add_gate(gate)
             else:
+                self.replaced = dispatcher.current_kernel(self.target)
                 self.library = dispatcher.install(self.slot, kernel)
         except BaseException:  # such as a signal handler's, after which a refresh starts again
             self.uninstall()
             raise
 
+    def add_gate(self, gate: Gate) -> None:
+        """A router that is in the slot stays beneath it, for whoever holds that kernel."""
+        self._covered, self.library, self.gate = self.library, None, gate
+        try:
+            self.library, router = dispatcher.install_apart(self.target, self.kernel)
+            with dispatcher.overriding_quietly():
+                gate.install(router)
+        except BaseException:
+            self._remove_gate()
+            raise
+
     def uninstall(self) -> None:
-        if self.gate:
-            self.gate.remove()
+        self._remove_gate()
         if self.library:
             self.library.reset()
-        self.library = self.gate = None
+        self.library = None
+
+    def _remove_gate(self) -> None:
+        if self.gate:
+            self.gate.remove()
+            if self.library:
+                self.library.reset()
+            self._covered, self.library, self.gate = None, self._covered, None

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from native_core.gate import link
 from native_core.gate.question import Question
 from native_core.gate.slot import Gate
 from native_core.interrupts import reraise_interrupt
@@ -70,8 +69,6 @@ def _guarded(slot: Route, choose: Callable[..., Any]) -> Callable[..., Any]:
 
     def first_call(args: tuple[Any, ...]) -> bool:
         nonlocal is_ordinary, screen  # reading schemas would slow `import torch` down
-        if target.key == "CUDA":
-            link.build_for_later_processes()
         screen = arguments.make_screen(target)
         is_ordinary = arguments.make_shortcut(target)
         return False

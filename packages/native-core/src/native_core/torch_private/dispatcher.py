@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import c_void_p
 from functools import cache
 from itertools import count
 from types import CodeType
@@ -156,6 +157,11 @@ def current_kernel(target: Target) -> Any:
     """`torch.library.get_kernel`, less its slow look-up of the key, which start-up would repeat."""
     find = torch._C._dispatch_get_computed_kernel_for_dispatch_key
     return find(target.qualified, getattr(torch.DispatchKey, target.key))
+
+
+def address_of_kernel(kernel: object) -> int | None:
+    """Of the C++ object behind `current_kernel`'s result: pybind11 keeps it after the header."""
+    return c_void_p.from_address(id(kernel) + object.__basicsize__).value
 
 
 def hide_from_dynamo(function: Callable[..., Any]) -> None:

@@ -13,6 +13,8 @@ from native_core.override import Target
 
 _PRESENT = find_spec("torch._native") is not None
 _REGISTRY = "torch._native.registry"
+#: Those in which it takes its routers in and out of slots.
+MODULES = _REGISTRY, "torch.backends.python_native"
 
 
 def load() -> bool:

@@ -15,6 +15,7 @@ from native_core.activation import active_registry
 from native_core.commands.bench import chart, summary
 from native_core.commands.bench.floor import bandwidth_tb_s
 from native_core.commands.bench.measure import Result, measure
+from native_core.gate import build
 from native_core.plugin import Workload, settings
 from native_core.spelling import did_you_mean, nearest
 from native_core.workloads import installed_workloads
@@ -60,6 +61,21 @@ def describe_machine() -> dict[str, Any]:
     }
 
 
+def _take_every_op(log: Console) -> None:
+    """With the gate, if one can be built: eager times would otherwise be the Python router's."""
+    registry = active_registry()
+    registry.take_every_op()
+    if registry.lacks_gate and settings.gate and settings.compile != "never":
+        log.print("building the C++ gate")
+        try:
+            build.build()
+            registry.adopt_gate()
+        except (build.BuildError, OSError) as error:
+            log.print(f"C++ gate: {error}", soft_wrap=True)
+    if registry.lacks_gate:
+        log.print("there is no C++ gate, so eager times include the Python router's")
+
+
 def measure_all(jobs: Sequence[Job], tb_s: float, with_compile: bool) -> Iterator[Result]:
     """Measure here until a fault leaves CUDA unusable in this process, then in fresh ones."""
     worker: ProcessPoolExecutor | None = None
@@ -86,6 +102,8 @@ def _measure(family: str, workload: Workload, tb_s: float, compile: bool) -> tup
 
 
 def _measure_by_name(family: str, name: str, tb_s: float, compile: bool) -> tuple[Result, bool]:
+    active_registry().gateless.is_managed = True
+    active_registry().take_every_op()
     # A workload's check need not be picklable, so the worker finds its own copy.
     workload = next(w for f, w in installed_workloads() if (f, w.name) == (family, name))
     return _measure(family, workload, tb_s, compile)
@@ -118,6 +136,7 @@ def run(
             console.print(f"{family:12}{w.name:24}{w.call} on {w.dtype}{list(w.shape)}{after}")
         return 0
 
+    active_registry().gateless.is_managed = True
     machine = describe_machine()
     results: list[Result] = []
 
@@ -133,6 +152,7 @@ def run(
         raise SystemExit(f"cannot write the results: {error}") from None
     console.print("{device}, torch {torch}, floor at {bandwidth_tb_s} TB/s".format(**machine))
     log = Console(stderr=True, markup=False, highlight=False)
+    _take_every_op(log)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     # No refresh thread: it would take the GIL in the middle of a timed loop.
     progress = Progress(*columns, console=log, auto_refresh=False, transient=True)
