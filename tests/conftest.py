@@ -10,6 +10,7 @@ import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
@@ -227,3 +228,11 @@ def arch_of():
         return f"sm_{header[48 if header[8] < 8 else 49]}"  # version 8 of the ABI moved it
 
     return read
+
+
+@pytest.fixture(scope="session")
+def stand_in_driver(tmp_path_factory):
+    """A folder for LD_LIBRARY_PATH, whose libcuda.so.1 is built from stand_in_driver.c."""
+    folder, source = tmp_path_factory.mktemp("driver"), Path(__file__).parent / "stand_in_driver.c"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
+    return str(folder)

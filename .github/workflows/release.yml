@@ -28,16 +28,52 @@ jobs:
           path: dist/${{ github.ref_name }}/
           if-no-files-found: error
 
+  # The machine code that depends on this package: see docs/releasing.md.
+  prebuilt:
+    runs-on: ubuntu-latest
+    container: almalinux:8  # its C library is as old as the one that torch's wheels need
+    timeout-minutes: 240
+    env:
+      UV_NO_CACHE: "1"  # or eight releases of torch would fill the disk
+    steps:
+      - run: dnf install --assumeyes git gcc-toolset-13-gcc-c++ python3.11-pip
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: python3.11 -m pip install "hatch>=1.18,<2"
+      - shell: bash
+        run: |
+          source /opt/rh/gcc-toolset-13/enable
+          package=${GITHUB_REF_NAME%-v*} arches=(sm_80 sm_86 sm_90 sm_100 sm_120)
+          mkdir assets
+          case $package in
+            native-flydsl) exit ;;
+            native-ops-*) hatch run prebuilt:build "${arches[@]}" --only "$package" ;;
+            *) hatch run prebuilt:build "${arches[@]}" ;;
+          esac
+          for arch in "${arches[@]}"; do
+            if [[ $package == native-ops ]]; then
+              tar -C dist -cf "assets/native-ops-$arch.tar" "$arch"
+            else
+              cp "dist/$arch"/*manylinux*.whl assets
+            fi
+          done
+      - uses: actions/upload-artifact@v4
+        with:
+          name: prebuilt
+          path: assets/
+          if-no-files-found: ignore
+
   github:
-    needs: build
+    needs: [build, prebuilt]
     runs-on: ubuntu-latest
     permissions:
       contents: write
     steps:
       - uses: actions/download-artifact@v4
         with:
-          name: dist
           path: dist
+          merge-multiple: true
       - run: gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --generate-notes
         env:
           GH_TOKEN: ${{ github.token }}

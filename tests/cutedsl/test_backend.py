@@ -9,8 +9,8 @@ from packaging.version import Version
 
 from native_core.plugin import settings
 from native_core.torch_private.tensors import address
-from native_cutedsl import backend
-from native_cutedsl.backend import find_obstacle
+from native_cutedsl import backend, compiler
+from native_cutedsl.compiler import find_obstacle
 from native_cutedsl.device import resolve
 
 
@@ -25,10 +25,11 @@ def obstacle(cuda="13.0", dsl="4.8.1", ffi="0.1.16", driver=None, **libraries):
 @pytest.mark.parametrize(
     "install",
     [
-        {"dsl": "4.8.0", "ffi": "0.1.11"},
+        {"dsl": "4.6.2", "ffi": "0.1.11"},
         {"dsl": "4.9.0"},
         {"cuda": "12.8"},
         {"cuda": "12.8", "cu13": None},
+        {"cuda": None},
         {"cu12": None},
         {"cu13": None},
         {"cuda": "12.6", "driver": (12, 8)},
@@ -42,17 +43,16 @@ def test_a_supported_install_has_no_obstacle(install):
     assert obstacle(**install) is None
 
 
-IN_RANGE = 'pip install "nvidia-cutlass-dsl[cu13]>=4.8,<4.10" "apache-tvm-ffi>=0.1.11,<0.2"'
+IN_RANGE = 'pip install "nvidia-cutlass-dsl[cu13]>=4.6.2,<4.10" "apache-tvm-ffi>=0.1.11,<0.2"'
 SAME_VERSION = 'pip install "nvidia-cutlass-dsl[cu13]==4.8.1"'
 
 
 @pytest.mark.parametrize(
     "install, why, fix",
     [
-        ({"cuda": None}, "not a CUDA build", "install a CUDA build of torch"),
         ({"dsl": None}, "CuTeDSL is not installed", IN_RANGE),
         ({"ffi": None}, "tvm-ffi is not installed", IN_RANGE),
-        ({"dsl": "4.7.1"}, "CuTeDSL 4.7.1 is outside", IN_RANGE),
+        ({"dsl": "4.5.2"}, "CuTeDSL 4.5.2 is outside", IN_RANGE),
         ({"dsl": "4.10.0"}, "CuTeDSL 4.10.0 is outside", IN_RANGE),
         ({"dsl": "4.9.0.dev1"}, "dev1 is outside", IN_RANGE),
         ({"ffi": "0.1.10"}, "tvm-ffi 0.1.10 is outside", IN_RANGE),
@@ -95,10 +95,13 @@ def with_driver(monkeypatch):
         return backend._obstacle.__wrapped__()
 
     monkeypatch.setattr(torch.version, "cuda", "12.6")
-    monkeypatch.setattr(
-        backend, "installed_version", lambda name: Version("0.1.16" if "ffi" in name else "4.8.1")
-    )
+    monkeypatch.setattr(compiler, "obstacle", lambda: None)
     return ask
+
+
+def test_a_torch_without_cuda_is_an_obstacle(with_driver, monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", None)
+    assert with_driver(13000) == ("this torch is not a CUDA build", "install a CUDA build of torch")
 
 
 @pytest.mark.parametrize("version, named", [(11080, "11.8"), (12040, "12.4"), (12060, "12.6")])

@@ -14,10 +14,12 @@ import pytest
 import native_core
 from native_core.kit import dtypes, sources
 from native_core.plugin import KernelUnavailable, settings
-from native_cutedsl import store
+from native_cutedsl import shim, store
 from native_cutedsl.cache import KernelCache, precompile, precompile_calls
 
 pytestmark = pytest.mark.compiles
+
+FAMILIES = "topk", "reductions", "norm", "sort", "scan", "pointwise"
 
 
 def start(package, after=""):
@@ -102,13 +104,32 @@ def test_the_key_covers_the_tables_that_primitives_take_from_core(package, monke
     assert after != before == entry(package)
 
 
-def test_the_key_leaves_out_the_other_vendors_compiler(monkeypatch):
-    """Reading it would add a third to the first cached call."""
-    pytest.importorskip("native_ops_topk")
-    packages, read = [], sources._read
-    monkeypatch.setattr(sources, "_read", lambda name: packages.append(name) or read(name))
-    sources.digest.__wrapped__("native_ops_topk", "native_cutedsl")
-    assert sorted(packages) == ["native_core", "native_cutedsl", "native_ops_topk"]
+def test_kernels_use_nothing_that_the_key_leaves_out():
+    """Else an edit there would leave prebuilt and cached kernels stale, and still in use."""
+    packages = Path(__file__).parents[2] / "packages"
+    allowed = {f"native_core/{name}" for name in sources.KERNEL_TABLES}
+    assert all((packages / "native-core" / "src" / name).is_file() for name in allowed)
+    assert all((packages / "native-cutedsl" / "src" / name).is_file() for name in store.HOST_SIDE)
+    files = [
+        *packages.glob("native-cutedsl/src/**/*.py"),
+        *packages.glob("native-ops-*/src/**/*.py"),
+    ]
+    on_device = {"kernels", "primitives", "traits", "sorting", "spec.py", "specs.py", "ptx.py"}
+    for file in (file for file in files if on_device & set(file.parts) and file.stem != "plan"):
+        for module in re.findall(r"(?m)^ *from (native_c\w+\.[\w.]+) import", file.read_text()):
+            name = module.replace(".", "/") + ".py"
+            is_covered = name in allowed if "core" in module else name not in store.HOST_SIDE
+            assert is_covered or module == "native_cutedsl.guard", (file, module)
+
+
+@pytest.mark.parametrize("name", [f"native_ops_{family}" for family in FAMILIES])
+def test_the_key_leaves_out_the_other_vendors_compiler(monkeypatch, name):
+    """Nor has it any other library, whose version would decide which prebuilt kernels match."""
+    read, packages = sources._read, []
+    monkeypatch.setattr(sources, "_read", lambda *key: packages.append(key[0]) or read(*key))
+    pytest.importorskip(name)
+    sources.digest.__wrapped__(name, "native_cutedsl", without=store.HOST_SIDE)
+    assert sorted(packages) == ["native_core", "native_cutedsl", name]
 
 
 def test_a_large_library_counts_by_its_version(package):
@@ -167,6 +188,7 @@ def read_only(patch):
 
 
 def linker(patch, script):
+    shim.find()  # now, since the C compiler would run this linker too
     (ld := settings.cache_dir.with_name("ld")).write_text(f"#!/bin/sh\n{script}")
     ld.chmod(0o700)
     patch.setenv("PATH", str(ld.parent), prepend=os.pathsep)

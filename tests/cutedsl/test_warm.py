@@ -47,16 +47,16 @@ def test_warm_compiles_the_common_set_for_an_arch(python, tmp_path):
         from native_core.plugin import settings
         from native_core.cli import main
         from native_cutedsl import warm
-        common = sorted(warm.common_specs("cutedsl", warm.B200), key=repr)
+        common = sorted(warm.common_specs("cutedsl", warm.PREBUILT["sm_100"]), key=repr)
         assert "native_ops_topk" in {type(spec).__module__.partition(".")[0] for spec in common}
         warm.common_specs = lambda backend, device: common[:1]
         entry = types.SimpleNamespace(load=lambda: lambda device: common[-1:])
         warm.entry_points = lambda group: [entry] * (group == "native_cutedsl.common")
         assert main(["warm", "--arch", "sm_100"]) == 0
-        assert len(list(settings.cache_dir.rglob("*.so"))) == 2
+        assert len(list(settings.cache_dir.glob("cutedsl/*.so"))) == 2
         warm.all_specs = lambda backend, device: common[:2]
         assert main(["warm", "--all", "--arch", "sm_100"]) == 0
-        assert len(list(settings.cache_dir.rglob("*.so"))) == 3
+        assert len(list(settings.cache_dir.glob("cutedsl/*.so"))) == 3
         assert main(["warm", "--arch", "sm_70"]) == 1
         assert main(["warm", "--arch", "sm_999"]) == 1
         """,

@@ -68,7 +68,7 @@ def has_ended(pid):
         return True
 
 
-def test_one_worker_compiles_and_the_script_is_left_alone(script, package, tmp_path):
+def test_a_worker_compiles_and_the_script_is_left_alone(script, package, tmp_path):
     for name in "numpy", "filelock":  # the working folder's, and the script's
         (tmp_path / f"{name}.later").write_text("raise SystemExit")
     done = script(
@@ -88,9 +88,8 @@ def test_one_worker_compiles_and_the_script_is_left_alone(script, package, tmp_p
     assert done.stdout == "started\nno children\n"
     (line,) = done.stderr.splitlines()
     assert line.startswith("native-ops: compiling a kernel")
-    ((worker, gpus, has_torch),) = set(package.builds())
-    assert len(package.builds()) == 3 and gpus == "" and not has_torch
-    soon(lambda: has_ended(worker))
+    assert [build[1:] for build in package.builds()] == [("", False)] * 3  # no GPU, and no torch
+    assert all(has_ended(worker) for worker, _, _ in package.builds())
 
 
 def test_what_must_compile_in_process_leaves_it_as_it_was(script, package):
@@ -115,34 +114,16 @@ def test_what_must_compile_in_process_leaves_it_as_it_was(script, package):
         """
     )
     assert [build[0] for build in package.builds()] == [int(done.stdout.split()[1])] * 5
-    assert len(list(settings.cache_dir.rglob("*.so"))) == 3
+    assert len(list(settings.cache_dir.glob("cutedsl/*.so"))) == 3
 
 
 def test_a_notebooks_spec_is_compiled_and_not_saved(package, monkeypatch):
     monkeypatch.setitem(sys.modules, "notebook", type(os)("notebook"))
     KernelCache().get(type("Cell", (package.Fill,), {"__module__": "notebook"})(1), "sm_90")
-    assert len(package.builds()) == 1 and not list(settings.cache_dir.rglob("*.so"))
+    assert len(package.builds()) == 1 and not list(settings.cache_dir.glob("cutedsl/*.so"))
 
 
-def test_a_busy_worker_ends_with_its_parent_though_a_fork_lives_on(script, package):
-    package.hold.touch()
-    script(
-        """
-        threading.Thread(target=get, args=[p.Fill(1)]).start()
-        while not p.builds():
-            time.sleep(0.01)
-        if not os.fork():
-            os.closerange(1, 3)
-            while p.hold.exists():
-                time.sleep(0.05)
-        os.kill(os.getpid(), 9)
-        """,
-        returncode=-signal.SIGKILL,
-    )
-    soon(lambda: has_ended(package.builds()[0][0]))
-
-
-def test_a_child_forked_in_mid_compile_has_a_worker_of_its_own(script, package):
+def test_a_child_forked_in_mid_compile_can_compile_too(script, package):
     package.hold.touch()
     script(
         """
@@ -158,11 +139,9 @@ def test_a_child_forked_in_mid_compile_has_a_worker_of_its_own(script, package):
         p.hold.unlink()
         waiting.join()
         assert os.waitpid(child, 0)[1] == 0
-        memo.get(p.Fill(3), "sm_90")
         """
     )
-    first, childs, last = (build[0] for build in package.builds())
-    assert first == last != childs
+    assert len(package.builds()) == 2
 
 
 def test_a_thread_that_outlives_the_script_gets_its_kernels(python, package):
@@ -208,16 +187,7 @@ def test_a_finaliser_at_exit_gets_aten(python):
     assert (done.stdout, done.stderr) == ("4095.0\n", "")
 
 
-def test_a_worker_that_was_killed_is_replaced(package, fetch):
-    fetch(1)
-    ((worker, *_),) = package.builds()
-    assert worker != os.getpid()
-    os.kill(worker, signal.SIGKILL)
-    soon(lambda: has_ended(worker))
-    assert fetch(2) == (True, []) and package.builds()[1][0] not in (worker, os.getpid())
-
-
-def test_an_interrupted_wait_leaves_no_answer_for_the_next(package, fetch):
+def test_an_interrupted_wait_ends_the_worker(package, fetch):
     def interrupt():
         soon(package.builds)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

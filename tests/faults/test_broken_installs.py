@@ -10,10 +10,11 @@ import pytest
 PROGRAM = """
 import json, pathlib, sys, types, warnings
 import torch, native_core
-from native_cutedsl import backend
+from native_cutedsl import archives, compiler as detection
 from packaging.version import Version
 
 device = sys.argv[1]
+archives.installed = list  # as if none were prebuilt
 gpu = dict(name="GPU", major=9, minor=0, multi_processor_count=132)
 gpu["shared_memory_per_block_optin"] = 227 * 1024
 if device == "cpu":
@@ -22,8 +23,8 @@ if device == "cpu":
     table.register(OPS, "CPU")
 
 def version(dsl):
-    real = backend.installed_version
-    backend.installed_version = lambda name: dsl if "cutlass" in name else real(name)
+    real = detection.installed_version
+    detection.installed_version = lambda name: dsl if "cutlass" in name else real(name)
 
 def compiler(source):
     # A stand-in, which the compiler's process finds too.

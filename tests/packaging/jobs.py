@@ -8,6 +8,7 @@ import json
 import sys
 import tempfile
 import warnings
+from array import array
 from pathlib import Path
 
 import torch
@@ -48,7 +49,7 @@ def _on_nvidia(call):
         settings.cache_dir, settings.force = Path(cache), True
         (plan,) = plans_of(call, torch.empty(4096, 256, device="meta"), "cutedsl", H100, force=True)
         KernelCache().get(plan.launches[0].spec, "sm_90")
-        kernels = len(list(settings.cache_dir.rglob("*.so")))
+        kernels = len(list(settings.cache_dir.glob("cutedsl/*.so")))
         if torch.cuda.is_available():
             x = torch.randn(4096, 256)
             assert native_core.explain(call, x.cuda())[0].backend == "cutedsl"
@@ -86,6 +87,39 @@ def pointwise_on_nvidia():
         build()
         torch.cuda.init()
     return _on_nvidia(lambda x: x * x[0])
+
+
+def launch_prebuilt():
+    """Call each op package's first prebuilt kernel, with the arguments that its own error names."""
+    import re
+    from importlib import import_module
+    from importlib.util import find_spec
+
+    from native_core.kit.common import listed_specs
+    from native_core.kit.replaying import has_gate
+    from native_cutedsl import archives
+    from native_cutedsl.cache import KernelCache
+    from native_cutedsl.device import H100
+
+    table, packages = array("q", [1] * 1024), [path.stem for path in archives.installed()]
+    for package in packages:
+        assert Path(import_module(package).__file__).is_relative_to(sys.prefix)
+        specs = listed_specs(import_module(f"{package}.ops").OPS, "cutedsl", H100)
+        spec = min(specs, key=repr)
+        assert KernelCache().find(spec, "sm_90").address
+        launch = archives.load(spec, "sm_90").function
+        try:
+            launch()
+        except RuntimeError as error:
+            kinds = re.findall(r"\w+: (\w+)", str(error).partition("(")[2])
+        # Only the table of sizes is read on the host, and any address may stand for a tensor.
+        numbers = {"int64": table.buffer_info()[0], "int32": 1, "float32": 1.0, "float64": 1.0}
+        launch(*(numbers[kind] for kind in kinds[:-1]), 77)
+    return {
+        "packages": [package.replace("_", "-") for package in packages],
+        "gate": has_gate(),
+        "compilers": [name for name in ("cutlass", "tvm_ffi") if find_spec(name)],
+    }
 
 
 def topk_on_amd():

@@ -71,7 +71,9 @@ class User:
     def start_over(self, *ours):
         """Leave torch, pip and a build backend, and these wheels of ours with what they need."""
         release = torch.__version__.partition("+")[0]
-        wheels = [self.wheels[name] for name in ours]
+        wheels = [
+            f"{self.wheels[name]}{'[compiler]' * (name == 'native-cutedsl')}" for name in ours
+        ]
         offline = "--offline" if frozenset(ours) in self.fetched else ""
         line = f'unset UV_INDEX; uv pip install {offline} --exact pip hatchling "$@"'
         self.shell(line, f"torch=={release}", *wheels)

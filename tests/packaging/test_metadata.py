@@ -51,8 +51,11 @@ def imported(package):
 
 @every_package_with_code
 def test_it_requires_exactly_what_it_imports(package):
-    found_without_import = {"ziglang"} if package == "native-flydsl" else set()
-    assert {r.name for r in requirements(package)} == imported(package) | found_without_import
+    found_without_import = {"native-flydsl": {"ziglang"}, "native-cutedsl": {"apache-tvm-ffi"}}
+    # An op package's kernels are imported only to be compiled, and the backend brings the compiler.
+    optional = {"nvidia-cutlass-dsl"} if package.startswith("native-ops-") else set()
+    expected = imported(package) - optional | found_without_import.get(package, set())
+    assert {r.name for r in requirements(package)} == expected
 
 
 @every_package
@@ -114,7 +117,8 @@ def test_entry_points_name_something(package):
     ],
 )
 def test_installer_backend_and_manual_agree_on_a_compilers_range(package, compiler):
-    gate = pytest.importorskip(f"{source(package).name}.backend").SUPPORTED
+    module = "native_cutedsl.versions" if package == "native-cutedsl" else "native_flydsl.backend"
+    gate = pytest.importorskip(module).SUPPORTED
     supported = gate if isinstance(gate, str) else gate[compiler]
     (declared,) = (r.specifier for r in requirements(package) if r.name == compiler)
     assert declared == SpecifierSet(supported)
@@ -151,9 +155,10 @@ def test_the_range_run_starts_at_the_lower_bounds():
 @every_package_with_code
 def test_a_readme_gives_pip_every_sibling_that_it_would_look_up(package):
     readme = (ROOT / "packages" / package / "README.md").read_text()
-    lines = re.findall(r"^pip install \./packages/native-\{?([a-z,-]+)", readme, re.MULTILINE)
+    lines = re.findall(r"^pip install (\./packages/.*)", readme, re.MULTILINE)
     assert lines
     for line in lines:
-        named = {f"native-{name}" for name in line.split(",")}
+        groups = re.findall(r"packages/native-\{?([a-z,-]+)", line)
+        named = {f"native-{name}" for group in groups for name in group.split(",")}
         needed = (Requirement(r).name for n in named for r in FILES[n]["project"]["dependencies"])
         assert {package, *needed} & set(FILES) <= named

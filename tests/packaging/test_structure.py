@@ -81,12 +81,12 @@ def test_private_torch_names_have_one_home_and_are_probed():
 
 def catches_a_builtin_exception(handler):
     names = {node.id for node in ast.walk(handler.type) if isinstance(node, ast.Name)}
-    return any(name == "_GONE" or hasattr(builtins, name) for name in names)
+    return any(hasattr(builtins, name) for name in names)
 
 
 def test_no_except_clause_can_swallow_a_signal_handlers_exception():
     # These are tools, or run in another process or thread than the user's program.
-    apart = {"cli", "commands", "conformance", "testing", "workloads", "worker", "background"}
+    apart = {"cli", "commands", "conformance", "testing", "workloads", "worker"}
     for name, tree in MODULES.items():
         if apart.intersection(name.split(".")) or name == "native_core.interrupts":
             continue

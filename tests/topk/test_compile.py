@@ -35,5 +35,5 @@ def test_compiles(name, device, arch_of, tmp_path, monkeypatch):
     assert chosen.kernel == family
 
     KernelCache().get(chosen.launches[-1].spec, device.arch)
-    (library,) = tmp_path.rglob("*.so")
+    (library,) = tmp_path.glob("cutedsl/*.so")
     assert arch_of(library) == device.arch

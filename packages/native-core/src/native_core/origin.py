@@ -5,10 +5,14 @@ did not like the installed version would otherwise look the name up.
 """
 
 import json
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 from shlex import quote
 from urllib.parse import unquote, urlsplit
+
+# No prebuilt kernels come with the source, so the NVIDIA backend needs its compiler.
+_EXTRAS = {"native-cutedsl": "[compiler]"}
 
 
 def install_command(package: str) -> str:
@@ -19,19 +23,26 @@ def install_command(package: str) -> str:
     names = "native-core", package
     url = urlsplit(origin.get("url", ""))
     folder = Path(unquote(url.path)).parent
+    extras = [_EXTRAS.get(name, "") for name in names]
+
+    def with_extras(places: Iterable[object]) -> list[str]:
+        return [quote(f"{place}{extra}") for place, extra in zip(places, extras, strict=True)]
 
     if vcs := origin.get("vcs_info"):
         repository = f"git+{origin['url']}@{vcs['commit_id']}"
-        places = [quote(f"{repository}#subdirectory=packages/{name}") for name in names]
+        places = [
+            quote(f"{name}{extra} @ {repository}#subdirectory=packages/{name}")
+            for name, extra in zip(names, extras, strict=True)
+        ]
     elif "dir_info" in origin and (folder / package).is_dir():
         # uv would refuse an editable native-core that a sibling's sources call a plain one.
         editable = origin["dir_info"].get("editable")
         places = ["--no-sources"] if editable and by_uv else []
-        places += [("-e " if editable else "") + quote(str(folder / name)) for name in names]
+        places += [("-e " if editable else "") + p for p in with_extras(folder / n for n in names)]
     elif url.scheme == "file" and (wheels := _newest_wheels(folder, names)):
-        places = [quote(str(wheel)) for wheel in wheels]
+        places = with_extras(wheels)
     else:
-        places = [*(f"./packages/{name}" for name in names), " # in a clone of native-ops"]
+        places = [*with_extras(f"./packages/{n}" for n in names), " # in a clone of native-ops"]
     return " ".join(["uv pip install" if by_uv else "pip install", *places])
 
 

@@ -1,20 +1,17 @@
-"""Whether CuTeDSL can be used here, answered from package metadata and the driver's version."""
+"""The backend as core sees it. `import torch` loads this module, so the rest loads later."""
 
 from __future__ import annotations
 
-import sys
 from functools import cache
 from typing import TYPE_CHECKING
 
-from native_core.plugin import Backend, Decline, Obstacle, settings
-from native_cutedsl.device import Device, describe
+from native_core.plugin import Backend, Decline, Obstacle
+from native_cutedsl import compiler
+from native_cutedsl.device import Device, describe, every_device
 from native_cutedsl.versions import (
     DISTRIBUTION,
-    FFI,
-    LIBRARIES,
-    NEWEST_PYTHON,
     OLDEST_DRIVER,
-    SUPPORTED,
+    dotted,
     driver_version,
     installed_version,
 )
@@ -27,65 +24,25 @@ if TYPE_CHECKING:
     from native_core.backend import Track
     from native_core.kit.kernels import KernelMemo
 
-_REQUIREMENT = f"{DISTRIBUTION}[cu13]{SUPPORTED[DISTRIBUTION]}"
-
-
-def _dotted(version: tuple[int, int]) -> str:
-    return f"{version[0]}.{version[1]}"
-
-
-def _how_to_install() -> str:
-    if (python := sys.version_info[:2]) > NEWEST_PYTHON:
-        newest = _dotted(NEWEST_PYTHON)
-        return f"use Python {newest} or older; CuTeDSL has no wheel for Python {_dotted(python)}"
-    return f'pip install "{_REQUIREMENT}" "{FFI}{SUPPORTED[FFI]}"'
-
-
-def find_obstacle(
-    cuda: str | None,
-    version_of: Callable[[str], Version | None],
-    driver: tuple[int, int] | None = None,
-) -> Obstacle | None:
-    """What keeps a torch built for `cuda`, with these distributions, from running kernels.
-
-    Having no driver is no obstacle: kernels can still be compiled, for another machine.
-    """
-    from packaging.specifiers import SpecifierSet
-    from packaging.version import Version
-
-    if cuda is None:
-        return Obstacle("this torch is not a CUDA build", "install a CUDA build of torch")
-    if driver and driver < OLDEST_DRIVER:
-        return Obstacle(
-            f"the NVIDIA driver supports only CUDA {_dotted(driver)}, "
-            f"and CuTeDSL's kernels need {_dotted(OLDEST_DRIVER)}",
-            "upgrade the driver to 575.51.03 or later",  # what NVIDIA supports CuTeDSL on
-        )
-    for title, distribution in (("CuTeDSL", DISTRIBUTION), ("tvm-ffi", FFI)):
-        version, supported = version_of(distribution), SUPPORTED[distribution]
-        if version is None:
-            return Obstacle(f"{title} is not installed", _how_to_install())
-        if not (settings.skip_version_check or SpecifierSet(supported).contains(version, False)):
-            why = f"{title} {version} is outside the supported range {supported}"
-            return Obstacle(why, _how_to_install())
-
-    dsl = version_of(DISTRIBUTION)
-    libraries = {major: found for major, name in LIBRARIES.items() if (found := version_of(name))}
-    fix = f'pip install "{DISTRIBUTION}[cu13]=={dsl}"'
-    newest = _dotted(driver) if driver else cuda  # any driver that runs this torch has its major
-    if not any(major <= Version(newest).major for major in libraries):
-        return Obstacle(f"CuTeDSL has no libraries for CUDA {newest}", fix)
-    for major, found in libraries.items():
-        if found != dsl:  # upgrading CuTeDSL without its extra leaves the CUDA 13 ones behind
-            return Obstacle(f"CuTeDSL {dsl} has the CUDA {major} libraries of {found}", fix)
-    return None
-
 
 @cache
 def _obstacle() -> Obstacle | None:
+    """Having no driver is no obstacle: kernels can still be compiled, for another machine."""
     import torch
 
-    return find_obstacle(torch.version.cuda, installed_version, driver_version())
+    from native_cutedsl import archives
+
+    if torch.version.cuda is None:
+        return Obstacle("this torch is not a CUDA build", "install a CUDA build of torch")
+    if (driver := driver_version()) and driver < OLDEST_DRIVER:
+        return Obstacle(
+            f"the NVIDIA driver supports only CUDA {dotted(driver)}, "
+            f"and our kernels need {dotted(OLDEST_DRIVER)}",
+            "upgrade the driver to 575.51.03 or later",  # what NVIDIA supports CuTeDSL on
+        )
+    if not archives.installed() and (obstacle := compiler.obstacle()):
+        return obstacle._replace(why=f"no prebuilt kernels are installed, and {obstacle.why}")
+    return None
 
 
 @cache
@@ -98,7 +55,7 @@ def _kernels() -> KernelMemo:
 class CuteDSL(Backend):
     name = "cutedsl"
     platform = "cuda"
-    requirement = _REQUIREMENT
+    requirement = compiler.REQUIREMENT
 
     def version(self) -> Version | None:
         return installed_version(DISTRIBUTION)
@@ -110,11 +67,15 @@ class CuteDSL(Backend):
         import torch
 
         lines = []
-        for index in range(torch.cuda.device_count() if torch.version.cuda else 0):
-            device = describe(index)
+        for index, device in enumerate(every_device()):
             state = device.reason if isinstance(device, Decline) else device.arch
             lines.append(f"cuda:{index} {torch.cuda.get_device_name(index)} ({state})")
         return lines
+
+    def inventory(self) -> list[str]:
+        from native_cutedsl.inventory import inventory
+
+        return list(inventory({gpu.arch for gpu in every_device() if isinstance(gpu, Device)}))
 
     def describe(self, index: int) -> Device | Decline:
         return describe(index)

@@ -13,7 +13,24 @@ from typing import Any
 
 from native_core import disk
 from native_core.kit.kernels import Spec
-from native_cutedsl.store import SYMBOL
+
+SYMBOL = "launch"
+#: The name by which a kernel asks for the shim. Raise its number if a function there changes.
+SHIM_NAME = "libnative_ops_shim.so.1"
+#: The functions of CuTeDSL's runtime and of tvm-ffi that shim.c has too.
+SHIM_FUNCTIONS = (
+    "CuteDSLRT_TVMFFISetRaisedCudaError",
+    "TVMFFIErrorSetRaisedFromCStr",
+    "TVMFFIErrorSetRaisedFromCStrParts",
+    "_cuKernelGetAttribute",
+    "_cudaDeviceGetAttribute",
+    "_cudaKernelSetAttributeForDevice",
+    "_cudaLaunchKernelEx",
+    "_cudaLibraryGetKernel",
+    "_cudaLibraryLoadData",
+    "cuda_dialect_init_library_once",
+    "cuda_dialect_unload_library_once",
+)
 
 
 def find_linker() -> str:
@@ -42,20 +59,35 @@ def _name_kernels(kind: type) -> None:
                 method.set_name_prefix(prefix, remove_cutlass_symbol=True, keep_mangled_name=False)
 
 
-def save(compiled: Any, path: Path, linker: str) -> None:
-    """Link `compiled` and publish it at `path` in one step, or raise OSError."""
-    from cutlass import cute
+def save(compiled: Any, path: Path, linker: str, shim: Path | None) -> None:
+    """Link `compiled` and publish it at `path` in one step, or raise OSError.
 
-    libraries = cute.runtime.find_runtime_libraries(enable_tvm_ffi=True)
-    search = [word for lib in libraries for word in ("-rpath", os.path.dirname(lib))]
+    It is linked with the shim, if there is one and that has all it needs, or else with the runtime.
+    """
     _target_any_cpu(compiled.ir_module)
     with tempfile.TemporaryDirectory(dir=path.parent) as work:
         code, library = Path(work, "kernel.o"), Path(work, "kernel.so")
         compiled.export_to_c(str(code), SYMBOL, export_only_tvm_ffi_symbols=True)
-        link = [linker, "-shared", "-z", "noexecstack", "-o", str(library), str(code)]
-        if subprocess.run([*link, *libraries, *search], capture_output=True).returncode:
+
+        def links(libraries: list[str]) -> bool:
+            command = [linker, "-shared", "-z", "noexecstack", "-o", str(library), "-s", str(code)]
+            return subprocess.run([*command, *libraries], capture_output=True).returncode == 0
+
+        if not ((shim and links(_with_shim(shim))) or links(_with_runtime())):
             raise OSError(None, "the linker failed")
         disk.publish(library, path)
+
+
+def _with_shim(shim: Path) -> list[str]:
+    """`-z defs` makes the link fail if the kernel calls anything more."""
+    return [*(f"--wrap={name}" for name in SHIM_FUNCTIONS), "-z", "defs", str(shim), "-l:libc.so.6"]
+
+
+def _with_runtime() -> list[str]:
+    from cutlass import cute
+
+    libraries = cute.runtime.find_runtime_libraries(enable_tvm_ffi=True)
+    return [*libraries, *(word for lib in libraries for word in ("-rpath", os.path.dirname(lib)))]
 
 
 def _target_any_cpu(module: Any) -> None:

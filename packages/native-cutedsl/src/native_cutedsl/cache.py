@@ -1,4 +1,5 @@
-"""From a kernel's description to something that launches it: memory, then disk, then compiler."""
+"""From a kernel's description to something that launches it: memory, then the prebuilt kernels,
+then the disk cache, then the compiler."""
 
 from __future__ import annotations
 
@@ -23,14 +24,17 @@ from native_core.plugin import KernelUnavailable
 from native_core.replay import STREAM, Address, Replay
 from native_core.torch_private import cuda
 from native_core.torch_private.tensors import address
-from native_cutedsl import store
+from native_cutedsl import archives, compiler, store
 from native_cutedsl.device import describe
+from native_cutedsl.loader import Compiled
 
 __all__ = ["CacheInfo", "KernelCache", "Launcher", "Spec", "precompile", "precompile_calls"]
 
 Launcher = Callable[..., None]
 """`launcher(device_index, *scalars)` launches on that device's current stream."""
 
+
+_NOT_PREBUILT = "some kernels are not prebuilt"
 
 _refusals: list[set[tuple[Spec, str]]] = []  # one for each open `precompile_calls`
 
@@ -77,11 +81,14 @@ def _kernel(spec: Spec, arch: str) -> Kernel:
 def precompile(
     specs: Iterable[Spec], arch: str, jobs: int | None = None, track: Track | None = None
 ) -> None:
-    """Put `specs` in the disk cache, compiling in parallel processes. Needs no GPU.
+    """Put those that are not prebuilt in the disk cache, compiling in parallel. Needs no GPU.
 
     Raises OSError if they cannot be saved, and RuntimeError if one does not compile.
     """
-    paths = {spec: store.entry_path(spec, arch) for spec in specs if _is_persistent(spec)}
+    wanted = [spec for spec in specs if _is_persistent(spec) and not archives.find(spec, arch)]
+    if wanted and (obstacle := compiler.obstacle()):
+        raise RuntimeError(f"{_NOT_PREBUILT}, and {obstacle.why}. To fix it: {obstacle.fix}")
+    paths = {spec: store.entry_path(spec, arch) for spec in wanted}
     if missing := {spec: path for spec, path in paths.items() if not disk.is_sound(path)}:
         from native_cutedsl.misses import compile_all
 
@@ -107,7 +114,15 @@ def _is_persistent(spec: Spec) -> bool:
     return getattr(spec, "persistent", True) and sources.has_source(type(spec).__module__)
 
 
-def _obtain(spec: Spec, arch: str) -> store.Compiled:
+def _obtain(spec: Spec, arch: str) -> Compiled:
+    if kernel := archives.load(spec, arch):
+        return kernel
+    if obstacle := compiler.obstacle():
+        cure = f"{obstacle.why}. To fix it: {obstacle.fix}"
+        if any(archives.usable_for(spec, arch)) and not compiling.is_required():
+            # Nothing is amiss: a rare kernel is left to the compiler, and the user wants none.
+            raise KernelPending(f"its kernel is not in the prebuilt set, and {cure}")
+        raise KernelMissing(f"{_NOT_PREBUILT} for {arch} (see `native-ops doctor`), and {cure}")
     path = store.claim_entry(spec, arch) if _is_persistent(spec) else None
     if path and (kernel := store.load(path)):
         return kernel

@@ -62,3 +62,9 @@ def describe(index: int) -> Device | Decline:
     if isinstance(device, Decline):
         warn_once(f"{gpu.name} keeps aten's kernels: {device.reason}")
     return device
+
+
+def every_device() -> list[Device | Decline]:
+    import torch
+
+    return list(map(describe, range(torch.cuda.device_count() if torch.version.cuda else 0)))

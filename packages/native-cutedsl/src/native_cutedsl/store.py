@@ -1,62 +1,62 @@
-"""Compiled kernels on disk, as shared libraries that load without the DSL."""
+"""The names of kernels, and the disk cache of those that were compiled here."""
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 import os
-from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from native_core import disk
 from native_core.interrupts import reraise_interrupt
 from native_core.kit import sources
 from native_core.plugin import settings, warn_once
-from native_cutedsl.guard import handlers_kept
+from native_cutedsl import loader, shim
 from native_cutedsl.versions import DISTRIBUTION, FFI, LIBRARIES, driver_version, installed_version
 
-SYMBOL = "launch"
+#: These modules have no part in a kernel, so a release that changes only them keeps prebuilt ones.
+HOST_SIDE = frozenset(
+    f"native_cutedsl/{name}.py"
+    for name in (
+        *("__init__", "archives", "backend", "cache", "compiler", "guard", "inventory", "loader"),
+        *("misses", "shim", "store", "versions", "warm", "worker"),
+    )
+)
 
 
-class Compiled(NamedTuple):
-    function: Callable[..., None]
-    c_address: int = 0
-    """Only one that was loaded from disk has it."""
+def source_digest(module: str) -> str:
+    """Of all the source that a kernel is made from, if its spec is defined in `module`."""
+    return sources.digest(module.partition(".")[0], __name__, without=HOST_SIDE)
 
 
-_loaded: list[Compiled] = []  # never unloaded, since a captured graph may use the code
-
-
-def source_digest(spec: object) -> str:
-    return sources.digest(type(spec).__module__, __name__)
+def kernel_name(spec: object, arch: str, *toolchain: object) -> str:
+    module = type(spec).__module__
+    identity = module, repr(spec), arch, source_digest(module), *toolchain
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32] + ".so"
 
 
 @cache
 def _cuda_major() -> int:
-    """Of the libraries that CuTeDSL would load: the newest that the driver, if any, can run."""
-    driver, newest = driver_version(), max(LIBRARIES)
-    return min(driver[0], newest) if driver else newest
+    """Of the libraries that CuTeDSL would load: the newest installed that a driver here can run."""
+    driver, majors = driver_version(), [m for m in LIBRARIES if installed_version(LIBRARIES[m])]
+    return max((major for major in majors if not driver or major <= driver[0]), default=0)
 
 
 def entry_path(spec: object, arch: str) -> Path:
     """Where `spec` is kept. The name covers everything that its machine code depends on."""
     dsl = find_spec("cutlass")
-    identity = (
-        type(spec).__module__,
-        repr(spec),
+    name = kernel_name(
+        spec,
         arch,
         os.uname().machine,
-        source_digest(spec),
         installed_version(DISTRIBUTION),
         installed_version(FFI),
         _cuda_major(),
-        dsl and dsl.origin,  # an entry links against the runtime library of one install
+        # Without the shim, an entry is linked with the runtime library of one install.
+        "shim" if shim.find() else dsl and dsl.origin,
     )
-    name = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-    return settings.cache_dir / "cutedsl" / f"{name}.so"
+    return settings.cache_dir / "cutedsl" / name
 
 
 def claim_entry(spec: object, arch: str) -> Path | None:
@@ -82,26 +82,14 @@ def why_unsaved(error: OSError) -> str:
     )
 
 
-def load(path: Path) -> Compiled | None:
+def load(path: Path) -> loader.Compiled | None:
     """The kernel at `path`, or None if there is none. A damaged entry also warns."""
     try:
         if not path.exists():
             return None
         disk.verify(path)
-        function = _tvm_ffi().load_module(str(path))[SYMBOL]
-        library = ctypes.CDLL(str(path))
-    except (OSError, RuntimeError) as error:
+        return loader.load_file(str(path.absolute()))
+    except OSError as error:
         reraise_interrupt(error)
         warn_once(f"ignoring unusable kernels in {path.parent}; they are compiled again")
         return None
-    symbol = library[f"__tvm_ffi_{SYMBOL}"]
-    kernel = Compiled(function, ctypes.cast(symbol, ctypes.c_void_p).value or 0)
-    _loaded.append(kernel)
-    return kernel
-
-
-@cache
-def _tvm_ffi() -> Any:
-    with handlers_kept():
-        import tvm_ffi
-    return tvm_ffi

@@ -14,13 +14,18 @@ if TYPE_CHECKING:
 DISTRIBUTION = "nvidia-cutlass-dsl"
 FFI = "apache-tvm-ffi"
 #: The compile tests pass at both ends of these ranges: `hatch run cutedsl-range:test`.
-SUPPORTED = {DISTRIBUTION: ">=4.8,<4.10", FFI: ">=0.1.11,<0.2"}
+SUPPORTED = {DISTRIBUTION: ">=4.6.2,<4.10", FFI: ">=0.1.11,<0.2"}
 #: CuTeDSL's compiler and runtime, by CUDA major. It loads the newest that the driver can run.
 LIBRARIES = {major: f"{DISTRIBUTION}-libs-cu{major}" for major in (12, 13)}
 #: The runtime of both sets looks up functions of CUDA 12.8 in the driver, to launch any kernel.
+#: Prebuilt kernels are made with the CUDA 12 set, so they load on such a driver too.
 OLDEST_DRIVER = (12, 8)
 #: The newest Python that those versions have wheels for. pyproject.toml has it too.
 NEWEST_PYTHON = (3, 14)
+
+
+def dotted(version: tuple[int, int]) -> str:
+    return f"{version[0]}.{version[1]}"
 
 
 @cache

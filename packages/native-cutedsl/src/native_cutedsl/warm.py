@@ -12,13 +12,11 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import entry_points
 
-import torch
-
 from native_core.backend import Track
 from native_core.kit.common import all_specs, common_specs
 from native_core.plugin import Decline
 from native_cutedsl.cache import Spec, precompile, precompile_calls
-from native_cutedsl.device import A100, B200, H100, Device, describe, resolve
+from native_cutedsl.device import PREBUILT, Device, every_device, resolve
 
 
 def warm(arch: str | None, program: Callable[[], None] | None, track: Track) -> None:
@@ -46,15 +44,14 @@ def typical_device(arch: str) -> Device:
     match = re.fullmatch(r"sm_(\d+)(\d)[af]?", arch)
     if not match:
         raise ValueError(f"{arch!r} is not an arch such as sm_90")
-    # Apart from the three data-centre chips, GPUs have about 80 SMs and 99 KB of shared memory.
+    # Apart from the data-centre chips, GPUs have about 80 SMs and 99 KB of shared memory.
     device = resolve(int(match[1]), int(match[2]), 80, 99 * 1024)
     if isinstance(device, Decline):
         raise ValueError(device.reason)
-    return next((known for known in (A100, H100, B200) if known.arch == device.arch), device)
+    return PREBUILT.get(device.arch, device)
 
 
 def _devices_at_hand() -> set[Device]:
-    devices = map(describe, range(torch.cuda.device_count()))
-    if supported := {device for device in devices if isinstance(device, Device)}:
+    if supported := {device for device in every_device() if isinstance(device, Device)}:
         return supported
     raise ValueError("there is no supported GPU here; name one, as in --arch sm_90")

@@ -1,6 +1,7 @@
 """A digest of the source that a kernel is compiled from, found without importing any of it.
 
-It covers whole packages: those named, and all that their `import` statements lead to.
+It covers whole packages: those named, and all that their `import` statements lead to. Of core it
+covers only what kernels use, so that a new release of core keeps the prebuilt kernels.
 """
 
 from __future__ import annotations
@@ -27,17 +28,21 @@ _HOST_SIDE = frozenset({"torch", "filelock", "packaging", *sys.stdlib_module_nam
 # for both imports, have no part in the kernel.
 _TOOLCHAINS = frozenset({"cutlass", "cuda", "tvm_ffi", "native_cutedsl", "flydsl", "native_flydsl"})
 
+#: The files of core that a kernel's code may use.
+KERNEL_TABLES = "kit/axes.py", "kit/dtypes.py", "kit/integers.py", "kit/plan.py"
+
 # A package with more files would take too long to read, so its installed version stands for it.
 _MOST_FILES = 400
 
 
 @cache
-def digest(*modules: str) -> str:
+def digest(*modules: str, without: frozenset[str] = frozenset()) -> str:
+    """`without` names files that have no part in a kernel, such as "package/commands.py"."""
     waiting = {module.partition(".")[0] for module in modules}
     found: dict[str, str] = {}
     while waiting:
         package = waiting.pop()
-        found[package], imported = _read(package)
+        found[package], imported = _read(package, without)
         waiting |= imported.difference(found, _HOST_SIDE, _TOOLCHAINS)
     return hashlib.sha256(repr(sorted(found.items())).encode()).hexdigest()
 
@@ -48,16 +53,19 @@ def has_source(module: str) -> bool:
 
 
 @cache
-def _read(package: str) -> tuple[str, frozenset[str]]:
+def _read(package: str, without: frozenset[str]) -> tuple[str, frozenset[str]]:
     """Its own digest, and the packages that it imports."""
     places = _places(package)
-    files = list(islice((file for place in places for file in _files(place)), _MOST_FILES + 1))
+    if package == "native_core":
+        files = [f"{place}/{name}" for place in places for name in KERNEL_TABLES]
+    else:
+        files = list(islice((file for place in places for file in _files(place)), _MOST_FILES + 1))
     if len(files) > _MOST_FILES:
         releases = (info for place in places for info in glob(f"{escape(place)}-*-info"))
         return repr(sorted(map(os.path.basename, releases))), frozenset()
-    source = b"\n".join([b"", *map(_content, files)])
-    # Kernels use core's tables, but all that core imports serves its commands.
-    statements = [] if package == "native_core" else _IMPORT.findall(source)
+    ignored = tuple(f"/{name}" for name in without)
+    source = b"\n".join([b"", *(_content(file) for file in files if not file.endswith(ignored))])
+    statements = _IMPORT.findall(source)
     names = (name for one, several in statements for name in (one or several).decode().split(","))
     imported = frozenset(re.split(r"[. ]", name.strip())[0] for name in names) - {"", "__main__"}
     return hashlib.sha256(source).hexdigest(), imported
