@@ -83,4 +83,5 @@ def test_doctor_says_what_is_prebuilt_and_what_no_longer_matches(shell, run):
 def test_the_uninstall_command_leaves_no_machine_code(shell):
     page = (HERE.parents[1] / "docs" / "install.md").read_text()
     shell(re.search(r"(?s)## Uninstalling.*?```sh\n(.*?)```", page)[1])
-    assert list(shell.folder.glob("venv/lib/*/site-packages/native_*")) == []
+    left = shell.folder.glob("venv/lib/*/site-packages/native_*/**/*")
+    assert [path for path in left if path.is_file()] == []  # pip leaves a shared folder, empty
