@@ -28,10 +28,14 @@ class Package:
         self.version = Version(self.project["version"])
 
     @cached_property
-    def ranges(self) -> dict[str, SpecifierSet]:
+    def requirements(self) -> dict[str, Requirement]:
         extras = self.project.get("optional-dependencies", {}).values()
         lines = (line for group in (self.project["dependencies"], *extras) for line in group)
-        return {needed.name: needed.specifier for needed in map(Requirement, lines)}
+        return {needed.name: needed for needed in map(Requirement, lines)}
+
+    @cached_property
+    def ranges(self) -> dict[str, SpecifierSet]:
+        return {name: needed.specifier for name, needed in self.requirements.items()}
 
     @cached_property
     def modules(self) -> interfaces.Modules:
@@ -110,7 +114,7 @@ def _excluded_siblings(package: Package, now: Tree) -> Iterator[str]:
     for name, wanted in package.ranges.items():
         if name in now and not package.admits(now[name]):
             why = f"{package.name} requires {name}{wanted}, which excludes {now[name].version}"
-            yield _edit(why, package, _range_from(now[name]))
+            yield _edit(why, package, _range_from(package, now[name]))
 
 
 def _reused_version(old: Package, new: Package) -> Iterator[str]:
@@ -125,7 +129,7 @@ def _stale_bound(package: Package, old: Package, new: Package) -> Iterator[str]:
     if package.source and package.admits(old) and old.version < new.version:
         if old.source != new.source:
             why = f"{package.name} accepts an earlier {old.name} than it is tested with"
-            yield _edit(why, package, _range_from(new))
+            yield _edit(why, package, _range_from(package, new))
 
 
 def _broken_release(released: Package, before: Package, after: Package) -> Iterator[str]:
@@ -141,9 +145,10 @@ def _broken_release(released: Package, before: Package, after: Package) -> Itera
             yield _edit(why, after, f'version = "{limit.major}.{limit.minor}.{limit.micro}"')
 
 
-def _range_from(sibling: Package) -> str:
-    version = sibling.version
-    return f'"{sibling.name}>={version},<{version.major}.{version.minor + 1}"'
+def _range_from(package: Package, sibling: Package) -> str:
+    version, extras = sibling.version, package.requirements[sibling.name].extras
+    name = f"{sibling.name}[{','.join(sorted(extras))}]" if extras else sibling.name
+    return f'"{name}>={version},<{version.major}.{version.minor + 1}"'
 
 
 def _edit(why: str, package: Package, line: str) -> str:

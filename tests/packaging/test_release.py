@@ -18,7 +18,7 @@ def shell(new_clone):
     shell = new_clone()
     for file in shell.folder.glob("packages/*/pyproject.toml"):
         text = re.sub(r'(?m)^version = ".*"', 'version = "0.1.0"', file.read_text())
-        file.write_text(re.sub(r'"(native-[a-z-]+)>=[^"]*"', r'"\1>=0.1,<0.2"', text))
+        file.write_text(re.sub(r'"(native-[][a-z-]+)>=[^"]*"', r'"\1>=0.1,<0.2"', text))
     shell("git commit -qa --amend --no-edit")
     return shell
 
