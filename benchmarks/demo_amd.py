@@ -20,7 +20,7 @@ def main() -> None:
     print(f"{'call':<28}{'kernel':<10}{'VGPRs':>5}{'LDS bytes':>11}{'spills':>8}  torch.topk")
     generator = torch.Generator().manual_seed(0)
     with Emulator("gfx950", compute_units=2) as gpu:
-        topk = Planner(OPS[0], "topk", BACKEND)
+        topk = Planner(OPS[0], "topk", BACKEND, in_invariant_mode=lambda: False)
         for rows, n, k in CALLS:
             # Distinct values, because torch.topk leaves the order of ties open.
             x = torch.randperm(rows * n, generator=generator).view(rows, n) - rows * n / 2

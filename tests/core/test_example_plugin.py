@@ -48,7 +48,7 @@ def test_the_gpu_op_is_planned_and_compiles(installed, python, tmp_path):
         from native_cutedsl.cache import KernelCache
         from native_cutedsl.device import H100
         (plan,) = plans_of(torch.tril, torch.empty(2048, 2048, device="meta"), "cutedsl", H100)
-        assert callable(KernelCache().get(*specs_of(plan), H100.arch))
+        assert KernelCache().find(*specs_of(plan), H100.arch).address
     """
     python.code(source, NATIVE_OPS_CACHE_DIR=str(tmp_path / "cache"))
 

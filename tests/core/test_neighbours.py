@@ -284,11 +284,11 @@ def test_torchs_override_warning_does_not_leak_from_a_composite(python, built, w
     source = f"""
         import torch
         from native_core import activation, plugin
+        from native_core.kit import table
 
         torch.set_warn_always({warn_always})
-        decline = lambda *args: plugin.Decline("no")
-        slot = "mine", "aten", "logsumexp", "CPU"
-        plugin.register_planned_override(*slot, decline, print, replay=print)
+        activation._registry.backends["mine"] = type("Mine", (plugin.Backend,), dict(name="mine"))()
+        table.register([table.Op("logsumexp", dict(mine="builtins:print"))], "CPU")
         assert [bool(route.gate) for route in activation._registry.routes.values()][-1]
         assert torch.is_warn_always_enabled() == {warn_always}
     """

@@ -74,7 +74,7 @@ def fetch(package):
         before = package.builds()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            KernelCache().get(package.Fill(value), arch)
+            KernelCache().find(package.Fill(value), arch)
         ours = [str(w.message) for w in caught if w.category.__name__ == "NativeOpsWarning"]
         return package.builds() != before, ours
 

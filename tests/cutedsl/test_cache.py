@@ -25,7 +25,7 @@ FAMILIES = "topk", "reductions", "norm", "sort", "scan", "pointwise"
 def start(package, after=""):
     code = (
         f"import sys, {package.__name__} as p; from native_cutedsl import cache\n"
-        f"cache.KernelCache().get(p.Fill(1), 'sm_90')\n{after}"
+        f"cache.KernelCache().find(p.Fill(1), 'sm_90')\n{after}"
     )
     return subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True)
 
@@ -42,7 +42,7 @@ def test_each_specialisation_and_arch_compiles_once(fetch):
 
 def test_counts(package):
     cache = KernelCache()
-    assert cache.get(package.Fill(1), "sm_90") is cache.get(package.Fill(1), "sm_90")
+    assert cache.find(package.Fill(1), "sm_90") is cache.find(package.Fill(1), "sm_90")
     assert cache.info() == (1, 1, 1)
     cache.clear()
     assert cache.info() == (0, 0, 0)
@@ -147,7 +147,7 @@ def test_a_large_library_counts_by_its_version(package):
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="reads x86-64 code")
 @pytest.mark.skipif(not shutil.which("objdump"), reason="needs objdump")
 def test_host_code_runs_on_any_cpu(package):
-    KernelCache().get(package.Fill(1), "sm_90")
+    KernelCache().find(package.Fill(1), "sm_90")
     code = subprocess.check_output(["objdump", "-d", entry(package)], text=True)
     mnemonics = set(re.findall(r"(?m)^.*\t.*\t(\w+)", code))
     # Each of AVX's starts with a v, and the others are BMI's.
@@ -240,7 +240,7 @@ def test_a_failed_compile_is_not_retried(package, fault):
     cache = KernelCache()
     for _ in range(2):
         with pytest.raises(KernelUnavailable, match="could not compile"):
-            cache.get(package.Fill(1), "sm_90")
+            cache.find(package.Fill(1), "sm_90")
     assert len(package.builds()) == 1
 
 
@@ -277,5 +277,5 @@ def test_a_kernel_runs_whether_or_not_it_was_saved(package, saved):
     if not saved:
         settings.cache_dir.write_text("")
     out = torch.zeros(1, dtype=torch.int32, device="cuda")
-    KernelCache().get(package.Fill(5), describe(0).arch)(0, out.data_ptr())
+    KernelCache().find(package.Fill(5), describe(0).arch).launch(0, out.data_ptr())
     assert out.item() == 5

@@ -207,7 +207,7 @@ def test_the_runtime_stands_in_where_the_shim_cannot(package, monkeypatch, lacki
 def test_a_new_thread_can_launch_and_an_error_becomes_the_fallback(package, monkeypatch, compiler):
     monkeypatch.setenv("CC", compiler)
     kernels, arch = KernelCache(), describe(0).arch
-    launch = kernels.get(package.Fill(5), arch)
+    launch = kernels.find(package.Fill(5), arch).launch
     assert (settings.cache_dir / "shim" / shim.library_name()).exists() == (compiler == "cc")
     x = torch.zeros(2, dtype=torch.int32, device="cuda")
     with ThreadPoolExecutor(1) as pool:
@@ -218,7 +218,7 @@ def test_a_new_thread_can_launch_and_an_error_becomes_the_fallback(package, monk
     build.save(build.compile_spec(spread, arch), path, build.find_linker(), shim.find())
     monkeypatch.setattr("native_cutedsl.cache._obtain", lambda *_: store.load(path))
     with pytest.raises(KernelUnavailable, match=r"(?i)did not launch.*invalid"):
-        kernels.get(spread, arch)(0, 1, 4096.0)  # no block has 8,192 threads
+        kernels.find(spread, arch).launch(0, 1, 4096.0)  # no block has 8,192 threads
 
     launch(0, x[1:].data_ptr())
     assert x.tolist() == [5, 5]

@@ -9,7 +9,7 @@ from native_core.plugin import KernelUnavailable
 from native_cutedsl.cache import KernelCache
 from native_ops_topk.cuda.specs import Register
 try:
-    KernelCache().get(Register("float32", True, 4, 2, 2, 1), sys.argv[1])
+    KernelCache().find(Register("float32", True, 4, 2, 2, 1), sys.argv[1])
     print("found")
 except KernelUnavailable:
     print("fell back")
@@ -43,20 +43,17 @@ def test_warm_compiles_what_a_script_uses(python, tmp_path):
 def test_warm_compiles_the_common_set_for_an_arch(python, tmp_path):
     python.code(
         """
-        import types
         from native_core.plugin import settings
         from native_core.cli import main
         from native_cutedsl import warm
         common = sorted(warm.common_specs("cutedsl", warm.PREBUILT["sm_100"]), key=repr)
         assert "native_ops_topk" in {type(spec).__module__.partition(".")[0] for spec in common}
         warm.common_specs = lambda backend, device: common[:1]
-        entry = types.SimpleNamespace(load=lambda: lambda device: common[-1:])
-        warm.entry_points = lambda group: [entry] * (group == "native_cutedsl.common")
         assert main(["warm", "--arch", "sm_100"]) == 0
-        assert len(list(settings.cache_dir.glob("cutedsl/*.so"))) == 2
+        assert len(list(settings.cache_dir.glob("cutedsl/*.so"))) == 1
         warm.all_specs = lambda backend, device: common[:2]
         assert main(["warm", "--all", "--arch", "sm_100"]) == 0
-        assert len(list(settings.cache_dir.glob("cutedsl/*.so"))) == 3
+        assert len(list(settings.cache_dir.glob("cutedsl/*.so"))) == 2
         assert main(["warm", "--arch", "sm_70"]) == 1
         assert main(["warm", "--arch", "sm_999"]) == 1
         """,

@@ -29,7 +29,7 @@ import torch, {package} as p
 from native_cutedsl.cache import KernelCache, precompile
 
 def get(spec):
-    KernelCache().get(spec, "sm_90")
+    KernelCache().find(spec, "sm_90")
 
 def state():
     action = ctypes.c_buffer(256)
@@ -119,7 +119,7 @@ def test_what_must_compile_in_process_leaves_it_as_it_was(script, package):
 
 def test_a_notebooks_spec_is_compiled_and_not_saved(package, monkeypatch):
     monkeypatch.setitem(sys.modules, "notebook", type(os)("notebook"))
-    KernelCache().get(type("Cell", (package.Fill,), {"__module__": "notebook"})(1), "sm_90")
+    KernelCache().find(type("Cell", (package.Fill,), {"__module__": "notebook"})(1), "sm_90")
     assert len(package.builds()) == 1 and not list(settings.cache_dir.glob("cutedsl/*.so"))
 
 
@@ -129,12 +129,12 @@ def test_a_child_forked_in_mid_compile_can_compile_too(script, package):
         """
         import signal
         memo = KernelCache()
-        (waiting := threading.Thread(target=memo.get, args=[p.Fill(1), "sm_90"])).start()
+        (waiting := threading.Thread(target=memo.find, args=[p.Fill(1), "sm_90"])).start()
         while not p.builds():
             time.sleep(0.01)
         if not (child := os.fork()):
             signal.alarm(60)
-            memo.get(p.Fill(2), "sm_90")
+            memo.find(p.Fill(2), "sm_90")
             os._exit(0)
         p.hold.unlink()
         waiting.join()
@@ -151,7 +151,7 @@ def test_a_thread_that_outlives_the_script_gets_its_kernels(python, package):
 
         def get(spec):
             from native_cutedsl.cache import KernelCache
-            KernelCache().get(spec, "sm_90")
+            KernelCache().find(spec, "sm_90")
             print("got", spec.value)
 
         def later():
@@ -214,11 +214,11 @@ def test_a_signal_handlers_exception_ends_the_wait_and_fails_no_kernel(package):
     threading.Thread(target=interrupt).start()
     try:
         with pytest.raises(TimeoutError, match="the program's own"):
-            kernels.get(package.Fill(1), "sm_90")
+            kernels.find(package.Fill(1), "sm_90")
     finally:
         signal.signal(signal.SIGUSR1, earlier)
         package.hold.unlink()
-    assert callable(kernels.get(package.Fill(1), "sm_90"))
+    assert kernels.find(package.Fill(1), "sm_90").address
 
 
 def test_a_package_upgraded_under_a_running_program_is_compiled_there(package, fetch):
@@ -267,13 +267,13 @@ def test_no_call_waits_for_an_optional_kernel(package, monkeypatch, tmp_path):
     package.hold.touch()
     memo = KernelCache()
     with pytest.raises(KernelUnavailable, match="in the background"):
-        memo.get(package.Fill(1), "sm_90")
+        memo.find(package.Fill(1), "sm_90")
     package.hold.unlink()
     soon(package.builds)
 
     monkeypatch.setattr(package.Fill, "persistent", False, raising=False)
     with pytest.raises(KernelUnavailable, match="cannot be saved"):
-        memo.get(package.Fill(2), "sm_90")
+        memo.find(package.Fill(2), "sm_90")
     assert os.getpid() not in [process for process, _, _ in package.builds()]
 
 
@@ -283,7 +283,7 @@ def test_a_failure_in_the_background_is_reported(package, monkeypatch):
 
     def has_failed():
         with pytest.raises(KernelUnavailable) as raised:
-            memo.get(package.Fill(None), "sm_90")
+            memo.find(package.Fill(None), "sm_90")
         reasons.append(str(raised.value))
         return "could not compile a kernel: TypeError" in reasons[-1]
 

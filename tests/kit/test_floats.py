@@ -128,4 +128,4 @@ def test_python_alone_remembers_a_bounded_number_of_plans(free_slots, installed_
     for step in range(1, 41):
         assert explain(partial(CALLS["layer_norm"], step / 64))[0].kernel
     routes = {target.op: route for target, route in active_registry().routes.items()}
-    assert 0 < len(routes["native_layer_norm"].overrides[0].recorder()._remembered) <= 8
+    assert 0 < len(routes["native_layer_norm"].overrides[0].planner()._remembered) <= 8

@@ -48,7 +48,7 @@ def _on_nvidia(call):
     with tempfile.TemporaryDirectory() as cache, compiling.awaited():
         settings.cache_dir, settings.force = Path(cache), True
         (plan,) = plans_of(call, torch.empty(4096, 256, device="meta"), "cutedsl", H100, force=True)
-        KernelCache().get(plan.launches[0].spec, "sm_90")
+        KernelCache().find(plan.launches[0].spec, "sm_90")
         kernels = len(list(settings.cache_dir.glob("cutedsl/*.so")))
         if torch.cuda.is_available():
             x = torch.randn(4096, 256)

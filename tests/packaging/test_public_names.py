@@ -33,7 +33,6 @@ PUBLIC = {
 
 # Modules that the manual names, and that may have more.
 DOCUMENTED = {
-    "native_core.replay": "Address INPUT Replay STREAM buffer",
     "native_core.kit.axes": "Axis along merged",
     "native_core.kit.common": "plans_of specs_of",
     "native_core.kit.conformance": "Conformance",
@@ -45,8 +44,8 @@ DOCUMENTED = {
     "native_core.kit.replaying": "in_both in_gate in_python",
     "native_core.kit.table": "Op register",
     "native_cutedsl.cache": """
-        CacheInfo KernelCache KernelCache.clear KernelCache.get KernelCache.info KernelCache.replay
-        Launcher Spec precompile precompile_calls""",
+        CacheInfo KernelCache KernelCache.clear KernelCache.info
+        Spec precompile precompile_calls""",
     "native_cutedsl.device": "A100 B200 Device H100 OLDEST_CAPABILITY describe resolve",
     "native_cutedsl.ptx": """
         compute count_if divide emit join larger leading_zeros popcount reinterpret select smaller

@@ -34,6 +34,6 @@ def test_compiles(name, device, arch_of, tmp_path, monkeypatch):
     chosen = topk(Context("topk", device), View(shape, (shape[1], 1), dtype), *arguments)
     assert chosen.kernel == family
 
-    KernelCache().get(chosen.launches[-1].spec, device.arch)
+    KernelCache().find(chosen.launches[-1].spec, device.arch)
     (library,) = tmp_path.glob("cutedsl/*.so")
     assert arch_of(library) == device.arch

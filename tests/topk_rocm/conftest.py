@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 import torch
 
+from native_core import is_batch_invariant
 from native_core.kit.planner import Planner
 from native_ops_topk.ops import OPS
 from native_ops_topk.reference import stable_topk
@@ -21,7 +22,9 @@ class Amd:
     def __init__(self, emulator):
         self.emulator = emulator
         self.device = "cpu" if emulator else "cuda"
-        self.planners = [Planner(OPS[0], symbol, BACKEND) for symbol in OPS[0].symbols]
+        self.planners = [
+            Planner(OPS[0], symbol, BACKEND, is_batch_invariant) for symbol in OPS[0].symbols
+        ]
 
     def topk(self, kernel, x, k, largest=True, sorted=True, **out):
         planner = self.planners[bool(out)]

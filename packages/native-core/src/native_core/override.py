@@ -1,15 +1,14 @@
 """One candidate implementation of one operator."""
 
 import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from native_core.interrupts import reraise_interrupt
 from native_core.warn import warn_once
 
 if TYPE_CHECKING:
-    from native_core.gate.program import Code, Program
-    from native_core.gate.question import Question
+    from native_core.kit.planner import Planner
 
 
 class Decline(NamedTuple):
@@ -54,20 +53,6 @@ class Target(NamedTuple):
         return self.op if self.lib == "aten" else self.qualified
 
 
-class Recorder(Protocol):
-    """What lets the gate repeat an override's answers."""
-
-    def covers(self, question: "Question") -> bool: ...
-
-    def trace(self, question: "Question", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The plan or the decline, with all that it rests on left on the question's tape."""
-
-    def record(
-        self, plan: Any, question: "Question", result: Any
-    ) -> "tuple[Program, Sequence[Code]] | None":
-        """A validated program that does what `run` has just done, or None if only Python can."""
-
-
 class Screening(NamedTuple):
     """The rules of `gate/screen.h`, which `Op` explains."""
 
@@ -85,8 +70,8 @@ class Override(NamedTuple):
     run: Callable[..., Any]
     check: Callable[..., None] | None = None
     traceable: Callable[..., bool] | None = None
-    #: Gives the recorder, whose modules `import torch` should not wait for.
-    recorder: Callable[[], Recorder] | None = None
+    #: For an op on the kit, whose answers the gate can repeat. Its modules load at the first use.
+    planner: "Callable[[], Planner] | None" = None
     #: It takes the calls of torch's own override of this op too.
     supersedes: bool = False
     screening: Screening = Screening()

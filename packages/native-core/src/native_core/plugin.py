@@ -18,8 +18,6 @@ from native_core.settings import settings
 from native_core.warn import NativeOpsWarning, warn_once
 
 if TYPE_CHECKING:
-    from native_core.override import Recorder
-    from native_core.replay import Replay
     from native_core.workloads import Workload, load_workloads
 
 __all__ = [
@@ -77,7 +75,6 @@ def register_planned_override(
     *,
     check: Callable[..., None] | None = None,
     traceable: Callable[..., bool] | None = None,
-    replay: "Callable[[Any], Replay | None] | None" = None,
     supersedes: bool = False,
 ) -> None:
     """Like `register_op_override`, with the decision made once and handed to the kernel.
@@ -90,24 +87,13 @@ def register_planned_override(
       `reference(*args, **kwargs)` is the previous kernel. The default is `assert_close` to it.
     - `traceable(*args, **kwargs)` sees fake tensors and tells `native_decomp_table` whether the
       call might be accepted. The default is yes.
-    - `replay(plan)` describes the launch that `run` has just made, or gives None. Passing it lets
-      the C++ gate repeat declines and launches without Python, and so promises that a plan depends
-      only on `settings`, the default dtype, the other arguments, and the first argument's dtype,
-      device, shape, strides and address modulo 16. It serves only sizes that it has seen, and
-      no op that writes to an argument; `native_core.kit` has neither limit.
+
+    Every call then passes through Python. For an op that the gate replays, see `native_core.kit`.
     """
     _require_callables(plan=plan, run=run)
     if not isinstance(backend, str) or not backend:
         raise TypeError(f"backend must be a name, not {backend!r}")
-
-    def recorder() -> "Recorder":
-        from native_core.routing.replays import ReplayRecorder
-
-        assert replay
-        return ReplayRecorder(plan, replay)
-
-    hooks = check, traceable, recorder if replay else None
-    override = Override(backend, plan, run, *hooks, supersedes)
+    override = Override(backend, plan, run, check, traceable, supersedes=supersedes)
     active_registry().add(lib_symbol, op_symbol, dispatch_key, override)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -21,18 +21,13 @@ from native_core.kit.counts import CacheInfo
 from native_core.kit.kernels import Kernel, KernelMemo, Spec, brief
 from native_core.override import Decline, KernelMissing, KernelPending
 from native_core.plugin import KernelUnavailable
-from native_core.replay import STREAM, Address, Replay
 from native_core.torch_private import cuda
 from native_core.torch_private.tensors import address
 from native_cutedsl import archives, compiler, store
 from native_cutedsl.device import describe
 from native_cutedsl.loader import Compiled
 
-__all__ = ["CacheInfo", "KernelCache", "Launcher", "Spec", "precompile", "precompile_calls"]
-
-Launcher = Callable[..., None]
-"""`launcher(device_index, *scalars)` launches on that device's current stream."""
-
+__all__ = ["CacheInfo", "KernelCache", "Spec", "precompile", "precompile_calls"]
 
 _NOT_PREBUILT = "some kernels are not prebuilt"
 
@@ -48,22 +43,6 @@ class KernelCache(KernelMemo):
 
     def __init__(self) -> None:
         super().__init__("CuTeDSL", _arch_of, _kernel)
-
-    def get(self, spec: Spec, arch: str) -> Launcher:
-        """The launcher of `spec`. Raises `KernelUnavailable` if it cannot be had."""
-        return self.find(spec, arch).launch
-
-    def replay(
-        self,
-        spec: Spec,
-        arch: str,
-        arguments: Sequence[int | float | Address | list[int]],
-        buffers: Sequence[tuple[Sequence[int], torch.dtype]],
-    ) -> Replay | None:
-        """A launch of `spec` for the C++ gate to repeat. None unless it was loaded from disk."""
-        if (kernel := self.peek(spec, arch)) and kernel.address:
-            return Replay(kernel.address, [*arguments, STREAM], buffers, kernel.stream, kernel.hits)
-        return None
 
 
 def _arch_of(index: int) -> str:
@@ -136,7 +115,7 @@ def _obtain(spec: Spec, arch: str) -> Compiled:
     return compile_one(spec, arch, path)
 
 
-def _on_device(function: Callable[..., None]) -> Launcher:
+def _on_device(function: Callable[..., None]) -> Callable[..., None]:
     """Add what torch does not give a Python kernel: a device guard and the current stream."""
 
     def launcher(index: int, *scalars: float) -> None:

@@ -1,16 +1,9 @@
-"""This backend's part of `native-ops warm`.
-
-The op kit knows what its ops need. Any other package names, in the entry point group
-`native_cutedsl.common`, a function that takes a `Device` and gives the specs that most programs
-need on it.
-"""
+"""This backend's part of `native-ops warm`."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import partial
-from importlib.metadata import entry_points
 
 from native_core.backend import Track
 from native_core.kit.common import all_specs, common_specs
@@ -32,12 +25,8 @@ def warm_all(arch: str | None, track: Track) -> None:
 
 
 def _warm_from(listed: Callable[[str, Device], set[Spec]], arch: str | None, track: Track) -> None:
-    sources = [entry.load() for entry in entry_points(group="native_cutedsl.common")]
-    sources.append(partial(listed, "cutedsl"))
     for device in [typical_device(arch)] if arch else _devices_at_hand():
-        precompile(
-            [spec for source in sources for spec in source(device)], device.arch, track=track
-        )
+        precompile(listed("cutedsl", device), device.arch, track=track)
 
 
 def typical_device(arch: str) -> Device:

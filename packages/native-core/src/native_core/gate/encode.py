@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from native_core.gate.program import Assign, Buffer, Code, InvalidProgram, Invoke, Pointer, Program
+from native_core.gate.program import (
+    Assign,
+    Buffer,
+    InvalidProgram,
+    Invoke,
+    Kernel,
+    Pointer,
+    Program,
+)
 from native_core.gate.tape import Tape, Traced, bits
 
 # `program.h` has the same lists.
@@ -23,7 +31,9 @@ class ProgramEncoder:
         self._tape, self._number_of_dtype = tape, number_of_dtype
         self.words: list[int] = []
 
-    def program(self, program: Program, written: Sequence[int], code: Sequence[Code]) -> list[int]:
+    def program(
+        self, program: Program, written: Sequence[int], kernels: Sequence[Kernel]
+    ) -> list[int]:
         words = self.words
         words += (len(written), *written, len(program.buffers))
         for buffer in program.buffers:
@@ -31,7 +41,7 @@ class ProgramEncoder:
         words.append(len(program.steps))
         for step in program.steps:
             if isinstance(step, Invoke):
-                self._invoke(step, code[step.kernel])
+                self._invoke(step, kernels[step.kernel])
             elif isinstance(step, Assign):
                 words += (_ASSIGN, *step)
             else:
@@ -48,10 +58,8 @@ class ProgramEncoder:
         self._sources(buffer.shape)
         self._sources(buffer.strides or ())
 
-    def _invoke(self, step: Invoke, code: Code) -> None:
-        if not code.launch:
-            raise InvalidProgram("the address of its function is null")
-        self.words += (_INVOKE, code.launch, code.stream, step.overwrites)
+    def _invoke(self, step: Invoke, kernel: Kernel) -> None:
+        self.words += (_INVOKE, kernel.address, kernel.stream, step.overwrites)
         self._sources(self._sources(step.arguments))
 
     def _sources(self, items: Sequence[Any]) -> list[Any]:

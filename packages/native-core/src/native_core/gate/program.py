@@ -6,8 +6,9 @@ traced. `kit/execute.py` runs a program in Python, and `program.h` in the gate.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import c_uint64
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from native_core.gate.question import Operand, Question
@@ -58,12 +59,21 @@ class Program(NamedTuple):
     """A slot for each of the op's results, or None for an absent one."""
 
 
-class Code(NamedTuple):
-    """A kernel as the gate calls it. The fields are those of `native_core.replay.Replay`."""
-
-    launch: int
-    stream: int
-    counter: c_uint64 | None
+@dataclass
+class Kernel:
+    launch: Callable[..., None]
+    """`launch(device_index, *arguments)` uses that device's current stream. If it fails, it raises
+    `KernelUnavailable`."""
+    pointer: Callable[[Any], Any]
+    """What `launch` takes for a tensor."""
+    address: int = 0
+    """Of a C function with tvm-ffi's calling convention, which is never unloaded. Without one, the
+    gate cannot launch it."""
+    stream: int = 0
+    """The address of `int32_t f(int32_t device, void** stream)`, which gives the current one."""
+    hits: c_uint64 = field(default_factory=c_uint64)
+    failures: int = 0
+    """Of launches, in a row."""
 
 
 class InvalidProgram(ValueError):
@@ -92,7 +102,7 @@ def validate(program: Program, question: Question) -> None:
         elif slot is not None and (slot not in buffers or program.results.count(slot) > 1):
             raise InvalidProgram(f"result {number} must be a new tensor")
 
-    writable, known = {*written_slots(question), *buffers}, {*range(buffers.stop), None}
+    writable = {*written_slots(question), *buffers}
     for step in program.steps:
         if isinstance(step, Invoke):
             used = {item.slot for item in step.arguments if type(item) is Pointer}
@@ -100,5 +110,5 @@ def validate(program: Program, question: Question) -> None:
             used = {step.source} if isinstance(step, Assign) else set()
             if step[0] not in writable:
                 raise InvalidProgram("it writes to an argument that the op only reads")
-        if not used <= known:
+        if not used <= {*range(buffers.stop), None}:
             raise InvalidProgram("it names a buffer that it does not have")

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from native_core.gate.encode import ProgramEncoder, encode_tape
-from native_core.gate.program import Code, InvalidProgram, Program, written_slots
+from native_core.gate.program import InvalidProgram, Kernel, Program, written_slots
 from native_core.gate.question import Question
 from native_core.gate.tape import Tape
 from native_core.interrupts import reraise_interrupt
@@ -88,14 +88,14 @@ class Gate:
         self._remember(question, _ASK_ROUTER, [])
 
     def remember_program(
-        self, question: Question, program: Program, code: Sequence[Code], counter: c_uint64
+        self, question: Question, program: Program, kernels: Sequence[Kernel], counter: c_uint64
     ) -> None:
         """Of a program that has been validated. Raises `InvalidProgram` if it is not all words."""
         assert question.tape
         encoder = ProgramEncoder(question.tape, lambda name: _number_of_dtype(self._code, name))
-        counters = [counter, *(kernel.counter for kernel in code if kernel.counter is not None)]
+        counters = [counter, *(kernel.hits for kernel in kernels)]
         try:
-            words = encoder.program(program, written_slots(question), code)
+            words = encoder.program(program, written_slots(question), kernels)
             self._remember(question, _REPLAY, counters, words)
         except (OverflowError, TypeError) as error:
             reraise_interrupt(error)

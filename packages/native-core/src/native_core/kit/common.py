@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from native_core.activation import active_registry
+from native_core.controls import is_batch_invariant
 from native_core.interrupts import reraise_interrupt
 from native_core.kit.kernels import Spec
 from native_core.kit.op import Op
@@ -34,7 +35,7 @@ def plans_of(
         for op in registry.ops:
             # By name, since an overload such as `sum()` only reaches ours inside aten.
             if (op.library, op.name) == (library, symbol.partition(".")[0]) and backend in op.plan:
-                planner = Planner(op, symbol, registry.backends[backend])
+                planner = Planner(op, symbol, registry.backends[backend], is_batch_invariant)
                 plans.append(planner.preview(device, args, kwargs, force))
     return plans
 

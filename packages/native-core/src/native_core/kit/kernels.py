@@ -6,12 +6,11 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
-from ctypes import c_uint64
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 from weakref import WeakSet
 
 from native_core.gate.link import forget
+from native_core.gate.program import Kernel
 from native_core.interrupts import reraise_interrupt
 from native_core.kit.counts import CacheInfo
 from native_core.override import KernelMissing, KernelUnavailable
@@ -24,21 +23,6 @@ class Spec(Protocol):
 
     def build(self) -> Any:
         """What the backend compiles."""
-
-
-@dataclass
-class Kernel:
-    launch: Callable[..., None]
-    """`launch(device_index, *arguments)` uses that device's current stream. If it fails, it raises
-    `KernelUnavailable`."""
-    pointer: Callable[[Any], Any]
-    """What `launch` takes for a tensor."""
-    address: int = 0
-    """With `stream`, as in `native_core.replay.Replay`. Without one, the gate cannot launch it."""
-    stream: int = 0
-    hits: c_uint64 = field(default_factory=c_uint64)
-    failures: int = 0
-    """Of launches, in a row."""
 
 
 _Key = tuple[Spec, Hashable]

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from native_core.activation import active_registry
 from native_core.backend import Backend
-from native_core.gate.program import Code, Invoke, Pointer, Program, validate
+from native_core.gate.program import Invoke, Kernel, Pointer, Program, validate
 from native_core.gate.question import Operand, Question
 from native_core.gate.tape import plain
 from native_core.interrupts import reraise_interrupt
@@ -42,8 +41,10 @@ class Accepted(NamedTuple):
 
 
 class Planner:
-    def __init__(self, op: Op, symbol: str, backend: Backend) -> None:
-        self.op, self.backend, self._registry = op, backend, active_registry()
+    def __init__(
+        self, op: Op, symbol: str, backend: Backend, in_invariant_mode: Callable[[], bool]
+    ) -> None:
+        self.op, self.backend, self._in_invariant_mode = op, backend, in_invariant_mode
         self.schema = schema_of(f"{op.library}::{symbol}")
         self._inputs = [p for p in self.schema.parameters if not p.is_out]
         self._too_small = Decline("too small to gain", below=op.smallest)
@@ -80,14 +81,10 @@ class Planner:
             return False
         return isinstance(x.numel(), torch.SymInt) or not self._is_small(args)  # it may grow
 
-    # Its recorder.
+    # Recording, for the gate.
 
-    def covers(self, question: Question) -> bool:
-        return True
-
-    def trace(
-        self, question: Question, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Accepted | Decline:
+    def trace(self, question: Question) -> Accepted | Decline:
+        """As `plan`, and all that the answer rests on is left on the question's tape."""
         if self.op.smallest and type(first := question.values[0]) is Operand:
             if not self._is_forced and prod(first.shape) < self.op.smallest:
                 return self._too_small
@@ -105,14 +102,13 @@ class Planner:
             plan = self.call_plan(at, _untraced(values))
         return self._accept(question, plan, {})
 
-    def record(
-        self, accepted: Accepted, question: Question, result: Any
-    ) -> tuple[Program, list[Code]] | None:
+    def record(self, accepted: Accepted) -> tuple[Program, list[Kernel]] | None:
+        """A program that does what `run` has just done, or None if only Python can."""
         memo, program = self.backend.kernels(), accepted.execution.program
-        where = memo.place_of(question.tensors[0].get_device())
-        kernels = [memo.peek(spec, where) for spec in accepted.execution.specs]
-        code = [Code(k.address, k.stream, k.hits) for k in kernels if k and k.address]
-        if len(code) < len(kernels):
+        where = memo.place_of(accepted.tensors[0].get_device())
+        found = (memo.peek(spec, where) for spec in accepted.execution.specs)
+        kernels = [kernel for kernel in found if kernel and kernel.address]
+        if len(kernels) < len(accepted.execution.specs):
             return None
         steps = [
             step._replace(arguments=[*step.arguments, Pointer(None)])
@@ -120,7 +116,7 @@ class Planner:
             else step
             for step in program.steps
         ]
-        return program._replace(steps=steps), code
+        return program._replace(steps=steps), kernels
 
     # Planning.
 
@@ -146,7 +142,7 @@ class Planner:
 
     @property
     def _is_invariant(self) -> bool:
-        return self.op.invariant and self._registry.is_invariant
+        return self.op.invariant and self._in_invariant_mode()
 
     @property
     def _is_forced(self) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from native_core.activation import active_registry
@@ -47,42 +47,26 @@ def _needs_gpu_build(op: Op, symbol: str, key: str) -> bool:
     return key == "CUDA" and dispatcher.is_decomposed(Target(op.library, symbol, key))
 
 
-class _Hooks:
-    """An override's functions. The first call of one makes the planner, which is slow to import."""
-
-    def __init__(self, op: Op, symbol: str, backend: Backend) -> None:
-        self._planner: Planner | None = None
-        self._subject = op, symbol, backend
-
-    def planner(self) -> Planner:
-        if self._planner is None:
-            from native_core.kit.planner import Planner
-
-            self._planner = Planner(*self._subject)
-        return self._planner
-
-    def plan(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.planner().plan(*args, **kwargs)
-
-    def run(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.planner().run(*args, **kwargs)
-
-    def check(self, /, *args: Any, **kwargs: Any) -> None:
-        self.planner().check(*args, **kwargs)
-
-    def traceable(self, /, *args: Any, **kwargs: Any) -> bool:
-        return self.planner().traceable(*args, **kwargs)
-
-
 def _override(op: Op, symbol: str, backend: Backend) -> Override:
-    hooks, least = _Hooks(op, symbol, backend), op.follows_from or op.screens_below
+    registry = active_registry()
+
+    @cache
+    def planner() -> Planner:
+        from native_core.kit.planner import Planner  # which is slow to import
+
+        return Planner(op, symbol, backend, lambda: registry.is_invariant)
+
+    def later(method: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: getattr(planner(), method)(*args, **kwargs)
+
+    least = op.follows_from or op.screens_below
     return Override(
         backend.name,
-        hooks.plan,
-        hooks.run,
-        hooks.check if op.check else None,
-        hooks.traceable,
-        hooks.planner,
+        later("plan"),
+        later("run"),
+        later("check") if op.check else None,
+        later("traceable"),
+        planner,
         op.supersedes,
         Screening(op.screens_below, least, op.screens_downcasts, op.takes_numbers),
         op.invariant,

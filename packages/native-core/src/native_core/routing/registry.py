@@ -229,7 +229,7 @@ class Registry:
 
         # Even with nothing to replay, a gate keeps named tensors and `no_dispatch()` working. It is
         # loaded when CUDA starts in any case, but at another key it would slow `import torch` down.
-        wants_gate = route.target.key == "CUDA" or any(o.recorder for o in route.overrides)
+        wants_gate = route.target.key == "CUDA" or any(o.planner for o in route.overrides)
         code = link.library() if wants_gate and not route.lacks_gate else None
         route.lacks_gate = wants_gate and not isinstance(code, CDLL)
         if route.lacks_gate and route.screening.below:

@@ -17,7 +17,6 @@ from native_core.override import (
     KernelPending,
     KernelUnavailable,
     Override,
-    Recorder,
     Target,
     Trivial,
 )
@@ -112,12 +111,13 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
         question, below = gate and gate.question(args, kwargs), _EVERY_SIZE
         for override, find_obstacle in candidates:
             plan: Any
-            obstacle = recorder = None
+            obstacle = planner = None
             try:
                 if obstacle := find_obstacle and find_obstacle():
                     plan = Decline(obstacle.why, _EVERY_SIZE)
-                elif question and (recorder := _recorder_of(override, question)):
-                    plan = recorder.trace(question, args, kwargs)
+                elif question and override.planner:
+                    planner = override.planner()
+                    plan = planner.trace(question)
                 else:
                     plan = override.plan(*args, **kwargs)
                 # Last, so that a call which is declined anyway does not pay for the test.
@@ -126,11 +126,11 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
             except Exception as error:
                 reraise_interrupt(error)
                 plan = _decline_faulty(op, override, error)
-            if gate and question and not (recorder or obstacle):
+            if gate and question and not (planner or obstacle):
                 gate.remember_to_ask(question)
                 question = None
             if type(plan) is Decline:
-                promised = override.recorder or obstacle
+                promised = override.planner or obstacle
                 reason, below = plan.reason, min(below, plan.below) if promised else 0
                 if obstacle:
                     on_obstacle(str(override.backend), obstacle)
@@ -159,8 +159,8 @@ def _chooser(route: Route, ledger: Ledger, on_obstacle: ObstacleHandler) -> Call
                 call = describe_arguments(args, kwargs)
                 ran = CallRecord(op, override.backend, plan.kernel, None, call)
                 ledger.announce(Heard(ran, route.target.qualified, args, kwargs))
-            if gate and question and recorder:
-                record = partial(recorder.record, plan, question, result)
+            if gate and question and planner:
+                record = partial(planner.record, plan)
                 _tell_gate(op, gate, question, record, accepted.counter(plan.kernel))
             return result
 
@@ -194,19 +194,14 @@ def _is_below(args: tuple[Any, ...], elements: int) -> bool:
     return bool(args) and isinstance(args[0], torch.Tensor) and args[0].numel() < elements
 
 
-def _recorder_of(override: Override, question: Question) -> Recorder | None:
-    recorder = override.recorder() if override.recorder else None
-    return recorder if recorder and recorder.covers(question) else None
-
-
 def _tell_gate(
     op: str, gate: Gate, question: Question, record: Callable[[], Any], counter: c_uint64
 ) -> None:
     """The call has its result already, which no fault in its record may cost it."""
     try:
         if recorded := record():
-            program, code = recorded
-            return gate.remember_program(question, program, code, counter)
+            program, kernels = recorded
+            return gate.remember_program(question, program, kernels, counter)
     except Exception as error:
         reraise_interrupt(error)
         warn_once(f"the gate cannot replay {op}, which stays in Python: {error}", key=(op, "gate"))

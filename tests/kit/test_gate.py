@@ -5,68 +5,71 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import toy_ops
 
 import native_core
 from native_core.commands import doctor
 from native_core.commands.bench.baseline import bypassed
 from native_core.gate import build, files, link
-from native_core.plugin import (
-    Decline,
-    KernelUnavailable,
-    NativeOpsWarning,
-    register_planned_override,
-    settings,
-)
-from native_core.replay import INPUT, Replay, buffer
+from native_core.kit.plan import Allocate, Decline, Launch, Output, Plan
+from native_core.kit.planner import Planner
+from native_core.kit.replaying import replays
+from native_core.kit.table import Op
+from native_core.plugin import NativeOpsWarning, register_op_override, settings
 from native_core.torch_private.dispatcher import find_op
 
 
-class Argument(ctypes.Structure):
-    _fields_ = [("type", ctypes.c_int32), ("padding", ctypes.c_int32), ("value", ctypes.c_int64)]
+@pytest.fixture
+def asked(monkeypatch):
+    """Gets an entry for each call that reaches Python."""
+    calls = []
+
+    def counting(method):
+        return lambda *args, **kwargs: calls.append(method) or method(*args, **kwargs)
+
+    for name in "plan", "trace":
+        monkeypatch.setattr(Planner, name, counting(getattr(Planner, name)))
+    return calls
 
 
 @pytest.fixture
-def toy(gate, registry):
-    """Overrides `sum` of contiguous float32 rows. It counts what reaches Python and the kernel."""
-    toy = SimpleNamespace(plans=0, launches=0, failing=False, fault={}, during_plan=lambda: None)
-    toy.alignment = 4
+def toy(simulate, asked, monkeypatch):
+    """Overrides `sum` of contiguous float32 rows. So many launches as `failures` says will fail."""
+    toy = SimpleNamespace(alignment=4, failures=0, extra=7, during_plan=lambda: None)
+    toy.counts = lambda: (len(asked), replays())
 
-    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(Argument), ctypes.c_int32)
-    def launch(_, arguments, count):
-        toy.launches += 1
-        toy.types = [argument.type for argument in arguments[:count]]
-        source, target, table, scale = (argument.value for argument in arguments[:4])
-        rows, n = (ctypes.c_int64 * 2).from_address(table)
-        scale = ctypes.c_double.from_buffer(ctypes.c_int64(scale)).value
-        data = (ctypes.c_float * (rows * n)).from_address(source)
-        sums = [scale * sum(data[row * n : row * n + n]) for row in range(rows)]
-        (ctypes.c_float * rows).from_address(target)[:] = sums
-        return int(toy.failing)
-
-    def plan(x, dim=None, keepdim=False, *, dtype=None):
-        toy.plans += 1
+    def plan(at, x, dim, keepdim, *, dtype):
         toy.during_plan()
-        if x.numel() < 8:
-            return Decline("small", below=8)
-        if dim != [1] or keepdim or dtype or x.dtype != torch.float32 or not x.is_contiguous():
+        if dim != (1,) or keepdim or dtype or not toy_ops.is_contiguous_matrix(x):
             return Decline("unfit")
-        if x.data_ptr() % toy.alignment:
+        if x.align < toy.alignment:
             return Decline("unaligned")
-        return SimpleNamespace(kernel="rows", shape=list(x.shape))
+        arguments = [x, Output(0), list(x.shape), 1.0, toy.extra]
+        return Plan("rows", [Allocate(x.shape[:1], x.dtype)], [Launch((), arguments)])
 
-    def replay(plan):
-        address = ctypes.cast(launch, ctypes.c_void_p).value
-        arguments = [INPUT, buffer(0), plan.shape, 1.0, buffer(1), 7]
-        buffers = [(plan.shape[:1], torch.float32), ([64], torch.uint8)]
-        return Replay(address, arguments, buffers)._replace(**toy.fault)
+    def execute(spec, arguments):
+        if toy.failures:
+            toy.failures -= 1
+            return True
+        source, target, table, scale, _ = toy.arguments = arguments
+        count, n = toy_ops.array(table, 2, kind=ctypes.c_int64)
+        toy_ops.array(target, count)[:] = scale * toy_ops.array(source, count, n).sum(1)
 
-    def run(plan, x, *_):
-        if toy.failing and not toy.launches:
-            raise KernelUnavailable("not now")
-        return x @ torch.ones(x.shape[1])
-
-    register_planned_override("toy", "aten", "sum.dim_IntList", "CPU", plan, run, replay=replay)
+    monkeypatch.setattr(toy_ops, "plan_sum", plan, raising=False)
+    simulate([toy_ops.op("sum", ["dim_IntList"], smallest=8)], execute)
     return toy
+
+
+@pytest.fixture
+def decline(simulate, monkeypatch):
+    """`decline(symbol)` gives that overload a gate, and a plan that takes none of its calls."""
+    monkeypatch.setattr(toy_ops, "plan_never", lambda *_, **__: Decline("never"), raising=False)
+
+    def register(symbol):
+        name, _, overload = symbol.partition(".")
+        simulate([Op(name, {"toy": "toy_ops:plan_never"}, [overload or "default"])], print)
+
+    return register
 
 
 def rows(count=3, n=4):
@@ -82,8 +85,8 @@ def assert_sums(x, *arguments, **options):
 def test_a_repeated_call_is_replayed_on_the_new_input(toy):
     for _ in range(5):
         assert_sums(rows(), 1)
-    assert (toy.plans, toy.launches) == (1, 4)
-    assert toy.types == [1, 1, 1, 3, 1, 1]  # tvm-ffi's integers, and one float
+    assert toy.counts() == (1, 4)
+    assert list(map(type, toy.arguments)) == [int, int, int, float, int]
     assert native_core.stats()["accepted"] == {"sum.dim_IntList": {"rows": 5}}
 
 
@@ -93,9 +96,9 @@ def test_a_bypassed_gate_sees_no_call_and_forgets_nothing(toy):
         assert_sums(rows(), 1)
         assert_sums(rows(1, 2), 1)
     assert native_core.stats()["declined"] == {}
-    assert (toy.plans, toy.launches) == (1, 0)
+    assert toy.counts() == (1, 0)
     assert_sums(rows(), 1)
-    assert (toy.plans, toy.launches) == (1, 1)
+    assert toy.counts() == (1, 1)
 
 
 def test_a_sham_bypass_leaves_the_gate_on(toy):
@@ -103,13 +106,13 @@ def test_a_sham_bypass_leaves_the_gate_on(toy):
     with bypassed(sham=True):
         assert_sums(rows(), 1)
     assert_sums(rows(), 1)
-    assert (toy.plans, toy.launches) == (1, 2)
+    assert toy.counts() == (1, 2)
 
 
-def test_any_difference_in_the_call_asks_again(toy):
+def test_whatever_the_plan_may_tell_apart_asks_again(toy, asked):
+    toy.alignment = 16
     calls = [
         lambda: assert_sums(rows(), 1),
-        lambda: assert_sums(rows(4, 3), 1),
         lambda: assert_sums(rows(4, 3).t(), 1),
         lambda: assert_sums(rows(1, 13)[0, 1:].view(3, 4), 1),
         lambda: assert_sums(rows().double(), 1),
@@ -120,24 +123,24 @@ def test_any_difference_in_the_call_asks_again(toy):
     ]
     for number, call in enumerate(calls * 2, 1):
         call()
-        assert toy.plans == min(number, len(calls))
+        assert len(asked) == min(number, len(calls))
 
 
-def test_one_decline_covers_every_small_size(toy):
+def test_one_decline_covers_every_small_size(toy, asked):
     for n in range(1, 8):
         assert_sums(rows(1, n), 1)
-    assert toy.plans == 1
-    assert native_core.stats()["declined"] == {"sum.dim_IntList": {"small": 7}}
+    assert len(asked) == 1
+    assert native_core.stats()["declined"] == {"sum.dim_IntList": {"too small to gain": 7}}
     assert native_core.explain(torch.sum, rows(1, 8), 1)[0].kernel == "rows"
 
 
-def test_a_repeated_decline_is_counted_and_holds_for_its_own_alignment_and_shape(toy):
+def test_a_repeated_decline_is_counted_and_holds_for_its_own_alignment_and_shape(toy, asked):
     toy.alignment = 16
     memory = rows(1, 64)[0]
     for start in (1, 5, 9, 13):
         assert_sums(memory[start : start + 12].view(3, 4), 1)
         assert_sums(rows(4, 3).t(), 1)
-    assert toy.plans == 2
+    assert len(asked) == 2
     assert_sums(memory[16:28].view(3, 4), 1)
     assert native_core.stats()["declined"] == {"sum.dim_IntList": {"unaligned": 4, "unfit": 4}}
     assert native_core.stats()["accepted"] == {"sum.dim_IntList": {"rows": 1}}
@@ -159,103 +162,65 @@ def test_switches_take_effect_at_once(toy):
     with native_core.operations_disabled("sum"):
         for n in range(4, 9):
             assert_sums(rows(3, n), 1)
-    assert (toy.plans, toy.launches) == (1, 1)
+    assert toy.counts() == (1, 1)
     for _ in range(2):
         assert_sums(rows(), 1)
-    assert (toy.plans, toy.launches) == (2, 2)
+    assert toy.counts() == (2, 2)
 
 
 def test_an_answer_overtaken_by_a_switch_is_dropped(toy):
     toy.during_plan = lambda: native_core.disable_operations("sum")
     for _ in range(3):
         assert_sums(rows(), 1)
-    assert toy.launches == 0
+    assert replays() == 0
 
 
-def test_explain_and_the_check_see_every_call(toy, monkeypatch):
+def test_explain_and_the_check_see_every_call(toy, asked, monkeypatch):
     def calls():
         for _ in range(3):
             rows().sum(1), rows(1, 2).sum(1)
 
     calls()
     seen = [(record.kernel, record.reason) for record in native_core.explain(calls)]
-    assert seen == [("rows", None), (None, "small")] * 3
+    assert seen == [("rows", None), (None, "too small to gain")] * 3
     calls()
     monkeypatch.setattr(settings, "check", True)
-    before = toy.plans
+    before = len(asked)
     calls()
-    assert toy.plans == before + 6
+    assert len(asked) == before + 6
 
 
 def test_a_failed_replay_goes_to_the_router(toy):
     assert_sums(rows(), 1)
-    toy.failing = True
+    toy.failures = 1
     assert_sums(rows(), 1)
-    assert (toy.plans, toy.launches) == (2, 1)
+    assert toy.counts() == (2, 0) and toy.failures == 0
+    assert native_core.stats()["accepted"] == {"sum.dim_IntList": {"rows": 2}}
 
 
 def test_one_failed_run_is_no_lasting_decline(toy):
-    toy.failing = True
-    with pytest.warns(NativeOpsWarning, match="not now"):
+    toy.failures = 1
+    with pytest.warns(NativeOpsWarning, match="the launch failed"):
         assert_sums(rows(), 1)
-    toy.failing, toy.launches = False, 0
     for _ in range(3):
         assert_sums(rows(), 1)
-    assert (toy.plans, toy.launches) == (2, 2)
+    assert toy.counts() == (2, 2)
 
 
-@pytest.mark.parametrize(
-    "fault, words",
-    [
-        ({"buffers": []}, "first buffers"),
-        ({"buffers": [([2], torch.float32), ([64], torch.uint8)]}, "first buffers"),
-        ({"buffers": [([3], torch.float16), ([64], torch.uint8)]}, "first buffers"),
-        ({"buffers": [([3], torch.float32)]}, "buffer that it does not have"),
-        ({"arguments": [buffer(-1)]}, "no address"),
-        ({"arguments": ["seven"]}, "cannot take"),
-        ({"arguments": [2**64]}, "64 bits"),
-        ({"launch": 0}, "null"),
-    ],
-)
-def test_a_faulty_record_is_refused(toy, fault, words):
-    toy.fault = fault
+@pytest.mark.parametrize("argument, words", [("seven", "cannot take"), (2**64, "64 bits")])
+def test_a_launch_that_the_gate_cannot_make_stays_in_python(toy, argument, words):
+    toy.extra = argument
     with pytest.warns(NativeOpsWarning, match=words):
         for _ in range(3):
             assert_sums(rows(), 1)
-    assert (toy.plans, toy.launches) == (3, 0)
+    assert toy.counts() == (3, 0)
 
 
-def test_a_record_cannot_stand_for_an_op_in_place(gate, registry):
-    def replay(plan):
-        return Replay(1, [INPUT], [([4], torch.float32)])
-
-    plan = SimpleNamespace(kernel="times")
-    register_planned_override(
-        "toy", "aten", "neg_", "CPU", lambda x: plan, lambda _, x: x.mul_(-1), replay=replay
-    )
-    sibling = torch.ones(4)
-    with pytest.warns(NativeOpsWarning, match="writes to an argument"):
-        for _ in range(3):
-            x = sibling._lazy_clone()
-            assert x.neg_() is x and x.eq(-1).all() and sibling.eq(1).all()
-
-
-def test_a_record_is_not_trusted_with_a_second_tensor(gate, registry):
-    def plan(x, y):
-        return Decline("negative") if y[0] < 0 else SimpleNamespace(kernel="first")
-
-    register_planned_override("toy", "aten", "dot", "CPU", plan, lambda _, x, y: y[0], replay=print)
-    assert [torch.ones(2).dot(torch.full([2], y)) for y in (-1.0, 1.0, -1.0)] == [-2, 1, -2]
-
-
-def test_small_calls_of_every_listed_signature_are_declined_unboxed(gate, registry):
+def test_calls_of_every_listed_signature_are_declined_unboxed(decline, asked, registry):
     """Each typed kernel must pass on exactly what it was given."""
     reductions = pytest.importorskip("native_ops_reductions.ops")
-    small, plans = Decline("small", below=100), []
-    symbols = [symbol for op in reductions.OPS for symbol in op.symbols]
-    for symbol in symbols:
-        plan = lambda *_, **__: plans.append(1) or small  # noqa: E731
-        register_planned_override("toy", "aten", symbol, "CPU", plan, print, replay=print)
+    for symbol in (symbol for op in reductions.OPS for symbol in op.symbols):
+        decline(symbol)
         table = torch._C._dispatch_dump(f"aten::{symbol}").splitlines()
         assert "unboxed" in next(line for line in table if "native-ops gate" in line), symbol
 
@@ -268,14 +233,14 @@ def test_small_calls_of_every_listed_signature_are_declined_unboxed(gate, regist
                 out = result * 0 if torch.is_tensor(result) else tuple(r * 0 for r in result)
                 yield function(x, dim=1, out=out if op.name not in ("any", "all") else out.bool())
 
-    first, asked = list(calls()), len(plans)
+    first, questions = list(calls()), len(asked)
     again = list(calls())
-    assert len(plans) == asked
+    assert len(asked) == questions > 0
     registry.uninstall()
     assert str(first) == str(again) == str(list(calls()))
 
 
-def test_sorts_and_selections_are_declined_unboxed(gate, registry):
+def test_sorts_and_selections_are_declined_unboxed(decline):
     x = torch.arange(12.0).view(3, 4).sin()
     arguments = {
         ("sort", "sort.values"): ((0, True), {}),
@@ -291,15 +256,15 @@ def test_sorts_and_selections_are_declined_unboxed(gate, registry):
             outs = {"values": x.new_empty(0), "indices": x.new_empty(0, dtype=torch.int64)}
             given = kwargs | outs if "values" in symbol.partition(".")[2] else kwargs
             expected = str(op(x, *args, **given))
-            plan = lambda *_, **__: Decline("never")  # noqa: E731
-            register_planned_override("toy", "aten", symbol, "CPU", plan, print, replay=print)
+            decline(symbol)
             assert "native-ops gate, typed" in torch._C._dispatch_dump(f"aten::{symbol}"), symbol
             assert [str(op(x, *args, **given)) for _ in range(2)] == [expected] * 2
 
 
-def test_an_override_that_promises_nothing_sees_every_call(toy, override):
+def test_an_override_that_promises_nothing_sees_every_call(toy):
     seen = []
-    override("sum.dim_IntList", cond=lambda *args: seen.append(args))
+    slot = "mydsl", "aten", "sum.dim_IntList", "CPU"
+    register_op_override(*slot, lambda *args: seen.append(args), print)
     for _ in range(3):
         assert_sums(rows(1, 2), 1)
     assert len(seen) == 3
@@ -313,7 +278,7 @@ def test_autograd_and_copy_on_write(toy):
     shared = rows()._lazy_clone()
     for _ in range(2):
         shared.sum(1)
-    assert toy.launches >= 2 and torch._C._is_cow_tensor(shared)
+    assert replays() >= 2 and torch._C._is_cow_tensor(shared)
 
 
 def test_errors_are_atens(toy):
@@ -334,7 +299,7 @@ def test_threads_call_while_another_toggles(toy, race):
             assert_sums(rows(3, n), 1)
 
     race(call, native_core.disabled)
-    assert toy.launches
+    assert replays()
 
 
 @pytest.mark.filterwarnings("ignore:Warning only once")
@@ -373,11 +338,14 @@ def test_it_lies_beneath_torchs_own_overrides(built, python):
     python.plugin(
         "declining",
         """
-        from native_core.plugin import Decline, register_planned_override
+        from native_core import active_registry
+        from native_core.kit import table
+        from native_core.plugin import Backend, Decline
         asked = []
+        plan = lambda *args: asked.append(1) or Decline("no")
         def register():
-            plan = lambda *args: asked.append(1) or Decline("no")
-            register_planned_override("toy", "aten", "topk", "CPU", plan, plan, replay=plan)
+            active_registry().backends["toy"] = type("Toy", (Backend,), {"name": "toy"})()
+            table.register([table.Op("topk", {"toy": "declining:plan"})], "CPU")
         """,
         ops="register",
     )
@@ -387,13 +355,14 @@ def test_it_lies_beneath_torchs_own_overrides(built, python):
         from torch._native import registry
         from torch.backends import python_native
         registry.register_op_override("triton", "aten", "topk", "CPU", lambda *a: False, print)
-        x = torch.arange(9.0)
+        x, declined = torch.arange(9.0), lambda: native_core.stats()["declined"]["topk"]["no"]
         for off in (python_native.operations_disabled, native_core.operations_disabled) * 2:
             with off("topk"):
                 assert x.topk(1).indices == 8
             declining.asked.clear()
+            before = declined()
             assert [x.topk(1).indices for _ in range(3)] == [8] * 3
-            assert len(declining.asked) <= 1
+            assert declined() == before + 3 and len(declining.asked) <= 1
         """,
         NATIVE_OPS_CACHE_DIR=str(built),
     )
