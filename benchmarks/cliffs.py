@@ -21,10 +21,10 @@ from random_calls import FAMILIES, workload
 from turns import Turns
 
 import native_core
-from native_core.commands.bench.baseline import bypassed
-from native_core.commands.bench.floor import bytes_in
 from native_core.kit.common import plans_of, specs_of
 from native_core.plugin import Workload
+from native_core.tools.bench.baseline import bypassed
+from native_core.tools.bench.floor import bytes_in
 from native_cutedsl.cache import precompile, precompile_calls
 from native_cutedsl.device import describe
 

@@ -13,13 +13,13 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
-from native_core.commands.bench import summary
-from native_core.commands.bench.command import Job, describe_machine
-from native_core.commands.bench.measure import measure
 from native_core.kit.common import plans_of, specs_of
 from native_core.kit.plan import Decline
+from native_core.kit.workloads import installed_workloads
 from native_core.plugin import Workload
-from native_core.workloads import installed_workloads
+from native_core.tools.bench import summary
+from native_core.tools.bench.command import Job, describe_machine
+from native_core.tools.bench.measure import measure
 from native_cutedsl.cache import precompile
 from native_cutedsl.device import H100
 

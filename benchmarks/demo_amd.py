@@ -2,7 +2,7 @@
 
 import torch
 
-from native_core.kit.planner import Planner
+from native_core.runtime.planner import Planner
 from native_flydsl.backend import BACKEND
 from native_flydsl.testing import Emulator
 from native_ops_topk.ops import OPS

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 import native_core
-from native_core.commands.bench.timing import device_time_us
+from native_core.kit.common import aten_calls
+from native_core.kit.workloads import installed_workloads
 from native_core.plugin import Workload, settings
-from native_core.torch_private.calls import aten_calls
+from native_core.tools.bench.timing import device_time_us
 from native_core.torch_private.schema import schema_of
-from native_core.workloads import installed_workloads
 from native_cutedsl.cache import precompile_calls
 
 ORDERING = "topk", "sort", "select"  # whose time can depend on the data

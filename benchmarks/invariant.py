@@ -12,11 +12,11 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import native_core
-from native_core.commands.bench.command import select
-from native_core.commands.bench.timing import device_time_us
-from native_core.kit import compiling
+from native_core.kit.workloads import installed_workloads
 from native_core.plugin import Workload
-from native_core.workloads import installed_workloads
+from native_core.runtime import compiling
+from native_core.tools.bench.command import select
+from native_core.tools.bench.timing import device_time_us
 from native_cutedsl.cache import precompile_calls
 
 FAMILIES = "topk", "reductions", "softmax", "norm", "sort", "select", "scan"

@@ -19,12 +19,12 @@ import torch
 from programs import PROGRAMS, Step
 
 from native_core import disabled
-from native_core.activation import active_registry
-from native_core.commands.bench.baseline import bypassed
-from native_core.console import plain_console
 from native_core.kit.replaying import accepted
-from native_core.report import tables
-from native_core.report.collect import Report
+from native_core.routing.startup import active_registry
+from native_core.tools.bench.baseline import bypassed
+from native_core.tools.console import plain_console
+from native_core.tools.report import tables
+from native_core.tools.report.collect import Report
 from native_cutedsl.cache import precompile_calls
 
 TURN_SECONDS = 0.05

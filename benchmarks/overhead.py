@@ -18,7 +18,7 @@ import pairs
 import torch
 
 import native_core
-from native_core.commands.bench.baseline import bypassed
+from native_core.tools.bench.baseline import bypassed
 
 Call = Callable[[], object]
 

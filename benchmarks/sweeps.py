@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from native_core.commands.bench.baseline import bypassed
 from native_core.gate import link
 from native_core.kit.common import plans_of
 from native_core.kit.replaying import accepted, has_gate, replays
 from native_core.plugin import Decline, Workload
+from native_core.tools.bench.baseline import bypassed
 from native_cutedsl.cache import precompile_calls
 from native_cutedsl.device import describe
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from native_core.commands.bench.timing import rotating_inputs
+from native_core.tools.bench.timing import rotating_inputs
 
 TURN_US = 400
 """A graph or a loop runs for about this long."""

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
-from native_core.prebuilt import PACKAGE
+from native_core.base.prebuilt import PACKAGE
 
 
 def write(

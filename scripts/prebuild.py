@@ -20,7 +20,7 @@ from packaging.requirements import Requirement
 from release import PACKAGES, ROOT, Refusal, project, run
 from rich import progress
 
-from native_core import disk
+from native_core.base import disk
 from native_core.gate import build as gate_build
 from native_core.gate import files as gate_files
 from native_core.kit.common import listed_specs

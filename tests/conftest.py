@@ -17,10 +17,12 @@ import torch
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from native_core import activation, controls, warn
+from native_core import controls
+from native_core.base import warn
 from native_core.gate import build, link
 from native_core.kit.replaying import assert_same_bits, in_gate, in_python
 from native_core.plugin import installed_backends, settings, torch_platform
+from native_core.routing import startup
 from native_core.routing.registry import Registry
 
 hypothesis_settings.register_profile(
@@ -86,7 +88,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def pointwise_is_off(request):
     """A GPU test accounts for every routed call, and would hear of its own copies and casts."""
-    ops = activation.active_registry().ops if request.node.get_closest_marker("gpu") else ()
+    ops = startup.active_registry().ops if request.node.get_closest_marker("gpu") else ()
     names = [op.name for op in ops if op.screens_below]
     with controls.operations_disabled(*names) if names else contextlib.nullcontext():
         yield
@@ -96,7 +98,7 @@ def pointwise_is_off(request):
 def registry(monkeypatch):
     """An empty registry behind the public API. Tests use the CPU key, which the real one leaves."""
     fresh = Registry()
-    monkeypatch.setattr(activation, "_registry", fresh)
+    monkeypatch.setattr(startup, "_registry", fresh)
     monkeypatch.setattr(warn, "_issued", {})
     yield fresh
     fresh.uninstall()

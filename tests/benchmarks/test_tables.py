@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from native_core.commands.bench.measure import Result
-from native_core.commands.bench.summary import document
-from native_core.workloads import installed_workloads
+from native_core.kit.workloads import installed_workloads
+from native_core.tools.bench.measure import Result
+from native_core.tools.bench.summary import document
 
 ROOT = Path(__file__).parents[2]
 TABLES = runpy.run_path(str(ROOT / "benchmarks" / "tables.py"))

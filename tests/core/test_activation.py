@@ -9,10 +9,12 @@ import pytest
 import torch
 
 import native_core
-from native_core import activation, warn
-from native_core.override import Target
+from native_core import activation
+from native_core.base import warn
+from native_core.base.settings import Settings
+from native_core.base.target import Target
 from native_core.plugin import NativeOpsWarning
-from native_core.settings import Settings
+from native_core.routing import startup
 from native_core.torch_private import dispatcher
 
 PLUGIN = """
@@ -56,7 +58,8 @@ def test_importing_torch_is_enough_and_harmless(python):
 def test_we_may_be_imported_first_and_never_make_the_import_raise(python):
     source = """
         import sys, warnings, mine, native_core
-        from native_core import cli, cutedsl, plugin
+        from native_core.tools import cli
+        from native_core import cutedsl, plugin
         assert "torch" not in sys.modules
         warnings.simplefilter("error", plugin.NativeOpsWarning)
         with cutedsl.disabled():
@@ -100,17 +103,18 @@ def test_a_plugin_that_imports_torch_first_is_loaded_once_it_is_complete(python)
 def start(python, monkeypatch):
     """Activates again in this process, with these variables and only the plug-in above."""
     monkeypatch.syspath_prepend(python.site)
-    monkeypatch.setattr(activation, "_registry", None)
+    monkeypatch.setattr(startup, "_registry", None)
     monkeypatch.setattr(warn, "_issued", {})
-    installed = activation._our_entry_points
-    monkeypatch.setattr(activation, "_our_entry_points", lambda: installed().select(name="mine"))
+    installed = startup._our_entry_points
+    monkeypatch.setattr(startup, "_our_entry_points", lambda: installed().select(name="mine"))
 
     def start(**variables):
-        monkeypatch.setattr(activation, "settings", Settings(variables))
+        for module in startup, activation:
+            monkeypatch.setattr(module, "settings", Settings(variables))
         activation.autoload()
 
     yield start
-    activation._registry.uninstall()
+    startup._registry.uninstall()
 
 
 def accelerated():
@@ -166,7 +170,7 @@ def test_cuda_routers_are_installed_when_cuda_starts(python):
         """
         import torch
         from native_core.torch_private.dispatcher import count_overrides
-        from native_core.override import Target
+        from native_core.base.target import Target
 
         slot = Target("aten", "mode", "CUDA")
         assert count_overrides(slot) == 0
@@ -182,7 +186,7 @@ def test_on_a_torch_that_lacks_a_private_name_we_stay_off_and_say_why(python):
         import torch
         del torch._C._data_address
         import native_core
-        from native_core.cli import main
+        from native_core.tools.cli import main
         main(["doctor"])
         native_core.register_op_override("late", "aten", "neg", "CPU", bool, torch.zeros_like)
         with native_core.disabled():
@@ -214,7 +218,7 @@ def elsewhere(python, tmp_path, monkeypatch):
 
 
 def overrides_by_op():
-    return {t.op: len(route.overrides) for t, route in activation._registry.routes.items()}
+    return {t.op: len(route.overrides) for t, route in startup._registry.routes.items()}
 
 
 def test_two_plugins_may_share_an_entry_point_name(start, elsewhere):
@@ -230,11 +234,11 @@ def test_two_plugins_may_share_an_entry_point_name(start, elsewhere):
 def test_a_plugin_that_is_found_twice_loads_once(start, elsewhere, name, module):
     add_distribution(elsewhere, name, ops=f"{module}:register", backends=f"{module}:BACKEND")
     start()
-    assert overrides_by_op() == {"neg": 1, "sign": 1} and not activation._registry.broken_plugins
+    assert overrides_by_op() == {"neg": 1, "sign": 1} and not startup._registry.broken_plugins
 
 
 def test_a_second_backend_of_one_name_is_refused_aloud(start, elsewhere):
     add_distribution(elsewhere, "theirs", backends="theirs:BACKEND")
     with pytest.warns(NativeOpsWarning, match="theirs:BACKEND.*already a backend named mine"):
         start()
-    assert type(activation._registry.backends["mine"]).__module__ == "mine"
+    assert type(startup._registry.backends["mine"]).__module__ == "mine"

@@ -10,10 +10,10 @@ import torch
 from rich.console import Console
 
 import native_core
-from native_core.commands.bench import command, floor, summary, timing
-from native_core.commands.bench.measure import Result, measure
-from native_core.override import Target
+from native_core.base.target import Target
 from native_core.plugin import Workload, load_workloads
+from native_core.tools.bench import command, floor, summary, timing
+from native_core.tools.bench.measure import Result, measure
 from native_core.torch_private import dispatcher
 
 TOPK = Workload("small", (4, 100), "float32", "torch.topk(x, 5)")
@@ -299,8 +299,8 @@ def test_peers_are_timed_and_drawn(cpu_bench, override, tmp_path):
 
 
 def test_many_families_are_drawn_as_a_line_each(tmp_path):
-    from native_core.commands.bench import chart
-    from native_core.commands.bench.measure import Result
+    from native_core.tools.bench import chart
+    from native_core.tools.bench.measure import Result
 
     times = {"floor_us": 2.0, "ours_us": 3.0, "aten_us": 9.0}
     results = [Result(f"kind{i % 3}", f"job{i}", (1,), "float32", "x", **times) for i in range(6)]

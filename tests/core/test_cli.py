@@ -4,9 +4,8 @@ import pytest
 import torch
 
 import native_core
-from native_core import cli
-from native_core.commands import doctor
 from native_core.plugin import Backend, Obstacle, torch_platform
+from native_core.tools import cli, doctor
 
 pytestmark = pytest.mark.usefixtures("registry")
 
@@ -102,10 +101,10 @@ def test_the_version_does_not_wait_for_torch(python):
 @pytest.mark.parametrize(
     "section, part",
     [
-        ("Versions", "native_core.commands.doctor.metadata.entry_points"),
+        ("Versions", "native_core.tools.doctor.metadata.entry_points"),
         ("Devices", "torch.cuda.is_available"),
         ("Backends", "native_core.routing.registry.Registry.backend_names"),
-        ("Ops", "native_core.commands.doctor.install_command"),
+        ("Ops", "native_core.tools.doctor.install_command"),
         ("Router", "native_core.gate.link.library"),
         ("Settings", "native_core.torch_private.modes.autoload_is_enabled"),
     ],

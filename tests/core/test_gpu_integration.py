@@ -240,8 +240,8 @@ class TestCudaGraphs:
             assert total.cpu().equal(x.cpu().sum(-1))
 
     def test_bench_measures_in_a_graph(self, device):
-        from native_core.commands.bench.measure import measure
         from native_core.plugin import Workload
+        from native_core.tools.bench.measure import measure
 
         result = measure("topk", Workload("w", (ROWS, N), "float32", f"x.topk({K})[0]"), 3.2)
         assert result.error is None and result.kernels, result

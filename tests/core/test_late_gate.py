@@ -9,9 +9,9 @@ import torch
 
 import native_core
 from native_core.gate import files
-from native_core.override import Override
 from native_core.plugin import Backend, Decline, Obstacle, settings
 from native_core.routing import late_gate
+from native_core.routing.override import Override
 
 pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")
 
@@ -211,7 +211,8 @@ def test_when_cuda_starts(registry, reload, tmp_path, monkeypatch, change, build
 @pytest.mark.gpu
 def test_on_a_gpu_no_result_changes_when_the_gate_comes(program):
     source = """
-        from native_core.kit import compiling, replaying
+        from native_core.runtime import compiling
+        from native_core.kit import replaying
 
         x = torch.randn(16384, 256, device="cuda")
 

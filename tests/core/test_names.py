@@ -7,10 +7,11 @@ import pytest
 import torch
 
 import native_core as pn
-from native_core import activation, warn
-from native_core.commands import doctor
+from native_core.base import warn
+from native_core.base.settings import Settings
 from native_core.plugin import NativeOpsWarning, register_op_override
-from native_core.settings import Settings
+from native_core.routing import startup
+from native_core.tools import doctor
 
 pytestmark = pytest.mark.filterwarnings("error::native_core.plugin.NativeOpsWarning")
 
@@ -53,7 +54,7 @@ MEANINGS = {
 @pytest.fixture
 def start(monkeypatch):
     """Loads the installed packages into a new registry, whose routers stay out of torch."""
-    if len(entry_points(group=activation.OPS)) < 6 or not torch.version.cuda:
+    if len(entry_points(group=startup.OPS)) < 6 or not torch.version.cuda:
         pytest.skip("needs every op package, and a CUDA build of torch")
     monkeypatch.setattr("native_core.routing.registry.Registry._refresh", lambda *_: None)
     monkeypatch.setattr("native_core.torch_private.cuda.when_started", lambda _: None)
@@ -61,20 +62,20 @@ def start(monkeypatch):
     monkeypatch.setattr(warn, "_issued", {})
 
     def start(disable=""):
-        monkeypatch.setattr(activation, "_registry", None)
-        monkeypatch.setattr(activation, "settings", Settings({"NATIVE_OPS_DISABLE": disable}))
-        activation.active_registry()
+        monkeypatch.setattr(startup, "_registry", None)
+        monkeypatch.setattr(startup, "settings", Settings({"NATIVE_OPS_DISABLE": disable}))
+        startup.active_registry()
 
     return start
 
 
 def every_op():
-    return {target.op.partition(".")[0] for target in activation.active_registry().routes}
+    return {target.op.partition(".")[0] for target in startup.active_registry().routes}
 
 
 def off():
     """The ops that have no overload left on."""
-    registry = activation.active_registry()
+    registry = startup.active_registry()
     on = (target for target, route in registry.routes.items() if registry.enabled_overrides(route))
     return every_op() - {target.op.partition(".")[0] for target in on}
 
@@ -93,10 +94,10 @@ def test_a_name_switches_exactly_its_ops(start, names, ops):
 
 def test_every_family_of_the_benchmarks_and_every_op_package_has_a_switch(start):
     start()
-    for entry in entry_points(group=activation.WORKLOADS):
+    for entry in entry_points(group=startup.WORKLOADS):
         with pn.operations_disabled(entry.name):
             assert off()
-    for entry in entry_points(group=activation.OPS):
+    for entry in entry_points(group=startup.OPS):
         with pn.operations_disabled(entry.dist.name):
             assert off() == {op.name for op in sys.modules[entry.module].OPS}
     with pn.operations_disabled("reductions"):
@@ -106,7 +107,7 @@ def test_every_family_of_the_benchmarks_and_every_op_package_has_a_switch(start)
 def test_every_public_function_in_a_table_exists(start):
     start()
     scope = {"torch": torch, "F": torch.nn.functional, "nn": torch.nn, "Tensor": torch.Tensor}
-    functions = {a for op in activation.active_registry().ops for a in op.aliases if "." in a}
+    functions = {a for op in startup.active_registry().ops for a in op.aliases if "." in a}
     assert len(functions) > 10 and all(callable(eval(name, scope)) for name in functions)
 
 

@@ -13,10 +13,10 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import native_core
-from native_core.commands import doctor
-from native_core.override import CondImpl, Override
 from native_core.plugin import Backend, NativeOpsWarning, Obstacle
 from native_core.routing import registry as registry_module
+from native_core.routing.override import CondImpl, Override
+from native_core.tools import doctor
 
 pytestmark = [
     pytest.mark.usefixtures("registry"),
@@ -231,7 +231,7 @@ def test_the_installed_topk_takes_over_from_torchs_real_override(pn, python, aut
     source = """
         import torch, native_core
         from native_core.torch_private.dispatcher import count_overrides
-        from native_core.override import Target
+        from native_core.base.target import Target
 
         def routers():
             return [count_overrides(Target("aten", op, "CUDA")) for op in ("topk", "topk.values")]
@@ -283,13 +283,14 @@ def test_torchs_override_warning_does_not_leak_from_a_composite(python, built, w
     """Its slot is empty, so the first kernel to replace one is the gate's."""
     source = f"""
         import torch
-        from native_core import activation, plugin
+        from native_core.routing import startup
+        from native_core import plugin
         from native_core.kit import table
 
         torch.set_warn_always({warn_always})
-        activation._registry.backends["mine"] = type("Mine", (plugin.Backend,), dict(name="mine"))()
+        startup._registry.backends["mine"] = type("Mine", (plugin.Backend,), dict(name="mine"))()
         table.register([table.Op("logsumexp", dict(mine="builtins:print"))], "CPU")
-        assert [bool(route.gate) for route in activation._registry.routes.values()][-1]
+        assert [bool(route.gate) for route in startup._registry.routes.values()][-1]
         assert torch.is_warn_always_enabled() == {warn_always}
     """
     done = python.code(source, NATIVE_OPS_CACHE_DIR=str(built), TORCH_DISABLE_NATIVE_JIT="1")

@@ -13,7 +13,7 @@ sys.modules.update(dict.fromkeys(["fcntl", "pwd", "grp", "resource"]))
 
 PROGRAM = """
 import native_core
-from native_core.cli import main
+from native_core.tools.cli import main
 
 native_core.activate()
 native_core.register_op_override("mine", "aten", "neg", "CPU", bool, torch.zeros_like)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from native_core import cli
+from native_core.tools import cli
 
 pytestmark = pytest.mark.usefixtures("registry")
 

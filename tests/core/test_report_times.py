@@ -5,10 +5,10 @@ import json
 import pytest
 import torch
 
-from native_core.report import savings
-from native_core.report.times import OUTSIDE, Times
 from native_core.routing.arguments import call_wrapping_numbers
 from native_core.routing.ledger import CallRecord
+from native_core.tools.report import savings
+from native_core.tools.report.times import OUTSIDE, Times
 from native_core.torch_private.profiler import Kernel, Span, Trace, busy_times
 
 SOFTMAX = CallRecord("_softmax", "cutedsl", "rows", None, "a")
@@ -94,7 +94,7 @@ def test_ops_are_ranked_and_ours_show_their_saving(python, tmp_path, how):
 def test_a_program_may_capture_graphs_fork_and_profile_itself(python, tmp_path, most, why):
     source = f"""
         import os, torch
-        from native_core.report import times
+        from native_core.tools.report import times
         times.MOST_CALLS = {most}
         x = torch.randn(64, 64, device="cuda")
         with torch.profiler.record_function("all of it"):

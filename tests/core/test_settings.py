@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from native_core.settings import Settings
+from native_core.base.settings import Settings
 
 FLAGS = {
     "FORCE": "force",

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 import pytest
 from packaging.version import Version
 
-from native_core.commands import doctor
 from native_core.plugin import Backend
+from native_core.tools import doctor
 from native_core.torch_private import native
 
 BACKENDS = {"cutedsl": "native_cutedsl.backend", "flydsl": "native_flydsl.backend"}

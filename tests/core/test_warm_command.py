@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from native_core import cli
+from native_core.base.settings import Settings
 from native_core.plugin import Backend, settings
-from native_core.settings import Settings
+from native_core.tools import cli
 
 
 class Watching(Backend):

@@ -12,7 +12,7 @@ def test_a_program_that_only_imports_torch_is_silent(python):
 def test_a_program_with_routed_calls_is_right_and_silent(python):
     source = """
         import torch, native_core, start_cuda
-        from native_core.activation import active_registry
+        from native_core.routing.startup import active_registry
 
         routes = active_registry().routes.values()
         taken = [r for r in routes if not (r.screening.below or r.overrides[0].needs_gate)]

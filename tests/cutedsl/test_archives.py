@@ -7,10 +7,10 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import pytest
 
-from native_core import prebuilt, warn
-from native_core.kit import compiling, sources
-from native_core.override import KernelMissing, KernelPending
+from native_core.base import prebuilt, warn
+from native_core.base.errors import KernelMissing, KernelPending
 from native_core.plugin import Obstacle, settings
+from native_core.runtime import compiling, sources
 from native_cutedsl import archives, backend, compiler, shim, store
 from native_cutedsl.cache import KernelCache, precompile
 from native_cutedsl.inventory import inventory

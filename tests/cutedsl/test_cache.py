@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 import native_core
-from native_core.kit import dtypes, sources
+from native_core.kit import dtypes
 from native_core.plugin import KernelUnavailable, settings
+from native_core.runtime import sources
 from native_cutedsl import shim, store
 from native_cutedsl.cache import KernelCache, precompile, precompile_calls
 

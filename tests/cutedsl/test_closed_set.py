@@ -10,10 +10,10 @@ from pkgutil import resolve_name
 
 import pytest
 
-from native_core.activation import active_registry
 from native_core.kit.common import listed_specs, specs_of
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.plan import Context, View, contiguous_strides
+from native_core.routing.startup import active_registry
 from native_cutedsl.device import PREBUILT, RUNS_CODE_OF
 
 ARCHITECTURES = [*PREBUILT, *RUNS_CODE_OF]

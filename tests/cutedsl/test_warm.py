@@ -44,7 +44,7 @@ def test_warm_compiles_the_common_set_for_an_arch(python, tmp_path):
     python.code(
         """
         from native_core.plugin import settings
-        from native_core.cli import main
+        from native_core.tools.cli import main
         from native_cutedsl import warm
         common = sorted(warm.common_specs("cutedsl", warm.PREBUILT["sm_100"]), key=repr)
         assert "native_ops_topk" in {type(spec).__module__.partition(".")[0] for spec in common}

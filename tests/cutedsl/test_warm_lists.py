@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from native_core.kit.common import common_specs, plans_of, specs_of
-from native_core.workloads import installed_workloads
+from native_core.kit.workloads import installed_workloads
 from native_cutedsl.device import H100
 
 common = cache(lambda device: common_specs("cutedsl", device))

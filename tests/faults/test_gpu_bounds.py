@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from native_core import batch_invariant, enable_operations
-from native_core.kit import compiling
+from native_core.runtime import compiling
 
 pytestmark = pytest.mark.gpu
 

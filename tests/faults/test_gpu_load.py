@@ -8,8 +8,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import native_core
-from native_core.activation import active_registry
 from native_core.kit.replaying import accepted
+from native_core.routing.startup import active_registry
 
 pytestmark = pytest.mark.gpu
 

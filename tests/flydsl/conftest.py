@@ -1,6 +1,6 @@
 import pytest
 
-from native_core import warn
+from native_core.base import warn
 from native_core.plugin import settings
 
 pytest.importorskip("native_flydsl", reason="needs native-flydsl")

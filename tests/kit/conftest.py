@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 import toy_ops
 
-from native_core.activation import active_registry
 from native_core.kit import table
 from native_core.kit.kernels import Kernel, KernelMemo
 from native_core.plugin import Backend, KernelUnavailable
+from native_core.routing.startup import active_registry
 from native_core.torch_private.tensors import address
 
 

@@ -15,14 +15,13 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import native_core
-from native_core.commands import doctor
 from native_core.gate import link
 from native_core.kit import table
-from native_core.kit.common import plans_of
+from native_core.kit.common import aten_calls, plans_of
 from native_core.kit.conformance import Conformance
 from native_core.kit.replaying import in_both, in_gate, in_python
 from native_core.plugin import Workload, register_planned_override, settings
-from native_core.torch_private.calls import aten_calls
+from native_core.tools import doctor
 
 pytestmark = pytest.mark.filterwarnings("ignore:Warning only once for all operators")
 

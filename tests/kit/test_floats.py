@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from native_core.activation import active_registry
-from native_core.kit import planner
 from native_core.kit.plan import Allocate, Launch, Plan
 from native_core.kit.replaying import replays
 from native_core.kit.table import Op
 from native_core.observe import explain
+from native_core.routing.startup import active_registry
+from native_core.runtime import planner
 
 X = torch.empty(512, 4096)
 ODD_FLOATS = [0.0, -0.0, math.nan, math.inf, -math.inf, 5e-324, 1.0, -1e308]

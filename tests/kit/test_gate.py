@@ -8,14 +8,14 @@ import torch
 import toy_ops
 
 import native_core
-from native_core.commands import doctor
-from native_core.commands.bench.baseline import bypassed
 from native_core.gate import build, files, link
 from native_core.kit.plan import Allocate, Decline, Launch, Output, Plan
-from native_core.kit.planner import Planner
 from native_core.kit.replaying import replays
 from native_core.kit.table import Op
 from native_core.plugin import NativeOpsWarning, register_op_override, settings
+from native_core.runtime.planner import Planner
+from native_core.tools import doctor
+from native_core.tools.bench.baseline import bypassed
 from native_core.torch_private.dispatcher import find_op
 
 

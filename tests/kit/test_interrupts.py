@@ -11,10 +11,10 @@ import torch
 import toy_ops
 
 import native_core
-from native_core.activation import OPS
 from native_core.gate import link
 from native_core.kit.replaying import in_gate, in_python
 from native_core.plugin import KernelUnavailable, NativeOpsWarning, register_op_override
+from native_core.routing.startup import OPS
 
 pytestmark = pytest.mark.filterwarnings("error::native_core.plugin.NativeOpsWarning")
 

@@ -7,10 +7,10 @@ import torch
 import toy_ops
 
 import native_core
-from native_core.kit import compiling
 from native_core.kit.replaying import in_both
 from native_core.plugin import Decline, NativeOpsWarning, settings
-from native_core.report.collect import Report
+from native_core.runtime import compiling
+from native_core.tools.report.collect import Report
 
 SMALL = torch.ones(1, 2)
 

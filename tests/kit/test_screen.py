@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import native_core
-from native_core.commands.doctor import examine
 from native_core.kit import table
 from native_core.kit.replaying import replays
 from native_core.plugin import Backend, register_op_override, settings
+from native_core.tools.doctor import examine
 
 H100 = pytest.importorskip("native_cutedsl.device").H100
 OPS = pytest.importorskip("native_ops_pointwise.ops").OPS

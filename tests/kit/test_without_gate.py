@@ -11,17 +11,16 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import native_core
-from native_core import cli
-from native_core.commands import doctor
-from native_core.commands.bench import command as bench
-from native_core.commands.bench.baseline import bypassed
-from native_core.console import plain_console
+from native_core.base.target import Target
 from native_core.gate import build, files
 from native_core.gate.slot import Gate
 from native_core.kit import table
 from native_core.kit.replaying import accepted, in_gate
-from native_core.override import Target
 from native_core.plugin import settings
+from native_core.tools import cli, doctor
+from native_core.tools.bench import command as bench
+from native_core.tools.bench.baseline import bypassed
+from native_core.tools.console import plain_console
 from native_core.torch_private.dispatcher import count_overrides
 
 pytestmark = pytest.mark.filterwarnings("ignore:Warning only once for all operators")

@@ -37,9 +37,9 @@ def _on_nvidia(call):
     """The ops that are overridden, and how many kernels `call` left in an empty cache."""
     assert "native_core" in sys.modules, "importing torch did not start native-ops"
     import native_core
-    from native_core.kit import compiling
     from native_core.kit.common import plans_of
     from native_core.plugin import settings
+    from native_core.runtime import compiling
     from native_cutedsl.cache import KernelCache
     from native_cutedsl.device import H100
 

@@ -179,7 +179,7 @@ def test_bare_topk_names_the_backend_and_then_uses_it(user):
 def test_the_command_for_a_missing_backend_works_from_any_folder(user, line):
     user.start_over(*OURS["AMD"])
     user.shell(f'uv pip uninstall "$@" && {line}', *OURS["AMD"])
-    ask = "from native_core.origin import install_command; print(install_command('native-flydsl'))"
+    ask = "from native_core.base import origin; print(origin.install_command('native-flydsl'))"
     user.shell(user.shell('python -c "$1"', ask), cwd=user.home)
     assert user.lookups == []
     assert user.ours() == OURS["AMD"]

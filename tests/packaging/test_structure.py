@@ -44,6 +44,27 @@ def test_no_import_cycle():
     assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES) > 100
 
 
+# Core's folders and top modules, in the order of docs/architecture.md.
+LAYERS = (
+    *("base", "torch_private", "plan", "gate", "runtime", "routing"),
+    *("controls", "observe", "export", "kit", "plugin", "tools", "activation", "__main__"),
+)
+
+
+def test_a_layer_of_core_imports_only_those_before_it():
+    """Also inside functions, and for type checking alone."""
+
+    def layer(name):
+        return LAYERS.index(name.split(".")[1])
+
+    for name, tree in MODULES.items():
+        if name.startswith("native_core."):
+            statements = (n for n in ast.walk(tree) if isinstance(n, ast.Import | ast.ImportFrom))
+            used = {module for statement in statements for module in our_imports(statement)}
+            assert "native_core" not in used, name
+            assert not [module for module in used if layer(module) > layer(name)], name
+
+
 def test_imports_point_from_op_to_backend_to_core():
     def rank(package):
         return 2 if package.startswith("native_ops_") else int(package != "native_core")
@@ -86,9 +107,15 @@ def catches_a_builtin_exception(handler):
 
 def test_no_except_clause_can_swallow_a_signal_handlers_exception():
     # These are tools, or run in another process or thread than the user's program.
-    apart = {"cli", "commands", "conformance", "testing", "workloads", "worker"}
+    apart = {"conformance", "testing", "workloads", "worker"}
+    watches_programs = "native_core.tools.report."
     for name, tree in MODULES.items():
-        if apart.intersection(name.split(".")) or name == "native_core.interrupts":
+        is_command = name.startswith("native_core.tools") and not name.startswith(watches_programs)
+        if (
+            is_command
+            or apart.intersection(name.split("."))
+            or name == "native_core.base.interrupts"
+        ):
             continue
         assert "suppress(" not in ast.unparse(tree), f"{name} needs suppress_faults"
         for block in (node for node in ast.walk(tree) if isinstance(node, ast.Try)):

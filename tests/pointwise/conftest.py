@@ -3,7 +3,7 @@ import random
 import pytest
 import torch
 
-from native_core.kit import compiling
+from native_core.runtime import compiling
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import native_core
-from native_core.activation import active_registry
 from native_core.kit.conformance import Conformance
 from native_core.kit.replaying import in_both, replays
 from native_core.plugin import Workload
-from native_core.report.collect import Report
+from native_core.routing.startup import active_registry
+from native_core.tools.report.collect import Report
 from native_ops_pointwise.ops import OPS
 
 pytestmark = pytest.mark.gpu

@@ -5,8 +5,8 @@ from math import inf, nan
 import pytest
 import torch
 
-from native_core.commands.bench.timing import device_time_us
 from native_core.kit.replaying import assert_same_bits, in_both, in_python
+from native_core.tools.bench.timing import device_time_us
 
 pytestmark = pytest.mark.gpu
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from native_core import is_batch_invariant
-from native_core.kit.planner import Planner
+from native_core.runtime.planner import Planner
 from native_ops_topk.ops import OPS
 from native_ops_topk.reference import stable_topk
 

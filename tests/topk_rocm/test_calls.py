@@ -4,9 +4,10 @@ import pytest
 import torch
 
 import native_core
-from native_core import activation, warn
+from native_core.base import warn
 from native_core.kit import table
 from native_core.plugin import NativeOpsWarning, settings
+from native_core.routing import startup
 from native_core.routing.registry import Registry
 from native_flydsl.backend import BACKEND
 from native_ops_topk import clear_topk_cache, topk_cache_info
@@ -117,7 +118,7 @@ def routed(amd, monkeypatch):
     monkeypatch.setattr(warn, "_issued", {})
     clear_topk_cache()
     if amd.emulator:
-        monkeypatch.setattr(activation, "_registry", registry := Registry())
+        monkeypatch.setattr(startup, "_registry", registry := Registry())
         monkeypatch.setattr(BACKEND, "platform", None)
         monkeypatch.setattr(BACKEND, "obstacle", lambda: None)
         registry.backends["flydsl"] = BACKEND

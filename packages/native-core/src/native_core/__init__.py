@@ -6,7 +6,7 @@ Importing this package does not import torch: torch imports it while starting up
 from importlib.util import find_spec
 from typing import Any
 
-from native_core.activation import activate, active_registry
+from native_core import activation  # noqa: F401  (it completes the start-up)
 from native_core.controls import (
     BackendControl,
     batch_invariant,
@@ -27,6 +27,7 @@ from native_core.export.table import native_decomp_table
 from native_core.observe import explain, stats
 from native_core.plugin import register_op_override
 from native_core.routing.ledger import CallRecord
+from native_core.routing.startup import activate, active_registry
 
 __all__ = [
     "BackendControl",
@@ -69,7 +70,7 @@ def __getattr__(name: str) -> Any:
     if name == "available_dsls":
         registry = active_registry()
         return [backend for backend in registry.backend_names() if registry.can_run(backend)]
-    # `from native_core import cli` asks here first, and must not start torch.
+    # `from native_core import tools` asks here first, and must not start torch.
     could_be_backend = not name.startswith("_") and find_spec(f"{__name__}.{name}") is None
     if could_be_backend and name in active_registry().backend_names():
         return BackendControl(name)

@@ -1,4 +1,4 @@
-from native_core.cli import main
+from native_core.tools.cli import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

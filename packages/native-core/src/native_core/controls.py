@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
-from native_core.activation import active_registry
+from native_core.base.spelling import flag, words
+from native_core.base.warn import warn_once
 from native_core.routing.names import Kind, Name, canonical
+from native_core.routing.startup import active_registry
 from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND
-from native_core.spelling import flag, words
-from native_core.warn import warn_once
 
 if TYPE_CHECKING:
     from packaging.version import Version

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from native_core.activation import active_registry
 from native_core.routing.ledger import CallRecord, Heard, Tally
+from native_core.routing.startup import active_registry
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[CallRecord]:

@@ -11,14 +11,15 @@ Entry point groups:
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from native_core.activation import active_registry
-from native_core.backend import Backend, Obstacle, torch_platform
-from native_core.override import CondImpl, Decline, KernelUnavailable, Override, stand_in
-from native_core.settings import settings
-from native_core.warn import NativeOpsWarning, warn_once
+from native_core.base.errors import Decline, KernelUnavailable
+from native_core.base.settings import settings
+from native_core.base.warn import NativeOpsWarning, warn_once
+from native_core.routing.override import CondImpl, Override, stand_in
+from native_core.routing.startup import active_registry
+from native_core.runtime.backend import Backend, Obstacle, torch_platform
 
 if TYPE_CHECKING:
-    from native_core.workloads import Workload, load_workloads
+    from native_core.kit.workloads import Workload, load_workloads
 
 __all__ = [
     "Backend",
@@ -117,7 +118,7 @@ def record_compile(kernel: str, seconds: float) -> None:
 
 def __getattr__(name: str) -> Any:
     if name in ("Workload", "load_workloads"):  # on demand, since `import torch` needs neither
-        from native_core import workloads
+        from native_core.kit import workloads
 
         return getattr(workloads, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

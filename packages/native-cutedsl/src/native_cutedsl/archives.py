@@ -13,8 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
-from native_core import prebuilt
-from native_core.interrupts import suppress_faults
+from native_core.base import prebuilt
+from native_core.base.interrupts import suppress_faults
 from native_core.plugin import warn_once
 from native_cutedsl import loader, shim, store
 from native_cutedsl.device import RUNS_CODE_OF

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
     from packaging.version import Version
 
-    from native_core.backend import Track
     from native_core.kit.kernels import KernelMemo
+    from native_core.runtime.backend import Track
 
 
 @cache

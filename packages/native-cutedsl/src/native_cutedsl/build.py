@@ -11,7 +11,7 @@ from errno import ENOENT
 from pathlib import Path
 from typing import Any
 
-from native_core import disk
+from native_core.base import disk
 from native_core.kit.kernels import Spec
 
 SYMBOL = "launch"

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import torch
 
-from native_core import disk
-from native_core.backend import Track
+from native_core.base import disk
+from native_core.base.errors import Decline, KernelMissing, KernelPending
+from native_core.base.interrupts import reraise_interrupt
 from native_core.gate.link import forget
-from native_core.interrupts import reraise_interrupt
-from native_core.kit import compiling, sources
-from native_core.kit.counts import CacheInfo
 from native_core.kit.kernels import Kernel, KernelMemo, Spec, brief
-from native_core.override import Decline, KernelMissing, KernelPending
 from native_core.plugin import KernelUnavailable
+from native_core.runtime import compiling, sources
+from native_core.runtime.backend import Track
+from native_core.runtime.counts import CacheInfo
 from native_core.torch_private import cuda
 from native_core.torch_private.tensors import address
 from native_cutedsl import archives, compiler, store

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from native_core.activation import active_registry
+from native_core.routing.startup import active_registry
 from native_cutedsl import archives, compiler, shim
 
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from native_core import disk
-from native_core.backend import Track
+from native_core.base import disk
+from native_core.base.errors import KernelMissing, KernelPending
+from native_core.base.interrupts import reraise_interrupt, suppress_faults
 from native_core.gate.link import forget
-from native_core.interrupts import reraise_interrupt, suppress_faults
-from native_core.kit import compiling
 from native_core.kit.kernels import CompileError, Spec, brief
-from native_core.override import KernelMissing, KernelPending
 from native_core.plugin import record_compile
+from native_core.runtime import compiling
+from native_core.runtime.backend import Track
 from native_cutedsl import build, shim, store, worker
 from native_cutedsl.guard import handlers_kept
 from native_cutedsl.loader import Compiled

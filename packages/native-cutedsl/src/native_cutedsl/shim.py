@@ -11,8 +11,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from native_core import disk, prebuilt
-from native_core.interrupts import suppress_faults
+from native_core.base import disk, prebuilt
+from native_core.base.interrupts import suppress_faults
 from native_core.plugin import settings
 from native_cutedsl.build import SHIM_NAME
 

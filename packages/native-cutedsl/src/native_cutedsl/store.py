@@ -8,10 +8,10 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from native_core import disk
-from native_core.interrupts import reraise_interrupt
-from native_core.kit import sources
+from native_core.base import disk
+from native_core.base.interrupts import reraise_interrupt
 from native_core.plugin import settings, warn_once
+from native_core.runtime import sources
 from native_cutedsl import loader, shim
 from native_cutedsl.versions import DISTRIBUTION, FFI, LIBRARIES, driver_version, installed_version
 

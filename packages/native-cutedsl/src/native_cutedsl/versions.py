@@ -6,7 +6,7 @@ import ctypes
 from functools import cache
 from typing import TYPE_CHECKING
 
-from native_core.interrupts import reraise_interrupt
+from native_core.base.interrupts import reraise_interrupt
 
 if TYPE_CHECKING:
     from packaging.version import Version

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from native_core.backend import Track
 from native_core.kit.common import all_specs, common_specs
 from native_core.plugin import Decline
+from native_core.runtime.backend import Track
 from native_cutedsl.cache import Spec, precompile, precompile_calls
 from native_cutedsl.device import PREBUILT, Device, every_device, resolve
 

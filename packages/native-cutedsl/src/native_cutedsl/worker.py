@@ -19,8 +19,8 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from native_core import disk
-from native_core.interrupts import reraise_interrupt, suppress_faults
+from native_core.base import disk
+from native_core.base.interrupts import reraise_interrupt, suppress_faults
 from native_core.kit.kernels import CompileError, Spec, brief
 from native_core.plugin import record_compile
 from native_cutedsl import build, shim, store

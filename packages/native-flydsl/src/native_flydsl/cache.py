@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from native_core import disk
-from native_core.interrupts import reraise_interrupt
-from native_core.kit import compiling, sources
+from native_core.base import disk
+from native_core.base.errors import KernelMissing
+from native_core.base.interrupts import reraise_interrupt
 from native_core.kit.kernels import CompileError, Kernel, KernelMemo, Spec
-from native_core.override import KernelMissing
 from native_core.plugin import record_compile, settings
+from native_core.runtime import compiling, sources
 from native_flydsl.device import resolve_rocm_arch
 from native_flydsl.versions import installed_version
 

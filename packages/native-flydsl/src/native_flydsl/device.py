@@ -7,7 +7,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple
 
-from native_core.interrupts import reraise_interrupt
+from native_core.base.interrupts import reraise_interrupt
 from native_core.plugin import Decline
 
 

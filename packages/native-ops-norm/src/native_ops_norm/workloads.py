@@ -11,8 +11,8 @@ from typing import Any
 
 from torch import Tensor
 
+from native_core.kit.common import aten_calls
 from native_core.plugin import Workload, load_workloads
-from native_core.torch_private.calls import aten_calls
 
 Peer = Callable[..., Any]
 

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from native_core import is_batch_invariant
-from native_core.kit import compiling
 from native_core.kit.dtypes import ITEMSIZE, type_name, widened
-from native_core.kit.execute import Execution
 from native_core.kit.plan import View
 from native_core.plugin import Decline, KernelUnavailable
+from native_core.runtime import compiling
+from native_core.runtime.execute import Execution
 from native_core.torch_private.tensors import lacks_memory
 from native_cutedsl.backend import BACKEND
 from native_cutedsl.device import Device, describe

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from native_core.kit.counts import CacheInfo
 from native_core.plugin import installed_backends
+from native_core.runtime.counts import CacheInfo
 from native_ops_topk.ops import OPS
 
 __all__ = ["CacheInfo", "clear_topk_cache", "topk_cache_info"]

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from native_core.kit.common import aten_calls
 from native_core.plugin import Workload, load_workloads
-from native_core.torch_private.calls import aten_calls
 from native_ops_topk.reference import assert_exact
 
 

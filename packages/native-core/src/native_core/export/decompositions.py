@@ -8,10 +8,10 @@ import torch
 from torch.export import default_decompositions
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
+from native_core.base.interrupts import reraise_interrupt
 from native_core.export.opaque_ops import opaque_twin
-from native_core.interrupts import reraise_interrupt
-from native_core.override import Override
 from native_core.routing.arguments import WRAPPED_NUMBER, make_screen
+from native_core.routing.override import Override
 from native_core.routing.registry import Registry
 from native_core.routing.route import Route
 from native_core.torch_private import dispatcher

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from native_core.interrupts import reraise_interrupt
+from native_core.base.interrupts import reraise_interrupt
 from native_core.torch_private import dispatcher
 from native_core.torch_private.aliases import OpNamespace, OpOverload
 

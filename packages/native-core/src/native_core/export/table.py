@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from native_core.activation import active_registry
+from native_core.routing.startup import active_registry
 
 if TYPE_CHECKING:
     from native_core.torch_private.aliases import OperatorBase

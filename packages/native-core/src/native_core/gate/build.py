@@ -10,9 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from native_core import disk, prebuilt
+from native_core.base import disk, prebuilt
+from native_core.base.interrupts import reraise_interrupt, suppress_faults
 from native_core.gate.files import SOURCE, failure_log, library_path
-from native_core.interrupts import reraise_interrupt, suppress_faults
 
 
 class BuildError(Exception):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from native_core.gate.program import (
+from native_core.plan.program import (
     Assign,
     Buffer,
     InvalidProgram,
@@ -14,7 +14,7 @@ from native_core.gate.program import (
     Pointer,
     Program,
 )
-from native_core.gate.tape import Tape, Traced, bits
+from native_core.plan.tape import Tape, Traced, bits
 
 # `program.h` has the same lists.
 _INTEGER, _REAL, _INTEGER_REGISTER, _REAL_REGISTER, _POINTER, _STREAM, _TABLE = range(7)

@@ -4,8 +4,8 @@ import hashlib
 import platform
 from pathlib import Path
 
-from native_core import disk, prebuilt
-from native_core.settings import settings
+from native_core.base import disk, prebuilt
+from native_core.base.settings import settings
 
 SOURCE = Path(__file__).with_name("gate.cpp")
 FOLDER = "gate"

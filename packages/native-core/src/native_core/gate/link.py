@@ -8,10 +8,10 @@ from ctypes import c_bool, c_char_p, c_int64, c_uint64, c_void_p
 from functools import cache
 from typing import Any
 
-from native_core import disk, prebuilt
+from native_core.base import disk, prebuilt
+from native_core.base.interrupts import reraise_interrupt
+from native_core.base.settings import settings
 from native_core.gate.files import failure_log, library_path
-from native_core.interrupts import reraise_interrupt
-from native_core.settings import settings
 
 _SIGNATURES: dict[str, list[Any]] = {
     "gate_create": [c_char_p, c_char_p, c_char_p, c_bool, c_uint64, c_void_p],

@@ -1,4 +1,4 @@
-// Replays a `Program` of `program.py`, as `encode.py` wrote it. `kit/execute.py` is its twin.
+// Replays a `Program` of `plan/program.py`, as `encode.py` wrote it. `runtime/execute.py` is its twin.
 
 #pragma once
 

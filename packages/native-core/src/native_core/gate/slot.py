@@ -9,13 +9,14 @@ from ctypes import CDLL, addressof, c_uint64
 from functools import cache
 from typing import Any
 
+from native_core.base.interrupts import reraise_interrupt
+from native_core.base.settings import settings
+from native_core.base.target import Target
 from native_core.gate.encode import ProgramEncoder, encode_tape
-from native_core.gate.program import InvalidProgram, Kernel, Program, written_slots
-from native_core.gate.question import Question
-from native_core.gate.tape import Tape
-from native_core.interrupts import reraise_interrupt
-from native_core.override import Screening, Target
-from native_core.settings import settings
+from native_core.plan.op import Screening
+from native_core.plan.program import InvalidProgram, Kernel, Program, written_slots
+from native_core.plan.question import Question
+from native_core.plan.tape import Tape
 from native_core.torch_private.dispatcher import address_of_kernel
 from native_core.torch_private.schema import schema_of
 

@@ -10,8 +10,8 @@ For an op's author:
     dtypes       element types
     accuracy     parts of an op's check of its results
     conformance  the tests that every op must pass, and `replaying` for an op's own tests
+    workloads    the calls that `native-ops bench` times
+    common       planning a call without running it, and the lists of kernels
 
-For a backend's: `kernels`; `compiling`, the rules for a kernel that is not in the cache; `sources`,
-for a cache's key; and `common`, the lists that `native-ops warm` compiles.
-A call passes through `planner`, `outputs` and `execute`.
+For a backend's: `kernels`.
 """

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from native_core.kit.integers import greatest
-from native_core.kit.plan import contiguous_strides
+from native_core.plan.integers import greatest
+from native_core.plan.types import contiguous_strides
 
 
 class Axis(NamedTuple):

@@ -9,20 +9,27 @@ from typing import Any
 
 from torch import Tensor
 
-from native_core.activation import active_registry
+from native_core.base.errors import Decline
+from native_core.base.interrupts import reraise_interrupt
+from native_core.base.warn import warn_once
 from native_core.controls import is_batch_invariant
-from native_core.interrupts import reraise_interrupt
-from native_core.kit.kernels import Spec
-from native_core.kit.op import Op
-from native_core.kit.plan import Context, Launch, Plan
-from native_core.kit.planner import Planner
-from native_core.override import Decline
-from native_core.torch_private.calls import aten_calls
-from native_core.warn import warn_once
-from native_core.workloads import Workload, installed_workloads
+from native_core.kit.workloads import Workload, installed_workloads
+from native_core.plan.op import Op
+from native_core.plan.types import Context, Launch, Plan, Spec
+from native_core.routing.startup import active_registry
+from native_core.runtime.planner import Planner
+from native_core.torch_private.calls import AtenCall, record_calls
 
 _DTYPES = "float32", "bfloat16", "float16"
 _BATCH_SCALES = 1 / 64, 1 / 8, 1, 8
+
+
+def aten_calls(call: Callable[[Tensor], Any], x: Tensor, ops: Iterable[Op] = ()) -> list[AtenCall]:
+    """Run `call(x)`, where `x` may be a meta tensor. Trailing default arguments are dropped.
+
+    A composite op gives the calls that it makes, unless it is registered or among `ops`.
+    """
+    return record_calls(call, x, {op.name for op in (*ops, *active_registry().ops) if op.composite})
 
 
 def plans_of(

@@ -19,19 +19,19 @@ import pytest
 import torch
 from torch import Tensor
 
+from native_core.base.settings import settings
 from native_core.controls import disabled
 from native_core.gate import link
-from native_core.kit import compiling
-from native_core.kit.op import Op
+from native_core.kit.common import aten_calls
 from native_core.kit.replaying import assert_same_bits, has_gate, in_gate, in_python, replays
+from native_core.kit.workloads import Workload
 from native_core.observe import explain
-from native_core.settings import settings
+from native_core.plan.op import Op
+from native_core.runtime import compiling
 from native_core.torch_private import testing
 from native_core.torch_private.aliases import tree_leaves, tree_map_only
-from native_core.torch_private.calls import aten_calls
 from native_core.torch_private.dispatcher import find_op
 from native_core.torch_private.schema import schema_of
-from native_core.workloads import Workload
 
 # Each makes an `out=` tensor from a result. Our kernels must take the first two, and may the rest.
 _OUTS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from native_core.activation import active_registry
 from native_core.gate import link
 from native_core.observe import explain, stats
+from native_core.routing.startup import active_registry
 from native_core.torch_private.aliases import tree_leaves
 
 

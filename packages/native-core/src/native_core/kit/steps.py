@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from native_core.kit.plan import (
+from native_core.plan.types import (
     ALIGNMENT,
     Allocate,
     Copy,

@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from native_core.activation import active_registry
-from native_core.backend import OWN_BACKENDS, torch_platform
-from native_core.kit.op import Op
-from native_core.override import Override, Screening, Target, stand_in
+from native_core.base.target import Target
+from native_core.plan.op import Op, Screening
+from native_core.routing.override import Override, stand_in
+from native_core.routing.startup import active_registry
+from native_core.runtime.backend import OWN_BACKENDS, torch_platform
 
 if TYPE_CHECKING:
-    from native_core.backend import Backend
-    from native_core.kit.planner import Planner
+    from native_core.runtime.backend import Backend
+    from native_core.runtime.planner import Planner
 
 __all__ = ["Op", "register"]
 
@@ -52,7 +53,7 @@ def _override(op: Op, symbol: str, backend: Backend) -> Override:
 
     @cache
     def planner() -> Planner:
-        from native_core.kit.planner import Planner  # which is slow to import
+        from native_core.runtime.planner import Planner  # which is slow to import
 
         return Planner(op, symbol, backend, lambda: registry.is_invariant)
 
@@ -75,7 +76,7 @@ def _override(op: Op, symbol: str, backend: Backend) -> Override:
 
 
 def _install_hint(op: str, backend: str) -> str:
-    from native_core.origin import install_command
+    from native_core.base.origin import install_command
 
     return (
         f"torch.{op} is not accelerated, because native-ops has no backend for this GPU. "

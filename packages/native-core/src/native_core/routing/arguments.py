@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from native_core.override import Target
+from native_core.base.target import Target
 from native_core.torch_private import dispatcher, modes
 from native_core.torch_private.schema import schema_of
 from native_core.torch_private.tensors import is_zero_without_storage

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from native_core.interrupts import reraise_interrupt
-from native_core.override import Override
+from native_core.base.interrupts import reraise_interrupt
+from native_core.base.warn import warn_once
 from native_core.routing.ledger import describe_arguments
+from native_core.routing.override import Override
 from native_core.torch_private.aliases import tree_map_only
-from native_core.warn import warn_once
 
 _checking_threads: set[int] = set()
 

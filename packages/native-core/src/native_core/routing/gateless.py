@@ -8,12 +8,13 @@ from ctypes import CDLL
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from native_core.backend import Backend
+from native_core.base.errors import Decline
+from native_core.base.interrupts import reraise_interrupt, suppress_faults
+from native_core.base.settings import settings
+from native_core.base.warn import warn_once
 from native_core.gate import link
-from native_core.interrupts import reraise_interrupt, suppress_faults
-from native_core.override import Decline, Override
-from native_core.settings import settings
-from native_core.warn import warn_once
+from native_core.routing.override import Override
+from native_core.runtime.backend import Backend
 
 if TYPE_CHECKING:
     from native_core.routing.late_gate import Adopt

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable
 from subprocess import Popen
 
-from native_core import disk
+from native_core.base import disk
+from native_core.base.interrupts import reraise_interrupt
+from native_core.base.warn import warn_without_raising
 from native_core.gate import build, files
-from native_core.interrupts import reraise_interrupt
 from native_core.routing import lull
-from native_core.warn import warn_without_raising
 
 #: `Registry.adopt_gate`.
 Adopt = Callable[[Callable[[], bool]], bool]

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import dropwhile
 from typing import Literal
 
-from native_core.override import Target
+from native_core.base.target import Target
 
 Kind = Literal["backend", "op", "key", "liberty"]
 Name = tuple[Kind, str]

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
-from native_core.override import Target
+from native_core.base.target import Target
 from native_core.routing.route import Route
 from native_core.torch_private import dispatcher, native
 

@@ -10,22 +10,23 @@ from importlib import import_module
 from importlib.metadata import EntryPoint
 from typing import TYPE_CHECKING
 
-from native_core.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
+from native_core.base.interrupts import reraise_interrupt
+from native_core.base.settings import settings
+from native_core.base.target import Target
+from native_core.base.warn import warn_once
 from native_core.gate import link
-from native_core.interrupts import reraise_interrupt
-from native_core.override import Override, Target
 from native_core.routing import neighbours
 from native_core.routing.gateless import LEFT_OUT, Gateless, suits_a_gpu
 from native_core.routing.ledger import Ledger
 from native_core.routing.names import OpNames, canonical
+from native_core.routing.override import Override
 from native_core.routing.route import Candidate, Route
 from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND, Switches
-from native_core.settings import settings
+from native_core.runtime.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
 from native_core.torch_private import dispatcher, probe
-from native_core.warn import warn_once
 
 if TYPE_CHECKING:
-    from native_core.kit.op import Op
+    from native_core.plan.op import Op
 
 _SCREENED = "small, contiguous, or not between floating-point tensors on one device"
 _BLOCKED = "its backend is off"

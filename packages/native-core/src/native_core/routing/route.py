@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from native_core.backend import Obstacle
-from native_core.override import Override, Screening, Target
+from native_core.base.target import Target
+from native_core.plan.op import Screening
+from native_core.routing.override import Override
+from native_core.runtime.backend import Obstacle
 from native_core.torch_private import dispatcher
 
 if TYPE_CHECKING:

@@ -8,18 +8,19 @@ from typing import Any
 
 import torch
 
-from native_core.gate.question import Question
-from native_core.gate.slot import Gate
-from native_core.interrupts import reraise_interrupt
-from native_core.override import (
+from native_core.base.errors import (
     Decline,
     KernelMissing,
     KernelPending,
     KernelUnavailable,
-    Override,
-    Target,
     Trivial,
 )
+from native_core.base.interrupts import reraise_interrupt
+from native_core.base.settings import settings
+from native_core.base.target import Target
+from native_core.base.warn import warn_once
+from native_core.gate.slot import Gate
+from native_core.plan.question import Question
 from native_core.routing import arguments, checking
 from native_core.routing.ledger import (
     NOT_INVARIANT,
@@ -29,12 +30,11 @@ from native_core.routing.ledger import (
     Tally,
     describe_arguments,
 )
+from native_core.routing.override import Override
 from native_core.routing.route import ObstacleHandler, Route
-from native_core.settings import settings
 from native_core.torch_private import composites, dispatcher, modes
 from native_core.torch_private.schema import tensors_among
 from native_core.torch_private.tensors import lacks_memory
-from native_core.warn import warn_once
 
 _EVERY_SIZE = 2**63 - 1
 _NO_MEMORY = Decline("a tensor's storage is freed, or too small for it")

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from native_core.override import Target
+from native_core.base.target import Target
 from native_core.routing.names import Name, OpNames, canonical
 
 EVERY_BACKEND: Name = ("backend", "*")

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
+from native_core.base.spelling import did_you_mean, nearest
 from native_core.routing.names import Kind, Name, canonical
 from native_core.routing.registry import Registry
-from native_core.spelling import did_you_mean, nearest
 
 _NOUNS: dict[Kind, str] = {"backend": "backend", "op": "overridden op", "key": "dispatch key"}
 _SWITCHES: dict[Kind, str] = {

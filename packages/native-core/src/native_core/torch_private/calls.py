@@ -1,14 +1,12 @@
 """Which aten calls a workload makes."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from native_core.activation import active_registry
-from native_core.kit.op import Op
 from native_core.torch_private.modes import needs_gradient
 
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
@@ -59,14 +57,10 @@ def _name(function: Any) -> str:
     return getattr(function, "__name__", "").partition(".")[0]
 
 
-def aten_calls(
-    call: Callable[[torch.Tensor], Any], x: torch.Tensor, ops: Sequence[Op] = ()
+def record_calls(
+    call: Callable[[torch.Tensor], Any], x: torch.Tensor, whole: Collection[str]
 ) -> list[AtenCall]:
-    """Run `call(x)`, where `x` may be a meta tensor. Trailing default arguments are dropped.
-
-    A composite op gives the calls that it makes, unless it is registered or among `ops`.
-    """
-    whole = {op.name for op in (*ops, *active_registry().ops) if op.composite}
+    """A composite op gives the calls that it makes, unless it is named in `whole`."""
     recorder = _Recorder(whole)
     with recorder, _WithoutAutograd(whole, getattr(x, "is_meta", False)):
         call(x)

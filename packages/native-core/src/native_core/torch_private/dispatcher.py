@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
-from native_core.interrupts import reraise_interrupt
-from native_core.override import Target
+from native_core.base.interrupts import reraise_interrupt
+from native_core.base.target import Target
 
 if TYPE_CHECKING:
     from native_core.torch_private.aliases import OpOverload

@@ -8,8 +8,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from native_core.interrupts import reraise_interrupt
-from native_core.override import Target
+from native_core.base.interrupts import reraise_interrupt
+from native_core.base.target import Target
 
 _PRESENT = find_spec("torch._native") is not None
 _REGISTRY = "torch._native.registry"

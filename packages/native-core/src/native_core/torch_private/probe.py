@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from native_core.interrupts import reraise_interrupt
+from native_core.base.interrupts import reraise_interrupt
 
 NEEDED = """
     torch.Tensor._is_zerotensor
