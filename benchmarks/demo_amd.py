@@ -25,7 +25,9 @@ def main() -> None:
             # Distinct values, because torch.topk leaves the order of ties open.
             x = torch.randperm(rows * n, generator=generator).view(rows, n) - rows * n / 2
             call = topk.plan(x, k)
-            torch.testing.assert_close(topk.run(call), tuple(torch.topk(x, k)), rtol=0, atol=0)
+            torch.testing.assert_close(
+                topk.run(call, x, k), tuple(torch.topk(x, k)), rtol=0, atol=0
+            )
             report = gpu.launches[-1].kernel.metadata
             spills = report[".vgpr_spill_count"] + report[".sgpr_spill_count"]
             print(

@@ -36,7 +36,7 @@ def times_of(workload: Workload) -> list[float]:
     """With the mode off, and on."""
     (call, x), times = workload.prepare("cuda"), []
     for mode in MODES:
-        with mode(), compiling.awaited():
+        with mode(), compiling.wait_for_optional():
             times.append(device_time_us(call, x))
     return times
 

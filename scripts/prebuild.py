@@ -20,6 +20,7 @@ from packaging.requirements import Requirement
 from release import PACKAGES, ROOT, Refusal, project, run
 from rich import progress
 
+from native_core import active_registry
 from native_core.base import disk
 from native_core.gate import build as gate_build
 from native_core.gate import files as gate_files
@@ -94,7 +95,7 @@ def build_gate(release: str) -> Path:
         # Every release from 2.7 has the new ABI of libstdc++.
         name = gate_files.library_name(release, commit, has_new_abi=True)
         path = settings.cache_dir / gate_files.FOLDER / name
-        gate_build.build_at(path, str(root), abi="1")
+        gate_build.build_at(path, str(root), "1", gate_build.typed_symbols(active_registry().ops))
     return path
 
 

@@ -21,6 +21,7 @@ from native_core import controls
 from native_core.base import warn
 from native_core.gate import build, link
 from native_core.kit.replaying import assert_same_bits, in_gate, in_python
+from native_core.kit.table import Op
 from native_core.plugin import installed_backends, settings, torch_platform
 from native_core.routing import startup
 from native_core.routing.registry import Registry
@@ -38,6 +39,13 @@ hypothesis_settings.load_profile("seeded")
 # only when they are named on the command line.
 collect_ignore = ["flydsl", "topk_rocm"] if find_spec("cutlass") and find_spec("flydsl") else []
 
+# The ops whose signatures the gate takes unboxed.
+INSTALLED = list(startup.active_registry().ops)
+ONLY_IN_TESTS = [
+    Op("index", {}, ["Tensor"]),
+    *(Op(name, {}) for name in ("cross_entropy_loss", "native_batch_norm", "upsample_nearest1d")),
+    Op("_foreach_neg_", {}),
+]
 
 # What plans know of other GPUs: compute capability, SMs, and KiB of shared memory for a block.
 OTHER_GPUS = {"A100": (80, 108, 163), "RTX4090": (89, 128, 99), "RTX5090": (120, 170, 99)}
@@ -71,7 +79,7 @@ def missing_for_gpu_tests(plans_of):
         return f"needs a usable CuTeDSL: {obstacle.why}"
     if plans_of:
         plan_for(plans_of)
-    build.build()  # every GPU test covers the gate's replay too
+    build.build(INSTALLED)  # every GPU test covers the gate's replay too
     torch.cuda.init()  # which looks for the gate, so before a fixture moves the cache
     return None
 
@@ -111,7 +119,7 @@ def built(tmp_path_factory):
     folder = (shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared) / "gate-cache"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(settings, "cache_dir", folder)
-        build.build()
+        build.build([*INSTALLED, *ONLY_IN_TESTS])
     return folder
 
 

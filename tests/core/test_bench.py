@@ -195,6 +195,31 @@ def test_a_run_of_several_inputs(cpu_bench, override, tmp_path):
     assert calls[0][0][1] == 5 and result["floor_us"] == pytest.approx(2 + 2240 / 3.2e6)
 
 
+def test_ids_are_uniform_or_fall_off_as_one_over_their_rank():
+    setup = "i, j = ids(1000, 400, 500), skewed(1000, 400, 500)"
+    workload = Workload("w", (1,), "float32", "i, j", setup=setup)
+    call, x = workload.prepare("cpu")
+    uniform, skewed = (ids.flatten().bincount() for ids in call(x))
+    assert len(uniform) == len(skewed) == 1000 and 140 < uniform.min() < uniform.max() < 260
+    counts, ids = skewed.sort(descending=True)
+    assert counts[9] / counts[99] == pytest.approx(10, rel=0.2) and ids[:10].max() > 100
+    assert workload.prepare("cpu")[0](x)[1].equal(call(x)[1])
+    assert workload.prepare("meta")[0](x)[1].shape == (400, 500)
+
+
+def test_an_unread_input_is_free_and_a_call_that_syncs_is_timed_by_the_clock(
+    cpu_bench, tmp_path, monkeypatch
+):
+    text = """k = [{ name = "w", shape = [1000], dtype = "float32", setup = "g = like(10)", \
+        call = "g * len(x)", unread = ["x"], syncs = true }]"""
+    monkeypatch.setattr(timing, "device_time_us", None)
+    assert cpu_bench(load_workloads(text, "k"), [], tmp_path / "out.json")[0] == 0
+    (result,) = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert result["floor_us"] == pytest.approx(2 + 80 / 3.2e6) and result["ours_us"] == 40
+    with pytest.raises(ValueError, match="workload 'w': unread: the call has no input 'y'"):
+        load_workloads(text.replace('["x"]', '"y"'), "k")
+
+
 def test_a_run_reports_kernels_reasons_and_failures(cpu_bench, override, tmp_path):
     def wrong(x, k):
         return x[..., :k] * 0, torch.zeros(len(x), k, dtype=torch.int64)

@@ -9,6 +9,7 @@ import torch
 
 import native_core
 from native_core.gate import files
+from native_core.kit.table import Op
 from native_core.plugin import Backend, Decline, Obstacle, settings
 from native_core.routing import late_gate
 from native_core.routing.override import Override
@@ -184,7 +185,7 @@ class Gpu(Backend):
 )
 def test_when_cuda_starts(registry, reload, tmp_path, monkeypatch, change, builds, words):
     started = []
-    monkeypatch.setattr(late_gate, "start", started.append)
+    monkeypatch.setattr(late_gate, "start", lambda ops, adopt: started.append(adopt))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setenv("CXX", change.get("CXX", "sh"))
     for name in change.keys() & {"gate", "compile"}:
@@ -197,7 +198,9 @@ def test_when_cuda_starts(registry, reload, tmp_path, monkeypatch, change, build
     registry.backends["gpu"] = backend = Gpu()
     vars(backend).update(change)
     native_core.gpu.enabled = "off" not in change
-    override = Override("gpu", print, print, needs_gate=change.get("needs_gate", True))
+    override = Override(
+        "gpu", print, print, op=Op("", {}, needs_gate=change.get("needs_gate", True))
+    )
     registry.add("aten", "mode", "CUDA", override)
     assert not started
 
@@ -230,7 +233,7 @@ def test_on_a_gpu_no_result_changes_when_the_gate_comes(program):
         replaying.assert_same_bits(captured, first)
 
         replaying.in_gate(lambda: x.topk(8))
-        with compiling.awaited():
+        with compiling.wait_for_optional():
             replaying.assert_same_bits(step(), first)
         assert set(native_core.stats()["accepted"]) <= {"topk", "mul.Tensor", "copy_"}
         assert slot("mul.Tensor").gate and not slot("mean.dim").layers

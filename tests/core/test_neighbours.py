@@ -13,6 +13,7 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import native_core
+from native_core.kit.table import Op
 from native_core.plugin import Backend, NativeOpsWarning, Obstacle
 from native_core.routing import registry as registry_module
 from native_core.routing.override import CondImpl, Override
@@ -310,7 +311,12 @@ def test_a_stranger_is_not_warned_of_a_slot_that_stock_torch_leaves_empty(python
 def test_the_batch_invariant_mode_takes_torchs_calls_while_it_is_on(registry, torchs):
     theirs, ours = torchs(), []
     own = CondImpl(lambda x, k: True, lambda x, k: ours.append(x) or x.max(0, keepdim=True), None)
-    registry.add("aten", "topk", "CPU", Override("mydsl", own.plan, CondImpl.run, invariant=True))
+    registry.add(
+        "aten",
+        "topk",
+        "CPU",
+        Override("mydsl", own.plan, CondImpl.run, op=Op("", {}, invariant=True)),
+    )
     assert who_runs(ours, theirs) == "torch"
     with native_core.batch_invariant():
         assert who_runs(ours, theirs) == "ours"

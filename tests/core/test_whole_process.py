@@ -15,10 +15,10 @@ def test_a_program_with_routed_calls_is_right_and_silent(python):
         from native_core.routing.startup import active_registry
 
         routes = active_registry().routes.values()
-        taken = [r for r in routes if not (r.screening.below or r.overrides[0].needs_gate)]
+        taken = [r for r in routes if not (r.is_screened or r.overrides[0].op.needs_gate)]
         assert taken and taken == [route for route in routes if route.library]
         native_core.set_batch_invariant(True)
-        assert all(route.library or route.screening.below for route in routes)
+        assert all(route.library or route.is_screened for route in routes)
 
         native_core.register_op_override("mine", "aten", "neg", "CPU", torch.is_tensor, torch.abs)
         native_core.register_op_override("mine", "aten", "add.Tensor", "CPU", print, print)

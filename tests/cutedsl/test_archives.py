@@ -66,7 +66,7 @@ def test_a_prebuilt_kernel_needs_no_compiler_and_writes_nothing(package, archive
 def test_one_that_is_left_out_declines_quietly_unless_nothing_can_step_in(package, archive):
     with pytest.raises(KernelPending, match=r"not in the prebuilt set.*pip install it"):
         KernelCache().find(package.Fill(2), "sm_86")
-    with compiling.required(), pytest.raises(KernelMissing, match="pip install it") as raised:
+    with compiling.no_fallback(), pytest.raises(KernelMissing, match="pip install it") as raised:
         KernelCache().find(package.Fill(2), "sm_86")
     assert raised.type is KernelMissing
     with pytest.raises(RuntimeError, match=r"not prebuilt.*pip install it"):

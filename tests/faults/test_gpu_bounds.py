@@ -175,6 +175,6 @@ def test_pointwise(ours, dtype, layout, rows, n):
     beside = torch.float16 if dtype == torch.float32 else torch.float32
     other, row = on_gpu("columns", rows, n, beside, "normal")[0].t(), x[0].clone()
     enable_operations("copy_", "cat", "mul", "add")
-    with compiling.awaited():
+    with compiling.wait_for_optional():
         ours(x.mul, row), ours(x.add, other), ours(other.contiguous)
         ours(torch.cat, [x[:, 8:], x[:, :8]], 1), ours(torch.cat, [other, x], 0)

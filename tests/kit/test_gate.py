@@ -1,6 +1,7 @@
 """The C++ gate, at the CPU key. A ctypes callback stands in for a compiled kernel."""
 
 import ctypes
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -207,7 +208,7 @@ def test_one_failed_run_is_no_lasting_decline(toy):
     assert toy.counts() == (2, 2)
 
 
-@pytest.mark.parametrize("argument, words", [("seven", "cannot take"), (2**64, "64 bits")])
+@pytest.mark.parametrize("argument, words", [("seven", "cannot take"), (2**64, "too big")])
 def test_a_launch_that_the_gate_cannot_make_stays_in_python(toy, argument, words):
     toy.extra = argument
     with pytest.warns(NativeOpsWarning, match=words):
@@ -245,9 +246,9 @@ def test_sorts_and_selections_are_declined_unboxed(decline):
     arguments = {
         ("sort", "sort.values"): ((0, True), {}),
         ("sort.stable", "sort.values_stable"): ((), {"stable": True, "dim": 0, "descending": True}),
-        ("kthvalue", "kthvalue.values"): ((3, 0, True), {}),
-        ("median.dim", "median.dim_values"): ((0, True), {}),
-        ("nanmedian.dim", "nanmedian.dim_values"): ((0, True), {}),
+        ("kthvalue.values",): ((3, 0, True), {}),
+        ("median.dim_values",): ((0, True), {}),
+        ("nanmedian.dim_values",): ((0, True), {}),
         ("median", "nanmedian"): ((), {}),
     }
     for symbols, (args, kwargs) in arguments.items():
@@ -324,6 +325,8 @@ def test_the_installed_ops_get_their_routers_and_gates_when_cuda_starts(built, p
         assert "native_core.routing.router" not in sys.modules
         import start_cuda
         assert all(route.gate and route.layers == 1 for route in routes)
+        slots = {r.target.op: torch._C._dispatch_dump(r.target.qualified) for r in routes}
+        assert not [op for op, slot in slots.items() if "native-ops gate, typed" not in slot]
 
         gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
         with contextlib.suppress(RuntimeError):  # aten's, once we have declined
@@ -384,21 +387,33 @@ def test_a_damaged_gate_is_not_loaded(built, reload, tmp_path):
     assert "checksum" in reload(tmp_path)
 
 
+def test_a_gate_is_built_again_only_for_an_op_that_it_lacks(built, reload, tmp_path, monkeypatch):
+    shutil.copytree(built, tmp_path / "cache")
+    reload(tmp_path / "cache")
+    monkeypatch.setenv("CXX", "false")
+    assert build.build(
+        [Op("topk", {}, ["default", "values"]), Op("split", {}, ["Tensor"])]
+    ).exists()
+    with pytest.raises(build.BuildError):
+        build.build([Op("tril", {})])
+    assert isinstance(reload(tmp_path / "cache"), ctypes.CDLL)
+
+
 def test_a_background_build_that_fails_is_tried_once(reload, tmp_path, monkeypatch):
     compiler = tmp_path / "compiler"
     monkeypatch.setenv("CXX", str(compiler))
     reload(tmp_path)
-    assert build.start_in_background() is None  # and it may yet be installed
+    assert build.start_in_background([]) is None  # and it may yet be installed
 
     compiler.write_text("#!/bin/sh\necho >> $0.runs; sleep 0.3; echo too old >&2; exit 1")
     compiler.chmod(0o700)
-    for builder in [build.start_in_background(), build.start_in_background()]:
+    for builder in [build.start_in_background([]), build.start_in_background([])]:
         builder.wait(60)
     log = files.failure_log(files.library_path())
     assert log.read_text() == "too old\n" and (tmp_path / "compiler.runs").read_text() == "\n"
     assert "did not compile" in reload(tmp_path)
-    assert build.start_in_background() is None
+    assert build.start_in_background([]) is None
 
     log.unlink()
     monkeypatch.setattr(build.sys, "frozen", True, raising=False)
-    assert build.start_in_background() is None
+    assert build.start_in_background([]) is None

@@ -65,7 +65,7 @@ def in_dispatcher():
 
 
 def adopt(registry):
-    build.build()
+    build.build([])
     assert registry.adopt_gate()
 
 
@@ -167,7 +167,7 @@ def test_a_late_gate_never_lies_on_a_stranger(cold):
 
 
 def test_no_switch_puts_a_late_gate_in_a_slot_that_adoption_has_not_reached(cold):
-    build.build()
+    build.build([])
     assert not cold.adopt_gate(iter([True, False]).__next__)
     with native_core.disabled():
         pass

@@ -45,7 +45,7 @@ def _on_nvidia(call):
 
     assert Path(native_core.__file__).is_relative_to(sys.prefix)
     assert native_core.available_dsls == ["cutedsl"]
-    with tempfile.TemporaryDirectory() as cache, compiling.awaited():
+    with tempfile.TemporaryDirectory() as cache, compiling.wait_for_optional():
         settings.cache_dir, settings.force = Path(cache), True
         (plan,) = plans_of(call, torch.empty(4096, 256, device="meta"), "cutedsl", H100, force=True)
         KernelCache().find(plan.launches[0].spec, "sm_90")
@@ -84,7 +84,7 @@ def pointwise_on_nvidia():
     if torch.cuda.is_available():  # these ops are installed only with the gate
         from native_core.gate.build import build
 
-        build()
+        build([])
         torch.cuda.init()
     return _on_nvidia(lambda x: x * x[0])
 

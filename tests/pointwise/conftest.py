@@ -12,7 +12,7 @@ DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 def pointwise_is_off():
     """Here it is on, and its kernels are waited for."""
     torch.manual_seed(0)
-    with compiling.awaited():
+    with compiling.wait_for_optional():
         yield
 
 

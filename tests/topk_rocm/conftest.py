@@ -31,7 +31,7 @@ class Amd:
         call = planner.plan(x, k, -1, largest, sorted, **out)
         assert getattr(call, "kernel", call) == kernel
         before = self.emulator and len(self.emulator.launches)
-        result = planner.run(call)
+        result = planner.run(call, x, k, **out)
         if self.emulator:
             [launch] = self.emulator.launches[before:]
             assert launch.kernel.name == f"topk_{kernel}"

@@ -10,7 +10,7 @@ from native_core.base.spelling import flag, words
 from native_core.base.warn import warn_once
 from native_core.routing.names import Kind, Name, canonical
 from native_core.routing.startup import active_registry
-from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND
+from native_core.routing.switches import BATCH_INVARIANT, EVERY_BACKEND
 
 if TYPE_CHECKING:
     from packaging.version import Version
@@ -73,7 +73,7 @@ def enable_operations(*op_symbols: str) -> None:
 
 def operations_disabled(*op_symbols: str) -> AbstractContextManager[None]:
     """Switch ops off, in every thread, for a `with` block."""
-    return active_registry().switches.off(_named("op", op_symbols))
+    return active_registry().switches.during(_named("op", op_symbols), on=False)
 
 
 def disable_dispatch_keys(*dispatch_keys: str) -> None:
@@ -86,17 +86,17 @@ def enable_dispatch_keys(*dispatch_keys: str) -> None:
 
 def disabled() -> AbstractContextManager[None]:
     """Switch every backend off, in every thread, for a `with` block."""
-    return active_registry().switches.off([EVERY_BACKEND])
+    return active_registry().switches.during([EVERY_BACKEND], on=False)
 
 
 def set_batch_invariant(on: bool = True) -> None:
     """Make each row's result the same bits whatever else is in its batch, or stop doing so."""
-    active_registry().switches.set([BATCH_DEPENDENCE], on=not flag(on))
+    active_registry().switches.set([BATCH_INVARIANT], on=flag(on))
 
 
 def batch_invariant() -> AbstractContextManager[None]:
     """Switch the batch-invariant mode on, in every thread, for a `with` block."""
-    return active_registry().switches.off([BATCH_DEPENDENCE])
+    return active_registry().switches.during([BATCH_INVARIANT], on=True)
 
 
 def is_batch_invariant() -> bool:
@@ -153,7 +153,7 @@ class BackendControl:
 
     def disabled(self) -> AbstractContextManager[None]:
         """Switch it off, in every thread, for a `with` block. Blocks nest."""
-        return active_registry().switches.off(_named("backend", self.name))
+        return active_registry().switches.during(_named("backend", self.name), on=False)
 
     def _registered_name(self) -> str:
         names = {canonical("backend", name): name for name in active_registry().backend_names()}

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from native_core.base.errors import Decline, KernelUnavailable
 from native_core.base.settings import settings
 from native_core.base.warn import NativeOpsWarning, warn_once
+from native_core.plan.op import Op
 from native_core.routing.override import CondImpl, Override, stand_in
 from native_core.routing.startup import active_registry
 from native_core.runtime.backend import Backend, Obstacle, torch_platform
@@ -94,7 +95,7 @@ def register_planned_override(
     _require_callables(plan=plan, run=run)
     if not isinstance(backend, str) or not backend:
         raise TypeError(f"backend must be a name, not {backend!r}")
-    override = Override(backend, plan, run, check, traceable, supersedes=supersedes)
+    override = Override(backend, plan, run, check, traceable, op=Op("", {}, supersedes=supersedes))
     active_registry().add(lib_symbol, op_symbol, dispatch_key, override)
 
 

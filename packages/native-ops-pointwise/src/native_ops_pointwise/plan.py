@@ -15,7 +15,7 @@ from native_ops_pointwise.ops import DTYPES, SMALLEST_FOLLOWER
 from native_ops_pointwise.spec import MOST, MOST_INPUTS, FlatSpec, Recipe
 from native_ops_pointwise.tiling import Side
 from native_ops_pointwise.variants import KERNELS
-from native_ops_pointwise.worth import no_gain, no_gain_on_cast, no_gain_on_part, no_gain_on_parts
+from native_ops_pointwise.worth import no_gain, no_gain_on_part, no_gain_on_parts
 
 _MOST_PARTS = 8  # of a `cat`. Beyond a few, a launch for each would cost the host too much.
 _EXACT = 1 << 53  # a float64 holds every integer up to here
@@ -24,8 +24,6 @@ _CONTIGUOUS = Decline("aten is at the memory floor on contiguous operands of one
 
 
 def copy(at: Context, target: View, source: View, non_blocking: bool = False) -> Plan | Decline:
-    if not at.force and isinstance(source, View) and (reason := no_gain_on_cast(target, source)):
-        return reason
     if reason := _unfit([target, source]):
         return reason
     if layouts.broadcast_shape(target, source) != target.shape:

@@ -5,22 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from native_core.kit.axes import Axis, is_dense
+from native_core.kit.axes import Axis
 from native_core.kit.kernels import Spec
-from native_core.kit.plan import Decline, View
+from native_core.kit.plan import Decline
 from native_ops_pointwise.ops import SMALLEST
 from native_ops_pointwise.spec import MOST_INPUTS, TilesSpec
 from native_ops_pointwise.tiling import padding
 
 _FEW_TILES = Decline("too small to gain, in this layout")
-
-
-def no_gain_on_cast(target: View, source: View) -> Decline | None:
-    """The gate screens these out. This is for whoever plans a call without it, as `warm` does."""
-    if source.dtype == "float32" and target.itemsize == 2 and source.shape == target.shape:
-        if source.strides == target.strides and is_dense(source.shape, source.strides):
-            return Decline("aten is at the memory floor on a contiguous cast to a half type")
-    return None
 
 
 def no_gain_on_parts(launches: int, elements: int) -> Decline | None:

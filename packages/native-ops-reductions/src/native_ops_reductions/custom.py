@@ -14,9 +14,10 @@ from torch import Tensor
 from native_core import is_batch_invariant
 from native_core.kit.dtypes import ITEMSIZE, type_name, widened
 from native_core.kit.plan import View
+from native_core.plan.program import Program
 from native_core.plugin import Decline, KernelUnavailable
 from native_core.runtime import compiling
-from native_core.runtime.execute import Execution
+from native_core.runtime.execute import execute
 from native_core.torch_private.tensors import lacks_memory
 from native_cutedsl.backend import BACKEND
 from native_cutedsl.device import Device, describe
@@ -72,8 +73,8 @@ def reduce(
     if isinstance(planned, Decline):
         raise ValueError(f"cannot reduce: {planned.reason}")
     try:
-        with compiling.required():  # whatever NATIVE_OPS_COMPILE says, since aten cannot step in
-            result: Tensor | tuple[Tensor, ...] = planned.run(BACKEND.kernels(), [x])
+        with compiling.no_fallback():  # whatever NATIVE_OPS_COMPILE says, since aten cannot step in
+            result: Tensor | tuple[Tensor, ...] = execute(planned, BACKEND.kernels(), [x])
     except KernelUnavailable as error:
         raise RuntimeError(f"cannot run {type(trait).__name__}: {error}") from error
     return result
@@ -86,7 +87,7 @@ def plan_trait(
     keepdim: bool,
     dtype: torch.dtype | tuple[torch.dtype, torch.dtype],
     device: Device,
-) -> Execution | Decline:
+) -> Program | Decline:
     dims = normalise_dims(dim, len(x.shape))
     if dims is None:
         return Decline(f"{dim} is out of range for {len(x.shape)} dims, or repeats one")
@@ -101,13 +102,13 @@ def plan_trait(
     recipe = Recipe(
         snapshot, source, widened(source), tuple(results), idx=index, fields=len(trait.fdtypes)
     )
-    return _execution(recipe, x, dims, keepdim, device, is_batch_invariant())
+    return _program(recipe, x, dims, keepdim, device, is_batch_invariant())
 
 
 @lru_cache(maxsize=1024)
-def _execution(
+def _program(
     recipe: Recipe, x: View, dims: frozenset[int], keepdim: bool, device: Device, invariant: bool
-) -> Execution | Decline:
+) -> Program | Decline:
     layout = coalesce(x.shape, x.strides, dims, indexed=True)
     if refusal := too_deep(layout):
         return refusal
@@ -119,4 +120,5 @@ def _execution(
     plan = assemble(x, Shared.by_none(recipe), layout, tiling, outs, 0.0, device)
     if isinstance(plan, Decline):
         return plan
-    return Execution(plan if layout.outputs else plan._replace(launches=[]), tensors=1)
+    plan = plan if layout.outputs else plan._replace(launches=[])
+    return Program(plan, tensors=1, returned=[None] * len(outs), ways={})

@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from native_core.base.interrupts import reraise_interrupt
 from native_core.export.opaque_ops import opaque_twin
-from native_core.routing.arguments import WRAPPED_NUMBER, make_screen
+from native_core.routing.arguments import WRAPPED_NUMBER, make_check
 from native_core.routing.override import Override
 from native_core.routing.registry import Registry
 from native_core.routing.route import Route
@@ -30,7 +30,7 @@ def build_table(registry: Registry, overrides_only: bool) -> dict[OperatorBase, 
     defaults = default_decompositions().materialize()
     routes: dict[OpOverload, list[Route]] = {}
     for target, route in list(registry.routes.items()):
-        if _overrides(registry, route) and not (route.composite or route.screening.below):
+        if _overrides(registry, route) and not (route.composite or route.is_screened):
             routes.setdefault(dispatcher.find_op(target.lib, target.op), []).append(route)
 
     table = {} if overrides_only else dict(defaults)
@@ -46,12 +46,12 @@ def _overrides(registry: Registry, route: Route) -> list[Override]:
 def _entry(
     registry: Registry, op: OpOverload, routes: list[Route], default: Decomposition | None
 ) -> Decomposition:
-    screen = make_screen(routes[0].target)
+    why_unfit = make_check(routes[0].target)
     # Functionalisation cannot see through a custom op that writes to or aliases its arguments.
     is_functional = schema_of(op.name()).is_functional
 
     def decompose(*args: Any, **kwargs: Any) -> Any:
-        if is_functional and screen(args, kwargs) is not WRAPPED_NUMBER:
+        if is_functional and why_unfit(args, kwargs) is not WRAPPED_NUMBER:
             key = _dispatch_key(args, kwargs)
             # The switches are read now, so a table that was made earlier still follows them.
             overrides = [o for r in routes if r.target.key == key for o in _overrides(registry, r)]

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <ATen/Context.h>
 #include <ATen/core/IListRef.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
@@ -10,7 +11,17 @@
 #include <bit>
 #include <cstring>
 
+#include "composite.h"
+
 namespace gate {
+
+constexpr uint64_t kAlignment = 16;  // the most that a plan asks of an address
+
+// What must be known of an op to read its arguments.
+struct Reading {
+  uint64_t sizes;  // has a bit for each argument that is a SymInt, a float, a Scalar, or a list of them
+  bool is_composite;
+};
 
 // Torch 2.11 has named tensors, which no Python kernel can pass on. Later versions have none.
 template <class Tensor>
@@ -36,25 +47,23 @@ class Arguments {
   template <class Value>
   void take(const Value& argument) {
     add(argument);
-    sizes >>= 1;
+    op.sizes >>= 1;
   }
-
-  // Something else that the answer rests on.
-  void note(bool fact) { add(fact); }
 
   // Whether the gate can tell this call from others.
   bool is_distinct() const { return is_known && !has_names; }
 
  protected:
-  // `open` has a bit for each argument that is a SymInt, a float, a Scalar, or a list of them.
-  void start(uint64_t open) {
-    sizes = open;
-    say({static_cast<int64_t>(c10::get_default_dtype_as_scalartype())});
+  // What `Context` tells a plan of torch's modes.
+  void start(Reading reading) {
+    op = reading;
+    const auto dtype = static_cast<int64_t>(c10::get_default_dtype_as_scalartype());
+    say({dtype << 2 | at::globalContext().deterministicAlgorithms() << 1 | (op.is_composite && autocast_is_on())});
   }
 
  private:
   enum Tag : int64_t { kNone, kTensor, kSize, kInteger, kBool, kReal, kString, kList };
-  uint64_t sizes;
+  Reading op;
   bool is_known = true;
 
   Reader& reader() { return static_cast<Reader&>(*this); }
@@ -86,7 +95,7 @@ class Arguments {
   }
 
   void add(int64_t value) {
-    if (sizes & 1) return say({kSize}), reader().number(value);
+    if (op.sizes & 1) return say({kSize}), reader().number(value);
     say({kInteger, value});
   }
 
@@ -100,9 +109,19 @@ class Arguments {
   }
 
   void add(const c10::SymInt& size) { size.is_heap_allocated() ? void(is_known = false) : add(size.as_int_unchecked()); }
-  void add(at::ScalarType dtype) { add(static_cast<int64_t>(dtype)); }
-  void add(const at::Scalar& number) { add(c10::IValue(number)); }
-  void add(at::OptionalIntArrayRef list) { list ? add(*list) : say({kNone}); }
+  void add(const c10::List<std::optional<at::Tensor>>& list) { add(c10::ArrayRef<c10::IValue>(list.impl_->list)); }
+
+  // Any other type holds no tensor, so it can be read as the dispatcher would box it.
+  template <class Value>
+  void add(const Value& value) {
+    if constexpr (std::is_constructible_v<c10::IValue, const Value&>) return add(c10::IValue(value));
+    is_known = false;
+  }
+
+  template <class Item>
+  void add(c10::OptionalArrayRef<Item> list) {
+    list ? add(*list) : say({kNone});
+  }
 
   template <class Value>
   void add(const std::optional<Value>& value) {
@@ -134,10 +153,13 @@ class Arguments {
     }
     say({kTensor, static_cast<int64_t>(impl.key_set().raw_repr()), static_cast<int64_t>(tensor.scalar_type()),
          impl.device().index(), impl.dim()});
+    if (op.is_composite) [[unlikely]] say({derivatives_of(tensor)});
     // Unlike `data_ptr`, this keeps copy-on-write shared, and places an empty tensor too.
     const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
     const int64_t offset = impl.storage_offset() * impl.itemsize();
-    reader().place(tensor, reinterpret_cast<int64_t>(storage->data()) + offset, reinterpret_cast<int64_t>(storage));
+    const int64_t address = reinterpret_cast<int64_t>(storage->data()) + offset;
+    reader().place(tensor, address, reinterpret_cast<int64_t>(storage));
+    reader().number(int64_t{1} << std::countr_zero(address | kAlignment));
     const at::IntArrayRef shape = impl.sizes(), strides = impl.strides();
     int64_t last = 0;  // the last element, counted from the first
     for (size_t dim = 0; dim < shape.size(); ++dim) {

@@ -10,16 +10,12 @@
 namespace gate {
 
 struct Digest {
-  uint64_t layout = 0;  // of all but where the tensors lie, of which it has only the alignment
+  uint64_t layout = 0;  // of all but where the tensors lie
   uint64_t places = 0;
 
   void word(int64_t value) { mix(layout, value); }
   void number(int64_t value) { mix(layout, value); }
-
-  void place(const at::Tensor&, int64_t address, int64_t storage) {
-    mix(layout, address & (kAlignment - 1));
-    mix(places, address), mix(places, storage);
-  }
+  void place(const at::Tensor&, int64_t address, int64_t storage) { mix(places, address), mix(places, storage); }
 
  private:
   static void mix(uint64_t& hash, uint64_t value) {
@@ -29,7 +25,7 @@ struct Digest {
 };
 
 struct Glance : Arguments<Glance>, Digest {
-  explicit Glance(uint64_t sizes) { start(sizes); }
+  explicit Glance(Reading op) { start(op); }
 };
 
 class Call : public Arguments<Call> {
@@ -39,7 +35,7 @@ class Call : public Arguments<Call> {
   c10::SmallVector<size_t, 16> places;  // the registers that hold an address or a storage
   Registers registers;
 
-  explicit Call(uint64_t sizes) { start(sizes); }
+  explicit Call(Reading op) { start(op); }
 
   void word(int64_t value) { words.push_back(value), digest.word(value); }
   void number(int64_t value) { registers.push_back(value), digest.number(value); }

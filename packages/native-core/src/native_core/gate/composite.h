@@ -7,23 +7,20 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
-#include <algorithm>
-
 namespace gate {
 
-// Whether the call is for this backend, and nothing but autograd could tell how it is served.
+// Whether the call is for this backend, and only autograd and autocast see who serves it.
 inline bool is_plain(c10::DispatchKeySet keys, c10::DispatchKey backend) {
   const c10::DispatchKeySet own(backend), autograd(c10::getAutogradKeyFromBackend(c10::toBackendComponent(backend)));
-  const c10::DispatchKeySet excluded = c10::impl::tls_local_dispatch_key_set().excluded_;
-  return (keys == own || keys == (own | autograd)) &&
-         excluded.isSupersetOf(c10::default_excluded_set) &&  // no autocast
-         !excluded.has(c10::DispatchKey::PythonTLSSnapshot);  // not inside `__torch_dispatch__`
+  return (keys == own || keys == (own | autograd)) &&  // and not inside `__torch_dispatch__`:
+         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::PythonTLSSnapshot);
 }
 
-inline bool needs_derivative(c10::ArrayRef<const at::Tensor*> tensors) {
-  return std::ranges::any_of(tensors, [](const at::Tensor* tensor) {
-    return (c10::GradMode::is_enabled() && tensor->requires_grad()) || tensor->_fw_grad(0).defined();
-  });
+inline bool autocast_is_on() { return !c10::impl::tls_is_dispatch_keyset_excluded(c10::default_excluded_set); }
+
+// One bit if the tensor needs a gradient, and another if it has a tangent.
+inline int64_t derivatives_of(const at::Tensor& tensor) {
+  return (c10::GradMode::is_enabled() && tensor.requires_grad()) | tensor._fw_grad(0).defined() << 1;
 }
 
 }  // namespace gate

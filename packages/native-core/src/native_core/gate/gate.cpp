@@ -6,7 +6,6 @@
 //
 // The `extern "C"` functions are called through ctypes by `slot.py` and `link.py`.
 
-#include "composite.h"
 #include "memo.h"
 #include "typed.h"
 
@@ -39,15 +38,14 @@ struct Boxed : Entrance {
   }
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-    if (gate->is_composite && !is_plain(keys, gate->key)) return gate->previous.callBoxed(op, keys, stack);
+    if (reading.is_composite && !is_plain(keys, gate->key)) return gate->previous.callBoxed(op, keys, stack);
     const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
     if (screen.stops_boxed(arguments) ||
         (!arguments.empty() && arguments[0].isTensor() && declines_as_small(arguments[0].toTensor()))) {
       return gate->previous.callBoxed(op, keys, stack);
     }
-    Call call(sizes);
+    Call call(reading);
     for (const c10::IValue& argument : arguments) call.take(argument);
-    if (gate->is_composite) call.note(needs_derivative(call.tensors));
     const size_t inputs = call.registers.size();
     Results results;
     const Outcome outcome = call.has_names ? Outcome::kDeclined : gate->answer(call, replays ? &results : nullptr);
@@ -70,6 +68,8 @@ using namespace gate;
 #pragma GCC visibility push(default)
 extern "C" {
 
+const char* gate_typed_ops = GATE_TYPED_NAMES;  // which `build.py` reads from the file
+
 // Declined calls go to `previous`, or if that is null, to the kernel now in the slot. A gate is never
 // freed, because a call may be inside it.
 Gate* gate_create(const char* name, const char* overload, const char* key_name, bool is_composite, uint64_t sizes,
@@ -78,7 +78,7 @@ Gate* gate_create(const char* name, const char* overload, const char* key_name, 
   const auto key = c10::parseDispatchKey(key_name);
   const std::lock_guard lock(gates_mutex);
   return gates.emplace_back(
-      new Gate{op, previous ? *previous : op.getComputedKernelForDispatchKey(key), key, is_composite, sizes});
+      new Gate{op, previous ? *previous : op.getComputedKernelForDispatchKey(key), key, {sizes, is_composite}});
 }
 
 // Enter the slot. The router is the kernel of another op, which has the same signature.
@@ -86,8 +86,7 @@ void gate_install(Gate* gate, const char* router_name) {
   gate->router_op = c10::Dispatcher::singleton().findSchemaOrThrow(router_name, "");
   gate->router = gate->router_op->getComputedKernelForDispatchKey(gate->key);
   gate->asking = Boxed::make(gate, false);
-  // Only the boxed kernel makes a composite's tests. Boxing is little beside the ops that it calls.
-  const auto typed = gate->is_composite ? std::nullopt : TypedKernel(gate).found;
+  const auto typed = typed_kernel(gate);
   {
     const std::lock_guard lock(gate->mutex);
     gate->kernel = typed.value_or(Boxed::make(gate, true));
@@ -147,9 +146,9 @@ void gate_decline_below(Gate* gate, uint64_t* counter, int64_t elements) {
   gate->entrance->declined_below = elements;
 }
 
-void gate_screen(Gate* gate, uint64_t* counter, int64_t below, int64_t follows_from, bool downcasts, bool numbers,
-                 bool is_on) {
-  gate->entrance->screen.set(counter, below, follows_from, downcasts, numbers, is_on);
+void gate_screen(Gate* gate, uint64_t* counter, int64_t below, int64_t follows_from, uint64_t dtypes, bool downcasts,
+                 bool numbers, bool is_on) {
+  gate->entrance->screen.set(counter, below, follows_from, dtypes, downcasts, numbers, is_on);
 }
 
 // `words` is the inputs as Python read them, the steps, and the answer.

@@ -22,7 +22,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "gate_dtype": [c_char_p],
     "gate_is_asking": [c_void_p],
     "gate_decline_below": [c_void_p, c_void_p, c_int64],
-    "gate_screen": [c_void_p, c_void_p, c_int64, c_int64, c_bool, c_bool, c_bool],
+    "gate_screen": [c_void_p, c_void_p, c_int64, c_int64, c_uint64, c_bool, c_bool, c_bool],
     "gate_remember": [c_void_p, c_char_p, c_int64],
 }
 

@@ -48,7 +48,7 @@ struct alignas(128) Entrance : c10::OperatorKernel {
   Screen screen;
   std::atomic<int64_t> declined_below{0};  // elements of the first argument
   std::atomic<uint64_t*> declined_counter{nullptr};
-  uint64_t sizes;  // see `Arguments`
+  Reading reading;
   Refusals* refusals;
 
   explicit Entrance(Gate* gate);
@@ -64,8 +64,7 @@ struct Gate {
   c10::OperatorHandle op;
   c10::SafeKernelFunction previous;
   c10::DispatchKey key;
-  bool is_composite;  // it then lies in the composite's slot, for the calls of `key`
-  uint64_t sizes;
+  Reading reading;  // for a composite, the gate lies in the composite's slot, for the calls of `key`
   std::optional<c10::OperatorHandle> router_op;  // see `install_apart` in `dispatcher.py`
   std::optional<c10::SafeKernelFunction> router;
   c10::KernelFunction kernel;  // which owns the entrance
@@ -80,7 +79,7 @@ struct Gate {
   Refusals refusals;  // which may be read without it
 
   c10::RegistrationHandleRAII put_in_slot(c10::KernelFunction kernel, const char* label) {
-    const auto slot = is_composite ? c10::DispatchKey::CompositeImplicitAutograd : key;
+    const auto slot = reading.is_composite ? c10::DispatchKey::CompositeImplicitAutograd : key;
     return c10::Dispatcher::singleton().registerImpl(op.operator_name(), slot, std::move(kernel), std::nullopt, nullptr, label);
   }
 
@@ -123,6 +122,6 @@ struct Gate {
   }
 };
 
-inline Entrance::Entrance(Gate* gate) : gate(gate), sizes(gate->sizes), refusals(&gate->refusals) {}
+inline Entrance::Entrance(Gate* gate) : gate(gate), reading(gate->reading), refusals(&gate->refusals) {}
 
 }  // namespace gate

@@ -36,7 +36,7 @@ class Reader {
 
 // Where a number comes from. `encode.py` has the same list.
 struct Source {
-  enum : int64_t { kInteger, kReal, kIntegerRegister, kRealRegister, kPointer, kStream, kTable } kind;
+  enum : int64_t { kInteger, kReal, kIntegerRegister, kRealRegister, kPointer, kTable } kind;
   int64_t value;
 
   int64_t number(const Registers& registers) const {
@@ -54,9 +54,10 @@ c10::SmallVector<int64_t, kInline> numbers(c10::ArrayRef<Source> sources, const 
 struct Buffer {
   at::ScalarType dtype;
   c10::ArrayRef<Source> shape, strides;  // no strides means contiguous
+  c10::ArrayRef<Source> within;          // for a part: a slot, and an offset in elements
 
   explicit Buffer(Reader& in)
-      : dtype(static_cast<at::ScalarType>(in.next())), shape(in.list<Source>()), strides(in.list<Source>()) {}
+      : dtype(at::ScalarType(in.next())), shape(in.list<Source>()), strides(in.list<Source>()), within(in.list<Source>()) {}
 };
 
 // One argument in the calling convention of tvm-ffi.
@@ -66,16 +67,14 @@ struct Argument {
   int64_t value;
 };
 
-struct Invoke {
-  int (*launch)(void*, const Argument*, int32_t, Argument*);
+struct Launch {
+  int (*entry)(void*, const Argument*, int32_t, Argument*);
   int32_t (*current_stream)(int32_t device, void** stream);
-  bool overwrites;
   c10::ArrayRef<Source> arguments, table;
 
-  explicit Invoke(Reader& in)
-      : launch(reinterpret_cast<decltype(launch)>(in.next())),
+  explicit Launch(Reader& in)
+      : entry(reinterpret_cast<decltype(entry)>(in.next())),
         current_stream(reinterpret_cast<decltype(current_stream)>(in.next())),
-        overwrites(in.next()),
         arguments(in.list<Source>()),
         table(in.list<Source>()) {}
 
@@ -86,14 +85,14 @@ struct Invoke {
     c10::SmallVector<Argument, 32> given;
     for (const Source& source : arguments) {
       const void* address = source.kind == Source::kTable ? entries.data() + source.value
-          : source.kind == Source::kStream                ? stream
           : source.kind == Source::kPointer               ? call.tensors[source.value]->const_data_ptr()
                                             : reinterpret_cast<const void*>(source.number(call.registers));
       const bool is_real = source.kind == Source::kReal || source.kind == Source::kRealRegister;
       given.push_back({is_real ? Argument::kFloat : Argument::kInt, 0, reinterpret_cast<int64_t>(address)});
     }
+    given.push_back({Argument::kInt, 0, reinterpret_cast<int64_t>(stream)});
     Argument result{};
-    return launch(nullptr, given.data(), given.size(), &result) == 0;
+    return entry(nullptr, given.data(), given.size(), &result) == 0;
   }
 };
 
@@ -102,8 +101,12 @@ struct Resize {
   Buffer to;
 };
 
-struct Assign {
+struct Copy {
   int64_t target, source;
+};
+
+struct Zero {
+  int64_t target;
 };
 
 using Results = c10::SmallVector<at::Tensor, 4>;
@@ -112,11 +115,13 @@ class Program {
  public:
   explicit Program(Reader& in) : written(in.list<int64_t>()) {
     for (int64_t left = in.next(); left > 0; --left) buffers.emplace_back(in);
+    first_update = in.next();
     for (int64_t left = in.next(); left > 0; --left) {
       const int64_t kind = in.next();  // `encode.py` numbers them as the variant does
-      if (kind == 0) steps.emplace_back(Invoke(in));
+      if (kind == 0) steps.emplace_back(Launch(in));
       if (kind == 1) steps.emplace_back(Resize{in.next(), Buffer(in)});
-      if (kind == 2) steps.emplace_back(Assign{in.next(), in.next()});
+      if (kind == 2) steps.emplace_back(Copy{in.next(), in.next()});
+      if (kind == 3) steps.emplace_back(Zero{in.next()});
     }
     results = in.list<int64_t>();
   }
@@ -127,7 +132,7 @@ class Program {
     const c10::DeviceGuard guard(call.tensors[0]->device());
     c10::SmallVector<at::Tensor, 4> allocated;
     try {
-      for (const Buffer& buffer : buffers) allocated.push_back(allocate(buffer, call));
+      for (const Buffer& buffer : buffers) allocated.push_back(allocate(buffer, call, allocated));
     } catch (const c10::OutOfMemoryError&) {
       return false;
     }
@@ -142,37 +147,44 @@ class Program {
  private:
   c10::IntArrayRef written;
   c10::SmallVector<Buffer, 3> buffers;
-  c10::SmallVector<std::variant<Invoke, Resize, Assign>, 2> steps;
+  c10::SmallVector<std::variant<Launch, Resize, Copy, Zero>, 2> steps;
+  size_t first_update;
   c10::IntArrayRef results;  // negative for an absent one
 
   // As aten's own kernels do, and not through the dispatcher, which would take twice as long.
-  static at::Tensor allocate(const Buffer& buffer, const Call& call) {
+  static at::Tensor allocate(const Buffer& buffer, const Call& call, c10::ArrayRef<at::Tensor> earlier) {
     const c10::Device device = call.tensors[0]->device();
     c10::Allocator* allocator = device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
                                                  : c10::GetAllocator(device.type());
     const c10::DispatchKeySet keys(c10::computeDispatchKey(buffer.dtype, c10::kStrided, device));
     const auto shape = numbers(buffer.shape, call);
+    if (!buffer.within.empty()) {
+      c10::Storage storage = earlier[buffer.within[0].value - call.tensors.size()].storage();
+      auto part = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, c10::scalarTypeToTypeMeta(buffer.dtype));
+      part.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
+      part.unsafeGetTensorImpl()->set_storage_offset(buffer.within[1].number(call.registers));
+      return part;
+    }
     if (buffer.strides.empty()) return at::detail::empty_generic(shape, allocator, keys, buffer.dtype, {});
     return at::detail::empty_strided_generic(shape, numbers(buffer.strides, call), allocator, keys, buffer.dtype);
   }
 
   bool take_steps(const Call& call) const {
-    bool input_is_lost = false;
     for (const auto& step : steps) {
-      if (const auto* invoke = std::get_if<Invoke>(&step)) {
-        if (!invoke->run(call)) {
-          TORCH_CHECK(!input_is_lost, "native-ops: a launch failed after an earlier one had overwritten the input");
-          return false;
-        }
-        input_is_lost |= invoke->overwrites;
+      if (const auto* launch = std::get_if<Launch>(&step)) {
+        if (launch->run(call)) continue;
+        const size_t number = &step - steps.data();
+        TORCH_CHECK(number <= first_update, "native-ops: a launch failed after an earlier one had overwritten the input");
+        return false;
       } else if (const auto* resize = std::get_if<Resize>(&step)) {
         const at::AutoDispatchBelowADInplaceOrView unseen;  // as `execute.py` explains
         const auto shape = numbers(resize->to.shape, call);
         const at::Tensor& tensor = call.tensors[resize->slot]->resize_(shape);
         if (!resize->to.strides.empty()) tensor.as_strided_(shape, numbers(resize->to.strides, call));
+      } else if (const auto* copy = std::get_if<Copy>(&step)) {
+        call.tensors[copy->target]->copy_(*call.tensors[copy->source]);
       } else {
-        const auto& assign = std::get<Assign>(step);
-        call.tensors[assign.target]->copy_(*call.tensors[assign.source]);
+        call.tensors[std::get<Zero>(step).target]->zero_();
       }
     }
     return true;

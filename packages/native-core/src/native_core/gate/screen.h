@@ -1,8 +1,8 @@
 // For ops that every program calls all the time: the calls that need not even be looked up.
 //
-// One passes only if it is between plain floating-point tensors on one device, has a large result,
-// and has a broadcast, a stride or a cast. On the others aten is near the floor, or we cannot help.
-// For an op that takes numbers, one may stand for the second tensor.
+// One passes only if it is between plain tensors on one device, has a large result, and has a
+// broadcast, a stride or a cast. On the others aten is near the floor, or we cannot help. The op's
+// table says what is large, and which dtypes, casts and numbers pass: see `Op` in `plan/op.py`.
 //
 // A call that we take costs the host less than aten's, but only while our code is in the CPU's caches.
 // A program that splits such calls between us and aten keeps neither's there. So a smaller result
@@ -33,8 +33,8 @@ inline void count_roughly(uint64_t* counter) {
 
 class Screen {
  public:
-  void set(uint64_t* tally, int64_t below, int64_t follows_from, bool downcasts, bool numbers, bool on) {
-    counter = tally, stops_downcasts = downcasts, takes_numbers = numbers, is_on = on;
+  void set(uint64_t* tally, int64_t below, int64_t follows_from, uint64_t types, bool downcasts, bool numbers, bool on) {
+    counter = tally, dtypes = types, stops_downcasts = downcasts, takes_numbers = numbers, is_on = on;
     patience = 0, smallest_follower = follows_from, smallest = below;
   }
 
@@ -82,6 +82,7 @@ class Screen {
   std::atomic<uint8_t> patience{0};
   std::atomic<bool> is_on{false}, stops_downcasts{false}, takes_numbers{false};
   std::atomic<uint64_t*> counter{nullptr};
+  std::atomic<uint64_t> dtypes{0};  // a bit for each `ScalarType`
 
   bool is_set() const { return smallest.load(std::memory_order_acquire) != 0; }
   bool is_large(int64_t elements) const { return elements >= (patience ? smallest_follower : smallest); }
@@ -138,10 +139,9 @@ class Screen {
     return elements;
   }
 
-  static bool is_plain(const at::Tensor& tensor, c10::Device device) {
+  bool is_plain(const at::Tensor& tensor, c10::Device device) const {
     const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-    const at::ScalarType dtype = tensor.scalar_type();
-    return (dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf || dtype == at::kDouble) &&
+    return (dtypes >> static_cast<int>(tensor.scalar_type()) & 1) &&
            impl.has_storage() && tensor.device() == device && !impl.is_wrapped_number() && !impl.is_neg() &&
            !impl._is_zerotensor() && !impl.is_python_dispatch() && !impl.is_nested() && !is_named(tensor);
   }

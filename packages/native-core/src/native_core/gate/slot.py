@@ -6,15 +6,15 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import CDLL, addressof, c_uint64
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from native_core.base.interrupts import reraise_interrupt
+from native_core.base.dtypes import FLOATS
 from native_core.base.settings import settings
 from native_core.base.target import Target
-from native_core.gate.encode import ProgramEncoder, encode_tape
-from native_core.plan.op import Screening
-from native_core.plan.program import InvalidProgram, Kernel, Program, written_slots
+from native_core.gate.encode import Encoder
+from native_core.plan.op import Op
+from native_core.plan.program import Program
 from native_core.plan.question import Question
 from native_core.plan.tape import Tape
 from native_core.torch_private.dispatcher import address_of_kernel
@@ -34,7 +34,7 @@ class Gate:
         name, _, overload = target.qualified.encode().partition(b".")
         key, kernel = target.key.encode(), previous and address_of_kernel(previous)
         self._handle = code.gate_create(name, overload, key, composite, sizes, kernel)
-        self._screen: tuple[Screening, bool, c_uint64] | None = None
+        self._screen: tuple[Sequence[Op], bool, c_uint64] | None = None
         #: How many kernels it has in the slot.
         self.layers = 1
         settings.observers.append(self._follow_settings)
@@ -59,17 +59,27 @@ class Gate:
             self._code.gate_uncover(self._handle)
             self.layers = 1
 
-    def screen(self, rules: Screening, is_on: bool, counter: c_uint64) -> None:
-        """Unless the op `is_on`, no call passes. With no screen, all do."""
-        self._screen = rules, is_on, counter
+    def screen(self, ops: Sequence[Op], is_on: bool, counter: c_uint64) -> None:
+        """Stop the calls that all of `ops` would. Unless the op `is_on`, no call passes."""
+        self._screen = ops, is_on, counter
         self._follow_settings()
 
     def _follow_settings(self) -> None:
-        if self._screen:
-            rules, is_on, counter = self._screen
-            if settings.force:
-                rules = rules._replace(below=min(rules.below, 1), follows_from=1, downcasts=False)
-            self._code.gate_screen(self._handle, addressof(counter), *rules, is_on)
+        if not self._screen:
+            return
+        ops, is_on, counter = self._screen
+        sizes = [min(op.screens_below for op in ops)]
+        sizes.append(min(op.follows_from or op.screens_below for op in ops))
+        dtypes = {*FLOATS, *(dtype for op in ops for dtype in op.dtypes or ())}
+        self._code.gate_screen(
+            self._handle,
+            addressof(counter),
+            *(min(size, 1) if settings.force else size for size in sizes),
+            sum(1 << _number_of_dtype(self._code, dtype) for dtype in dtypes),
+            all(op.screens_downcasts for op in ops) and not settings.force,
+            all(op.takes_numbers for op in ops),
+            is_on,
+        )
 
     def question(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Question | None:
         """The call being routed, on a new tape. None if the gate would not keep its answer."""
@@ -89,29 +99,27 @@ class Gate:
         self._remember(question, _ASK_ROUTER, [])
 
     def remember_program(
-        self, question: Question, program: Program, kernels: Sequence[Kernel], counter: c_uint64
+        self, question: Question, program: Program, kernels: Sequence[Any], counter: c_uint64
     ) -> None:
-        """Of a program that has been validated. Raises `InvalidProgram` if it is not all words."""
+        """`kernels` has a `Kernel` for each launch. It raises if an argument is no 64-bit word."""
         assert question.tape
-        encoder = ProgramEncoder(question.tape, lambda name: _number_of_dtype(self._code, name))
-        counters = [counter, *(kernel.hits for kernel in kernels)]
-        try:
-            words = encoder.program(program, written_slots(question), kernels)
-            self._remember(question, _REPLAY, counters, words)
-        except (OverflowError, TypeError) as error:
-            reraise_interrupt(error)
-            raise InvalidProgram(f"a number does not fit 64 bits: {error}") from None
+        encoder = Encoder(question.tape, partial(_number_of_dtype, self._code))
+        words = [*encoder.program(program, ((k.address, k.stream) for k in kernels))]
+        self._remember(question, _REPLAY, [counter, *(kernel.hits for kernel in kernels)], words)
 
     def _remember(
         self, question: Question, kind: int, counters: list[c_uint64], program: Sequence[int] = ()
     ) -> None:
-        assert question.tape
-        words = [*encode_tape(question.tape), kind, len(counters), *map(addressof, counters)]
-        encoded = array("q", [*words, *program])
-        self._code.gate_remember(self._handle, encoded.tobytes(), len(encoded))
+        tape = question.tape
+        assert tape
+        recording = len(tape.inputs), *tape.inputs, len(tape.steps) // 4, *tape.steps
+        words = array("q", [*recording, kind, len(counters), *map(addressof, counters), *program])
+        self._code.gate_remember(self._handle, words.tobytes(), len(words))
 
 
 @cache
 def _number_of_dtype(code: CDLL, name: str) -> int:
     number: int = code.gate_dtype(name.encode())
+    if number < 0:
+        raise ValueError(f"the gate does not know the dtype {name}")
     return number

@@ -28,16 +28,8 @@ enum Code : int64_t {
 };
 constexpr int64_t kCodeBits = 31, kFirstIsValue = 32, kSecondIsValue = 64;
 
-constexpr int64_t kAlignment = 16;  // the most that a plan asks of an address
-
 struct Step {
   int64_t code, a, b, outcome;
-
-  // Whether its result is the same for any `a` with the same remainder by `kAlignment`.
-  bool sees_only_alignment() const {
-    if (code == (kAnd | kSecondIsValue)) return b >= 0 && b < kAlignment;
-    return (code == (kRemainder | kSecondIsValue) || code == (kGcd | kSecondIsValue)) && b > 0 && kAlignment % b == 0;
-  }
 
   bool is_guard() const { return (code & kCodeBits) >= kLess; }
   bool fails_with(int64_t result) const { return is_guard() && result != outcome; }
@@ -59,7 +51,7 @@ C10_ALWAYS_INLINE bool compute(int64_t code, int64_t a, int64_t b, int64_t& resu
   const auto give_real = [&](double value) { return give(std::bit_cast<int64_t>(value)); };
   const double x = std::bit_cast<double>(a), y = std::bit_cast<double>(b);
   constexpr int64_t kExact = int64_t{1} << 53;
-  // Every call asks how its addresses are aligned, which needs no division and no loop.
+  // Most divisors are powers of two, which need no division and no loop.
   const auto by_power_of_two = [&] { return b > 0 && (b & (b - 1)) == 0; };
   switch (code) {
     case kAdd: return !__builtin_add_overflow(a, b, &result);
@@ -114,22 +106,18 @@ struct Recording {
   std::vector<Step> steps;
   // Those that depend on where a tensor lies, each with the register that it fills.
   std::vector<std::pair<Step, size_t>> placed;
-  bool is_placed = false;  // a guard asks more of a place than its alignment
+  bool is_placed = false;  // one of them is a guard
   std::shared_ptr<const Answer> answer;
   // The recordings that leave this one at a guard, by its position and their outcome.
   std::map<std::pair<size_t, int64_t>, std::unique_ptr<Recording>> branches;
 
   // `places` are the inputs that hold an address or a storage.
   Recording(c10::ArrayRef<Step> all, size_t inputs, c10::ArrayRef<size_t> places) : steps(all.vec()) {
-    enum Need { kNothing, kAlignments, kPlaces };
-    std::vector<Need> needs(inputs);
-    for (size_t place : places) needs[place] = kPlaces;
+    std::vector<bool> moves(inputs);  // for each register
+    for (size_t place : places) moves[place] = true;
     for (const Step& step : steps) {
-      Need need = std::max(step.code & kFirstIsValue ? kNothing : needs[step.a], step.code & kSecondIsValue ? kNothing : needs[step.b]);
-      if (step.sees_only_alignment() && std::ranges::count(places, static_cast<size_t>(step.a))) need = kAlignments;
-      if (need != kNothing) placed.emplace_back(step, needs.size());
-      is_placed |= need == kPlaces && step.is_guard();
-      needs.push_back(need);
+      moves.push_back((!(step.code & kFirstIsValue) && moves[step.a]) || (!(step.code & kSecondIsValue) && moves[step.b]));
+      if (moves.back()) placed.emplace_back(step, moves.size() - 1), is_placed |= step.is_guard();
     }
   }
 

@@ -15,7 +15,7 @@ from native_core.base.warn import warn_once
 from native_core.controls import is_batch_invariant
 from native_core.kit.workloads import Workload, installed_workloads
 from native_core.plan.op import Op
-from native_core.plan.types import Context, Launch, Plan, Spec
+from native_core.plan.types import Body, Context, Launch, Plan, Spec
 from native_core.routing.startup import active_registry
 from native_core.runtime.planner import Planner
 from native_core.torch_private.calls import AtenCall, record_calls
@@ -34,7 +34,7 @@ def aten_calls(call: Callable[[Tensor], Any], x: Tensor, ops: Iterable[Op] = ())
 
 def plans_of(
     call: Callable[[Tensor], Any], x: Tensor, backend: str, device: Any, force: bool = False
-) -> list[Plan | Decline]:
+) -> list[Plan | Body | Decline]:
     """What the kit's ops would do on `device` in `call(x)`, where `x` may be a meta tensor."""
     registry, plans = active_registry(), []
     for overload, args, kwargs in aten_calls(call, x):
@@ -47,8 +47,8 @@ def plans_of(
     return plans
 
 
-def specs_of(plan: Plan | Decline) -> list[Spec]:
-    launches = () if isinstance(plan, Decline) else plan.launches
+def specs_of(plan: Plan | Body | Decline) -> list[Spec]:
+    launches = plan.launches if isinstance(plan, Plan) else ()
     return [launch.spec for launch in launches if isinstance(launch, Launch)]
 
 

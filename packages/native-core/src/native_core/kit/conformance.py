@@ -77,7 +77,7 @@ class Conformance:
     @pytest.fixture(autouse=True)
     def _forced(self, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
         monkeypatch.setattr(settings, "force", True)
-        with compiling.awaited():
+        with compiling.wait_for_optional():
             yield
 
     def ready(self, case: Workload, seed: int = 0) -> Callable[[], Any]:

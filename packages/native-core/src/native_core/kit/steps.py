@@ -15,6 +15,7 @@ from native_core.plan.types import (
     Reference,
     Scratch,
     View,
+    Zero,
     contiguous_strides,
 )
 
@@ -30,7 +31,7 @@ class Source(NamedTuple):
 class Steps:
     def __init__(self, device: Any) -> None:
         self.device = device
-        self.launches: list[Launch | Copy] = []
+        self.launches: list[Launch | Copy | Zero] = []
         self._scratch: list[Allocate] = []
         self._outputs: list[Allocate | None] = []
         #: The kernels, as `explain` names them.

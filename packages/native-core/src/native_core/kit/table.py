@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from native_core.base.target import Target
-from native_core.plan.op import Op, Screening
+from native_core.plan.op import Op
 from native_core.routing.override import Override, stand_in
 from native_core.routing.startup import active_registry
 from native_core.runtime.backend import OWN_BACKENDS, torch_platform
@@ -32,7 +32,7 @@ def register(ops: Iterable[Op], dispatch_key: str = "CUDA") -> None:
                 continue
             for name in filter(registry.backends.__contains__, op.plan):
                 override = _override(op, symbol, registry.backends[name])
-                registry.add(op.library, symbol, dispatch_key, override, op.composite)
+                registry.add(op.library, symbol, dispatch_key, override)
             # A hint is not worth a router that every device, or nearly every call, would pay for.
             is_costly = op.composite or op.screens_below
             if native in op.plan and native not in registry.backends and not is_costly:
@@ -60,18 +60,9 @@ def _override(op: Op, symbol: str, backend: Backend) -> Override:
     def later(method: str) -> Callable[..., Any]:
         return lambda *args, **kwargs: getattr(planner(), method)(*args, **kwargs)
 
-    least = op.follows_from or op.screens_below
+    check = later("check") if op.check else None
     return Override(
-        backend.name,
-        later("plan"),
-        later("run"),
-        later("check") if op.check else None,
-        later("traceable"),
-        planner,
-        op.supersedes,
-        Screening(op.screens_below, least, op.screens_downcasts, op.takes_numbers),
-        op.invariant,
-        op.needs_gate,
+        backend.name, later("plan"), later("run"), check, later("traceable"), planner, op
     )
 
 

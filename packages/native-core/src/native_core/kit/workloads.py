@@ -30,9 +30,9 @@ class Workload:
     """`call` is a Python expression in `x`, such as "torch.topk(x, 50)".
 
     `setup` is statements that may replace `x` and make other inputs, and is not timed. Both see
-    `torch`, `F` and `aten`, and `setup` also `like(*shape)`: a standard-normal tensor of x's dtype.
-    Workloads are code, from installed packages or the user. A field that cannot be understood
-    raises ValueError.
+    `torch`, `F` and `aten`, and `setup` also `like`, `ids` and `skewed`: see `prepare`. Workloads
+    are code, from installed packages or the user. A field that cannot be understood raises
+    ValueError.
     """
 
     name: str
@@ -44,6 +44,10 @@ class Workload:
     peers: Peers | None = None
     setup: str = ""
     high: int | None = None
+    unread: tuple[str, ...] = ()
+    """The inputs that give the call only their shape, and so do not count towards the floor."""
+    syncs: bool = False
+    """The call waits for the GPU, so no CUDA graph can hold it."""
 
     def __post_init__(self) -> None:
         for field, read in _READERS.items():
@@ -53,6 +57,8 @@ class Workload:
                 raise ValueError(f"{field}: {error}") from None
         if self.channels_last and len(self.shape) != 4:
             raise ValueError(f"channels_last needs a shape of 4 dims, not {list(self.shape)}")
+        if unknown := set(self.unread) - {"x", *self._other_inputs()}:
+            raise ValueError(f"unread: the call has no input {unknown.pop()!r}")
 
     def function(self) -> Callable[..., Any]:
         """`call` as a function of `x`, and of whatever else `setup` makes for it, by keyword."""
@@ -90,7 +96,16 @@ class Workload:
         def like(*shape: int) -> torch.Tensor:
             return torch.randn(shape, device=device, generator=generator).to(dtype)
 
-        names: dict[str, Any] = _modules() | {"x": x, "like": like}
+        def ids(high: int, *shape: int) -> torch.Tensor:
+            return torch.randint(high, shape, device=device, generator=generator)
+
+        def skewed(high: int, *shape: int) -> torch.Tensor:
+            """The r-th commonest has a probability of about 1/r, and lies anywhere below `high`."""
+            uniform = torch.rand(shape, dtype=torch.float64, device=device, generator=generator)
+            ranks = ((high + 1) ** uniform).long().clamp(max=high) - 1
+            return torch.randperm(high, device=device, generator=generator)[ranks]
+
+        names: dict[str, Any] = _modules() | {"x": x, "like": like, "ids": ids, "skewed": skewed}
         exec(self.setup, names)
         others = {name: names[name] for name in self._other_inputs()}
         return partial(self.function(), **others), names["x"]
@@ -152,6 +167,8 @@ _READERS: dict[str, Callable[[object], object]] = {
     "channels_last": spelling.flag,
     "setup": partial(_python, mode="exec"),
     "high": _high,
+    "unread": lambda typed: tuple(spelling.words(str(typed))),
+    "syncs": spelling.flag,
 }
 _REQUIRED = "name", "shape", "dtype", "call"
 

@@ -3,7 +3,7 @@
 op        an op's entry in its package's table
 types     `View`, `Plan`, `Launch` and the rest of what a plan sees
 tape      numbers that record what a plan does to them; `integers` is arithmetic on them
-question  a call's sizes, strides and addresses, on a tape
+question  a call as a plan sees it, on a tape
 outputs   where results go, for `out=` and in-place forms
-program   what answers a call, checked against the op's schema
+program   a plan, fitted to one call's tensors
 """

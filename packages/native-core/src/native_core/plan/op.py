@@ -17,9 +17,9 @@ class Op(NamedTuple):
     smallest: int = 0
     """A call whose first argument has fewer elements would not gain. It is declined at once."""
     copies_from: int | None = None
-    """From this many elements, a call gains even if its result must be copied to an `out=` tensor
-    that the kernels cannot write: a strided one, or one that overlaps an input. None means never,
-    which leaves such a call, and any error about it, to aten."""
+    """From this many elements of the first tensor or of a result, a call gains even if that must be
+    copied to an `out=` tensor that the kernels cannot write: a strided one, or one that overlaps an
+    input. None means never, which leaves such a call, and any error about it, to aten."""
     supersedes: bool = False
     """Torch's own override of this op only aims at speed, and we take its calls too."""
     check: str | None = None
@@ -53,17 +53,12 @@ class Op(NamedTuple):
     needs_gate: bool = False
     """On a typical call it gains less than the Python router costs. A process that starts without
     the gate leaves it to aten, unless results must be repeatable or batch-invariant."""
+    writes: Collection[str] = ()
+    """The names of arguments that the op writes, though its schema does not say so."""
+    has_body: bool = False
+    """With `composite`: the plan also gets the calls that need a gradient or run under autocast. It
+    answers those with a `Body`, or declines."""
 
     @property
     def symbols(self) -> list[str]:
         return [f"{self.name}.{overload}".removesuffix(".default") for overload in self.overloads]
-
-
-class Screening(NamedTuple):
-    """The rules of `gate/screen.h`, which `Op` explains."""
-
-    #: With 0 there is no screen.
-    below: int = 0
-    follows_from: int = 0
-    downcasts: bool = False
-    numbers: bool = False

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from native_core.base.dtypes import ITEMSIZE
+from native_core.base.dtypes import ITEMSIZE, type_name
 from native_core.plan.integers import gcd, greatest
 
 if TYPE_CHECKING:
@@ -35,6 +35,11 @@ class Context(NamedTuple):
     invariant: bool = False
     """The bits of a result may depend on its own row's values and sizes, but not on the other dims,
     strides or alignment. `force` is then set too."""
+    deterministic: bool = False
+    """`torch.use_deterministic_algorithms` is on, perhaps with `warn_only`."""
+    needs_gradient: bool = False
+    """This and `autocast` can be set only for an op that `has_body`."""
+    autocast: bool = False
 
 
 class View(NamedTuple):
@@ -51,10 +56,10 @@ class View(NamedTuple):
     @staticmethod
     def of(tensor: Tensor) -> View:
         """Of a call's first tensor, which may be on the meta device."""
-        from native_core.plan.question import Operand
+        from native_core.torch_private.tensors import address  # a compiler's process has no torch
 
-        _, address, _, shape, strides, dtype, _ = Operand.of(0, tensor)
-        return View(shape, strides, dtype, gcd(address, ALIGNMENT))
+        align = gcd(address(tensor), ALIGNMENT)
+        return View(tuple(tensor.shape), tensor.stride(), type_name(tensor.dtype), align)
 
     @property
     def numel(self) -> int:
@@ -91,6 +96,16 @@ class Scratch(NamedTuple):
 Reference = View | Output | Scratch
 
 
+class Part(NamedTuple):
+    """As an item of `Plan.scratch`: a contiguous tensor inside an earlier item's allocation."""
+
+    of: Scratch
+    offset: int
+    """In bytes."""
+    shape: Sequence[int]
+    dtype: str
+
+
 class Launch(NamedTuple):
     spec: Spec
     arguments: Sequence[int | float | Reference | list[int] | None]
@@ -105,15 +120,31 @@ class Copy(NamedTuple):
     source: Reference
 
 
+class Zero(NamedTuple):
+    """aten's `target.zero_()`."""
+
+    target: Reference
+
+
 class Plan(NamedTuple):
     kernel: str
     """The name that `explain` and `stats` give."""
     outputs: Sequence[Allocate | View | None]
     """One for each result: a new tensor, an argument that the op writes, or an absent one."""
-    launches: Sequence[Launch | Copy]
-    scratch: Sequence[Allocate] = ()
+    launches: Sequence[Launch | Copy | Zero]
+    scratch: Sequence[Allocate | Part] = ()
     in_place: bool = False
     """An output may be the very same elements as an input, as in `x.op_()` and `out=x`."""
+    read_only: bool = False
+    """This call does not write the arguments in `Op.writes`."""
+
+
+class Body(NamedTuple):
+    """A plan's answer if Python computes the call, as a `torch.autograd.Function` does."""
+
+    kernel: str
+    function: Callable[..., Any]
+    """It gets the call's own arguments, with defaults filled in."""
 
 
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:

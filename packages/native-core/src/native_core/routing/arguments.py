@@ -6,18 +6,16 @@ from typing import Any
 import torch
 
 from native_core.base.target import Target
-from native_core.torch_private import dispatcher, modes
+from native_core.torch_private import dispatcher
 from native_core.torch_private.schema import schema_of
 from native_core.torch_private.tensors import is_zero_without_storage
 
 WRAPPED_NUMBER = "a Python number stands for a tensor"
 NUMBER_SCOPE = "prims::_native_ops_number_scope"
 
-Screen = Callable[[tuple[Any, ...], dict[str, Any]], str | None]
-
 # Properties that a kernel reading raw memory would miss. Each has a dispatch key that deals with
 # it before the backend's kernel, unless the op opts out with a kernel of its own at that key.
-_MARKS = (
+_MARKS: tuple[tuple[Any, ...], ...] = (
     ("Negative", torch.Tensor.is_neg, "a tensor is lazily negated"),
     ("Conjugate", torch.Tensor.is_conj, "a tensor is lazily conjugated"),
     ("ZeroTensor", is_zero_without_storage, "a tensor is a zero without storage"),
@@ -25,30 +23,19 @@ _MARKS = (
 )
 
 
-def _marks_that_arrive(target: Target) -> list[tuple[Callable[[torch.Tensor], bool], str]]:
-    return [
-        (is_marked, reason)
-        for key, is_marked, reason in _MARKS
-        if is_marked and dispatcher.has_own_kernel(target, key)
-    ]
-
-
-def _tensor_slots(target: Target) -> list[tuple[int, str]]:
-    parameters = schema_of(target.qualified).parameters
-    return [(i, parameter.name) for i, parameter in enumerate(parameters) if parameter.is_tensor]
-
-
-def make_screen(target: Target) -> Screen:
+def make_check(target: Target) -> Callable[[tuple[Any, ...], dict[str, Any]], str | None]:
     """A function that says why no override may see a call, testing only what can arrive.
 
     Sparse, nested and other non-strided tensors have dispatch keys of their own, and so never
     arrive at CPU or CUDA.
     """
-    marks, slots = _marks_that_arrive(target), _tensor_slots(target)
+    marks = [mark for key, *mark in _MARKS if mark[0] and dispatcher.has_own_kernel(target, key)]
+    parameters = schema_of(target.qualified).parameters
+    tensors = [(index, p.name) for index, p in enumerate(parameters) if p.is_tensor]
 
-    def screen(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    def why_unfit(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         found = None
-        for index, name in slots:
+        for index, name in tensors:
             value = args[index] if index < len(args) else kwargs.get(name)
             for item in value if type(value) is list else (value,):
                 if isinstance(item, torch.Tensor):
@@ -59,26 +46,7 @@ def make_screen(target: Target) -> Screen:
                     return WRAPPED_NUMBER
         return found
 
-    return screen
-
-
-def make_shortcut(target: Target) -> Callable[[tuple[Any, ...]], bool]:
-    """A quick test that a call needs neither the screen nor `__torch_function__` switched off.
-
-    It knows only the commonest case, a plain tensor that is the op's first and only one.
-    """
-    marks, tensor = _marks_that_arrive(target), torch.Tensor
-    mode_is_on = modes.torch_function_mode_is_on
-    if [index for index, _ in _tensor_slots(target)] != [0] or len(marks) > 1:
-        return lambda args: False
-    is_marked = marks[0][0] if marks else None
-
-    def is_ordinary(args: tuple[Any, ...]) -> bool:
-        if not args or type(x := args[0]) is not tensor or mode_is_on():
-            return False
-        return is_marked is None or not is_marked(x)
-
-    return is_ordinary
+    return why_unfit
 
 
 def call_wrapping_numbers(call: Callable[[], Any]) -> Any:

@@ -8,7 +8,7 @@ import torch
 
 from native_core.base.interrupts import reraise_interrupt
 from native_core.base.warn import warn_once
-from native_core.routing.ledger import describe_arguments
+from native_core.routing.ledger import describe
 from native_core.routing.override import Override
 from native_core.torch_private.aliases import tree_map_only
 
@@ -42,7 +42,7 @@ def run(
         reraise_interrupt(error)
         raise AssertionError(
             f"NATIVE_OPS_CHECK: {override.backend} kernel {plan.kernel} gave a wrong result for "
-            f"{op}({describe_arguments(saved_args, saved_kwargs)}): {error}"
+            f"{op}({describe(saved_args, saved_kwargs)}): {error}"
         ) from error
     return result
 

@@ -13,6 +13,7 @@ from native_core.base.interrupts import reraise_interrupt, suppress_faults
 from native_core.base.settings import settings
 from native_core.base.warn import warn_once
 from native_core.gate import link
+from native_core.plan.op import Op
 from native_core.routing.override import Override
 from native_core.runtime.backend import Backend
 
@@ -23,7 +24,8 @@ LEFT_OUT = "this process started without the C++ gate"
 
 
 class Gateless:
-    def __init__(self) -> None:
+    def __init__(self, ops: list[Op]) -> None:
+        self._ops = ops
         #: For a program that is deterministic when CUDA starts, or that a command watches.
         self.takes_every_op = False
         #: A command deals with the gate itself, so nothing is said or built when CUDA starts.
@@ -37,9 +39,9 @@ class Gateless:
         return not isinstance(link.library(), CDLL)
 
     def leaves_out(self, override: Override, is_invariant: bool) -> bool:
-        if not (override.needs_gate and self.applies):
+        if not (override.op.needs_gate and self.applies):
             return False
-        is_asked_for = settings.force or settings.check or (is_invariant and override.invariant)
+        is_asked_for = settings.force or settings.check or (is_invariant and override.op.invariant)
         return not (self.takes_every_op or is_asked_for)
 
     def respond(self, lacking: Collection[Override], is_invariant: bool, adopt: Adopt) -> None:
@@ -52,11 +54,11 @@ class Gateless:
 
         is_building = False
         with suppress_faults(Exception):  # such as a limit on threads
-            is_building = settings.compile != "never" and late_gate.start(adopt)
+            is_building = settings.compile != "never" and late_gate.start(self._ops, adopt)
             if not build.has_compiler():
                 why += f", and there is no compiler `{build.compiler()[0]}`"
-        if any(override.needs_gate or override.screening.below for override in lacking):
-            is_slow = any(o.needs_gate and not self.leaves_out(o, is_invariant) for o in lacking)
+        if any(override.op.needs_gate or override.op.screens_below for override in lacking):
+            is_slow = any(o.op.needs_gate and not self.leaves_out(o, is_invariant) for o in lacking)
             _say(_notice(why, is_slow, is_building))
 
 

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from subprocess import Popen
 
 from native_core.base import disk
 from native_core.base.interrupts import reraise_interrupt
 from native_core.base.warn import warn_without_raising
 from native_core.gate import build, files
+from native_core.plan.op import Op
 from native_core.routing import lull
 
 #: `Registry.adopt_gate`.
 Adopt = Callable[[Callable[[], bool]], bool]
 
 
-def start(adopt: Adopt) -> bool:
+def start(ops: Iterable[Op], adopt: Adopt) -> bool:
     """Whether a build has begun. If it fails, `doctor` and the next process say so."""
     path = files.library_path()
-    builder = build.start_in_background()
+    builder = build.start_in_background(ops)
 
     def try_to_adopt() -> bool:
         try:

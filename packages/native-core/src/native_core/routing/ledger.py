@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from ctypes import c_uint64
 from typing import Any, NamedTuple
 
+from native_core.base.dtypes import type_name
 from native_core.gate import link
 
 #: Ends the reason of a declined call that the batch-invariant mode would have covered.
@@ -41,8 +42,8 @@ class Tally(dict[str, int]):
     def __init__(self) -> None:
         self._gated: dict[str, c_uint64] = {}
 
-    def add_new(self, text: str) -> None:
-        text = text if len(self) < self.LIMIT else "(others)"
+    def add(self, text: str) -> None:
+        text = text if text in self or len(self) < self.LIMIT else "(others)"
         self[text] = self.get(text, 0) + 1
 
     def counter(self, text: str) -> c_uint64:
@@ -81,20 +82,16 @@ class Ledger:
         finally:
             self.listeners.remove(listener)
 
-    def announce(self, call: Heard) -> None:
-        for listener in tuple(self.listeners):
-            listener(call)
 
-
-def describe_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     import torch
 
-    def describe(value: Any) -> str:
+    def one(value: Any) -> str:
         if isinstance(value, torch.Tensor):
             shape = "[nested]" if value.is_nested else list(value.shape)
-            return f"{str(value.dtype).removeprefix('torch.')}{shape}"
+            return f"{type_name(value.dtype)}{shape}"
         if isinstance(value, list):
-            return f"[{', '.join(map(describe, value))}]"
+            return f"[{', '.join(map(one, value))}]"
         return str(value)
 
-    return ", ".join([*map(describe, args), *(f"{k}={describe(v)}" for k, v in kwargs.items())])
+    return ", ".join([*map(one, args), *(f"{k}={one(v)}" for k, v in kwargs.items())])

@@ -11,7 +11,7 @@ from typing import Literal
 
 from native_core.base.target import Target
 
-Kind = Literal["backend", "op", "key", "liberty"]
+Kind = Literal["backend", "op", "key", "flag"]
 Name = tuple[Kind, str]
 
 # What may precede the name of a public function or of an aten op.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from native_core.base.errors import Decline
 from native_core.base.interrupts import reraise_interrupt
 from native_core.base.warn import warn_once
-from native_core.plan.op import Screening
+from native_core.plan.op import Op
 
 if TYPE_CHECKING:
     from native_core.runtime.planner import Planner
@@ -22,13 +22,8 @@ class Override(NamedTuple):
     traceable: Callable[..., bool] | None = None
     #: For an op on the kit, whose answers the gate can repeat. Its modules load at the first use.
     planner: "Callable[[], Planner] | None" = None
-    #: It takes the calls of torch's own override of this op too.
-    supersedes: bool = False
-    screening: Screening = Screening()
-    #: See `Op.invariant`.
-    invariant: bool = False
-    #: See `Op.needs_gate`.
-    needs_gate: bool = False
+    #: Its entry in a table. Without one, it has an entry's defaults.
+    op: Op = Op("", {})
 
 
 def stand_in(message: Callable[[], str], needs_gate: bool = False) -> Override:
@@ -42,7 +37,7 @@ def stand_in(message: Callable[[], str], needs_gate: bool = False) -> Override:
             warn_once(message())
         return no_backend
 
-    return Override(None, plan, plan, needs_gate=needs_gate)
+    return Override(None, plan, plan, op=Op("", {}, needs_gate=needs_gate))
 
 
 class CondImpl:

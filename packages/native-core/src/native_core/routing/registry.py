@@ -20,8 +20,8 @@ from native_core.routing.gateless import LEFT_OUT, Gateless, suits_a_gpu
 from native_core.routing.ledger import Ledger
 from native_core.routing.names import OpNames, canonical
 from native_core.routing.override import Override
-from native_core.routing.route import Candidate, Route
-from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND, Switches
+from native_core.routing.route import Route
+from native_core.routing.switches import BATCH_INVARIANT, EVERY_BACKEND, Switches
 from native_core.runtime.backend import OWN_BACKENDS, Backend, Obstacle, torch_platform
 from native_core.torch_private import dispatcher, probe
 
@@ -69,17 +69,16 @@ class Registry:
         self.postponing = False
         #: The batch-invariant mode, as of the last refresh.
         self.is_invariant = False
-        self.gateless = Gateless()
+        self.gateless = Gateless(self.ops)
         self._order: tuple[str, ...] = ()
         self._blocked: set[str] = set()
         self._loans = neighbours.Loans()
 
-    def add(self, lib: str, op: str, key: str, override: Override, composite: bool = False) -> None:
-        """With `composite`, the override itself declines the calls that need a derivative."""
+    def add(self, lib: str, op: str, key: str, override: Override) -> None:
         if self.obstacle:
             return
-        target = dispatcher.checked_target(lib, op, key, composite)
-        composite = composite and dispatcher.came_decomposed(target)
+        target = dispatcher.checked_target(lib, op, key, override.op.composite)
+        composite = override.op.composite and dispatcher.came_decomposed(target)
         with self.lock:
             route = self.routes.setdefault(target, Route(target, composite))
             self.op_names.add(lib, target.op)
@@ -95,7 +94,7 @@ class Registry:
 
     def refresh(self) -> None:
         with self.lock:
-            self.is_invariant = not self.switches.is_on(BATCH_DEPENDENCE)
+            self.is_invariant = self.switches.is_on(BATCH_INVARIANT, default=False)
             for route in self.routes.values():
                 self._refresh(route)
             self._miss_gate(self.routes.values())
@@ -203,15 +202,18 @@ class Registry:
         switched_on = self.enabled_overrides(route)
         enabled = [override for override in switched_on if not self.leaves_out(override)]
         why_off = self.switches.why_off(fitting[0].backend, target)
-        route.state = tuple(map(self._candidate, enabled)), why_off or LEFT_OUT
-        route.is_invariant = self.is_invariant and any(o.invariant for o in fitting)
+        route.state = (
+            [(o, self.backends.get(o.backend or "")) for o in enabled],
+            why_off or LEFT_OUT,
+        )
+        route.is_invariant = self.is_invariant and any(o.op.invariant for o in fitting)
         link.forget()
 
         # With everything off from the start, the dispatcher stays as torch made it.
         if route.library is None and (switched_on or self.switches.is_on(EVERY_BACKEND)):
             if dispatcher.is_callable(target):
                 self._install(route, fitting)
-        if any(override.needs_gate for override in switched_on) and self.gateless.applies:
+        if any(override.op.needs_gate for override in switched_on) and self.gateless.applies:
             if self._follow_settings not in settings.observers:
                 settings.observers.append(self._follow_settings)
         if route.library is not None:
@@ -219,33 +221,33 @@ class Registry:
             # Our ROCm kernels are not known to beat torch's, so there they have to be forced.
             is_faster = route.supersedes and (settings.force or torch_platform() != "rocm")
             self._loans.settle(route, usable and (is_faster or route.is_invariant))
-            if route.gate and any(override.screening.below for override in route.overrides):
+            if route.gate and any(override.op.screens_below for override in route.overrides):
                 tally = self.ledger.declined[target.label]
                 counter = tally.standing_counter(_SCREENED if usable else why_off or _BLOCKED)
-                route.gate.screen(route.screening, usable, counter)
+                route.gate.screen([o.op for o in route.overrides], usable, counter)
 
     def _install(self, route: Route, overrides: list[Override]) -> None:
         from native_core.gate.slot import Gate  # `import torch` seldom needs these
-        from native_core.routing.router import make_router
+        from native_core.routing.router import Router
 
         # Even with nothing to replay, a gate keeps named tensors and `no_dispatch()` working. It is
         # loaded when CUDA starts in any case, but at another key it would slow `import torch` down.
         wants_gate = route.target.key == "CUDA" or any(o.planner for o in route.overrides)
         code = link.library() if wants_gate and not route.lacks_gate else None
         route.lacks_gate = wants_gate and not isinstance(code, CDLL)
-        if route.lacks_gate and route.screening.below:
+        if route.lacks_gate and route.is_screened:
             return
         if all(map(self.leaves_out, overrides)) or neighbours.has_stranger(route):
             return
         with neighbours.beneath(route):
             gate = Gate(code, route.target, route.composite) if isinstance(code, CDLL) else None
-            route.install(make_router(route, self.ledger, self._report_obstacle), gate)
+            route.install(Router(route, self.ledger, self._report_obstacle).kernel, gate)
 
     def _follow_settings(self) -> None:
         """Assigning to `force` or `check` changes what a process without the gate leaves out."""
         with self.lock:
             for route in self.routes.values():
-                if any(override.needs_gate for override in route.overrides):
+                if any(override.op.needs_gate for override in route.overrides):
                     self._refresh(route)
 
     def _miss_gate(self, routes: Iterable[Route]) -> None:
@@ -258,10 +260,6 @@ class Registry:
         if able := {n for n in names if self.can_run(n) and suits_a_gpu(self.backends.get(n))}:
             runnable = [override for override in overrides if override.backend in able]
             self.gateless.respond(runnable, self.is_invariant, self.adopt_gate)
-
-    def _candidate(self, override: Override) -> Candidate:
-        backend = self.backends.get(override.backend or "")
-        return override, None if backend is None else backend.obstacle
 
     def _report_obstacle(self, backend: str, obstacle: Obstacle) -> None:
         if backend not in self._blocked:

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from native_core.base.target import Target
-from native_core.plan.op import Screening
 from native_core.routing.override import Override
-from native_core.runtime.backend import Obstacle
+from native_core.runtime.backend import Backend
 from native_core.torch_private import dispatcher
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
     from native_core.gate.slot import Gate
-
-#: An enabled override, with its backend's `obstacle` method if it has one.
-Candidate = tuple[Override, Callable[[], Obstacle | None] | None]
-ObstacleHandler = Callable[[str, Obstacle], None]
 
 
 class Route:
@@ -36,8 +31,8 @@ class Route:
         self.overrides: list[Override] = []
         #: The entry point that each came from, if any.
         self.plugins: list[EntryPoint | None] = []
-        #: The candidates in order, and the reason to give if there is none.
-        self.state: tuple[tuple[Candidate, ...], str] = ((), "")
+        #: The enabled overrides in order, with their backends, and what to say if there is none.
+        self.state: tuple[Sequence[tuple[Override, Backend | None]], str] = ((), "")
         #: The batch-invariant mode is on, and covers this op.
         self.is_invariant = False
         self.library: dispatcher.Registration | None = None
@@ -59,13 +54,12 @@ class Route:
     @property
     def supersedes(self) -> bool:
         """Whether we replace torch's own override of this slot, rather than leave it its calls."""
-        return any(override.supersedes for override in self.overrides)
+        return any(override.op.supersedes for override in self.overrides)
 
     @property
-    def screening(self) -> Screening:
-        """What all the overrides allow the gate to decline, or to let pass in a tensor's place."""
-        rules = [override.screening for override in self.overrides]
-        return Screening(*map(min, zip(*rules, strict=True)))
+    def is_screened(self) -> bool:
+        """Whether every override lets the gate decline calls by itself."""
+        return all(override.op.screens_below for override in self.overrides)
 
     def install(self, kernel: Callable[..., Any], gate: Gate | None) -> None:
         """Put the gate in the slot with the router behind it, or else the router itself."""

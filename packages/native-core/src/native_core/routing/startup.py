@@ -15,7 +15,7 @@ from native_core.base.interrupts import reraise_interrupt, suppress_faults
 from native_core.base.settings import settings
 from native_core.base.warn import warn_without_raising
 from native_core.routing.names import Kind, Name, canonical
-from native_core.routing.switches import BATCH_DEPENDENCE, EVERY_BACKEND
+from native_core.routing.switches import BATCH_INVARIANT, EVERY_BACKEND
 from native_core.runtime.backend import Backend
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def _load_plugins(registry: Registry) -> None:
     installed = _our_entry_points()
     registry.switches.set(_disabled_names(), on=False)
     if settings.starts_invariant:
-        registry.switches.set([BATCH_DEPENDENCE], on=False)
+        registry.switches.set([BATCH_INVARIANT], on=True)
     registry.gateless.takes_every_op = settings.report_dir is not None
     with _until_cuda_starts(registry):
         for group in (BACKENDS, OPS):

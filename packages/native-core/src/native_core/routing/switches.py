@@ -8,14 +8,13 @@ from native_core.base.target import Target
 from native_core.routing.names import Name, OpNames, canonical
 
 EVERY_BACKEND: Name = ("backend", "*")
-#: A plan may let the batch choose the order of its additions. Off is the batch-invariant mode.
-BATCH_DEPENDENCE: Name = ("liberty", "batch dependence")
+BATCH_INVARIANT: Name = ("flag", "batch_invariant")
 
 
 class _Layer:
-    def __init__(self, names: Iterable[Name] = ()) -> None:
+    def __init__(self, names: Iterable[Name] = (), on: bool = False) -> None:
         self.thread = threading.get_ident()
-        self.rules = dict.fromkeys(names, False)  # oldest first
+        self.rules = dict.fromkeys(names, on)  # oldest first
 
 
 class Switches:
@@ -51,8 +50,8 @@ class Switches:
         return bool(overloads) and overloads <= self._ops.overloads(*layer.rules)
 
     @contextmanager
-    def off(self, names: Iterable[Name]) -> Iterator[None]:
-        layer = _Layer(names)
+    def during(self, names: Iterable[Name], on: bool) -> Iterator[None]:
+        layer = _Layer(names, on)
         try:
             with self._lock:
                 self._layers.append(layer)
@@ -63,14 +62,14 @@ class Switches:
                 self._layers.remove(layer)
                 self._changed()
 
-    def is_on(self, *names: Name) -> bool:
+    def is_on(self, *names: Name, default: bool = True) -> bool:
         """The verdict on the one thing that all of `names` refer to."""
         with self._lock:
             for layer in reversed(self._layers):
                 for name, on in reversed(layer.rules.items()):
                     if name in names:
                         return on
-        return True
+        return default
 
     def backend_is_on(self, backend: str) -> bool:
         return self.is_on(canonical("backend", backend), EVERY_BACKEND)

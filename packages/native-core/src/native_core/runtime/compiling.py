@@ -5,57 +5,50 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 
 from native_core.base.errors import KernelMissing
 from native_core.base.interrupts import suppress_faults
 from native_core.base.settings import CompilePolicy, settings
 from native_core.base.warn import warn_once
 
-_required = ContextVar("required", default=False)
-_awaited = ContextVar("awaited", default=False)
-_patient = ContextVar("patient", default=False)
-
-
-def required() -> AbstractContextManager[None]:
-    """The calls in this block have nothing to fall back to, so they wait for their kernels."""
-    return _within(_required)
-
-
-def awaited() -> AbstractContextManager[None]:
-    """In this block, even a kernel whose spec says `is_optional` follows NATIVE_OPS_COMPILE."""
-    return _within(_awaited)
-
-
-def patient() -> AbstractContextManager[None]:
-    """aten's bits will not do for the calls in this block, so none compiles in the background."""
-    return _within(_patient)
+#: The names of the blocks below that this call is in.
+_blocks = ContextVar("blocks", default=frozenset[str]())
 
 
 @contextmanager
-def _within(block: ContextVar[bool]) -> Iterator[None]:
-    earlier = block.get()
+def _within(block: str) -> Iterator[None]:
+    earlier = _blocks.get()
     try:
-        block.set(True)
+        _blocks.set(earlier | {block})
         yield
     finally:
-        block.set(earlier)
+        _blocks.set(earlier)
+
+
+#: The calls in this block have nothing to fall back to, so they wait for their kernels.
+no_fallback = partial(_within, "no fallback")
+#: In this block, even a kernel whose spec says `is_optional` follows NATIVE_OPS_COMPILE.
+wait_for_optional = partial(_within, "wait for optional")
+#: aten's bits will not do for the calls in this block, so none compiles in the background.
+no_background = partial(_within, "no background")
 
 
 def is_optional(spec: object) -> bool:
     """Whether aten gives the same bits, so that no call should wait for this kernel."""
-    return getattr(spec, "is_optional", False) and not (_awaited.get() or is_required())
+    must_wait = is_required() or "wait for optional" in _blocks.get()
+    return getattr(spec, "is_optional", False) and not must_wait
 
 
 def is_required() -> bool:
-    return _required.get()
+    return "no fallback" in _blocks.get()
 
 
 def policy() -> CompilePolicy:
     """NATIVE_OPS_COMPILE, as it applies to this call."""
-    if settings.compile == "background" and _patient.get():
+    if settings.compile == "background" and "no background" in _blocks.get():
         return "allow"
     return "allow" if is_required() and settings.compile != "warn" else settings.compile
 

@@ -6,6 +6,8 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
+from ctypes import c_uint64
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
@@ -13,11 +15,28 @@ from native_core.base.errors import KernelMissing, KernelUnavailable
 from native_core.base.interrupts import reraise_interrupt
 from native_core.base.warn import NativeOpsWarning
 from native_core.gate.link import forget
-from native_core.plan.program import Kernel
 from native_core.plan.types import Spec
 from native_core.runtime.counts import CacheInfo
 
 _Key = tuple[Spec, Hashable]
+
+
+@dataclass
+class Kernel:
+    launch: Callable[..., None]
+    """`launch(device_index, *arguments)` uses that device's current stream. If it fails, it raises
+    `KernelUnavailable`."""
+    pointer: Callable[[Any], Any]
+    """What `launch` takes for a tensor."""
+    address: int = 0
+    """Of a C function with tvm-ffi's calling convention, which is never unloaded. Without one, the
+    gate cannot launch it."""
+    stream: int = 0
+    """The address of `int32_t f(int32_t device, void** stream)`, which gives the current one."""
+    hits: c_uint64 = field(default_factory=c_uint64)
+    failures: int = 0
+    """Of launches, in a row."""
+
 
 # Freeing a kernel would unload code that a captured graph may replay, and the gate's counter.
 _loaded: list[Kernel] = []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from math import prod
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -14,30 +14,26 @@ from native_core.base.dtypes import type_name
 from native_core.base.errors import Decline
 from native_core.base.interrupts import reraise_interrupt
 from native_core.base.settings import settings
-from native_core.plan.integers import gcd
 from native_core.plan.op import Op
-from native_core.plan.outputs import Placement, place
-from native_core.plan.program import Invoke, Kernel, Pointer, Program, validate
-from native_core.plan.question import Operand, Question
-from native_core.plan.tape import plain
-from native_core.plan.types import ALIGNMENT, Context, Plan, View
+from native_core.plan.outputs import place
+from native_core.plan.program import InvalidPlan, Program
+from native_core.plan.question import Question
+from native_core.plan.types import ALIGNMENT, Allocate, Body, Context, Plan, View
 from native_core.runtime import compiling
 from native_core.runtime.backend import Backend
-from native_core.runtime.execute import Execution
-from native_core.torch_private.composites import needs_derivative
+from native_core.runtime.execute import execute
+from native_core.runtime.kernels import Kernel
+from native_core.torch_private import composites
 from native_core.torch_private.schema import schema_of, tensors_among
-from native_core.torch_private.tensors import address
+from native_core.torch_private.tensors import address, storage_id
+
+Answer = Program | Body | Decline
 
 # Without the gate, a growing sequence makes a new plan for every length.
 _REMEMBERED_PLANS = 4096
 
 _DERIVATIVE = Decline("it needs a derivative, which only the ops that it is made of have")
-
-
-class Accepted(NamedTuple):
-    kernel: str
-    execution: Execution
-    tensors: Sequence[torch.Tensor]
+_AUTOCAST = Decline("autocast applies to the ops that it is made of")
 
 
 class Planner:
@@ -46,198 +42,170 @@ class Planner:
     ) -> None:
         self.op, self.backend, self._in_invariant_mode = op, backend, in_invariant_mode
         self.schema = schema_of(f"{op.library}::{symbol}")
-        self._inputs = [p for p in self.schema.parameters if not p.is_out]
+        if unknown := set(op.writes) - {parameter.name for parameter in self.schema.parameters}:
+            raise InvalidPlan(f"it cannot write `{unknown.pop()}`, which is no argument of it")
+        if not self.schema.returns_tensors:
+            raise InvalidPlan("the op returns a view, a list or a number")
+        self._writes = bool(op.writes) or not self.schema.is_functional
         self._too_small = Decline("too small to gain", below=op.smallest)
-        self._remembered: dict[Hashable, tuple[Plan | Decline, dict[Placement, Execution]]] = {}
+        self._remembered: dict[Hashable, Answer] = {}
 
-    # The override.
-
-    def plan(self, /, *args: Any, **kwargs: Any) -> Accepted | Decline:
-        if self._is_small(args):
+    def plan(self, /, *args: Any, **kwargs: Any) -> Answer:
+        """For a call that the gate is not recording."""
+        if self._is_small(args[0]):
             return self._too_small
-        values = self.schema.bind(args, kwargs)
-        if self.op.composite and needs_derivative(tensors_among(values)):
-            return _DERIVATIVE
-        key = settings.force, self._is_invariant, torch.get_default_dtype(), *map(_key, values)
-        plan, executions = self._remembered.get(key) or self._remember(key, values)
-        if self.schema.is_functional and isinstance(plan, Plan) and executions:
-            return Accepted(plan.kernel, executions[()], tensors_among(values))
-        return self._accept(Question(self.schema, values), plan, executions)
+        given = self.schema.bind(args, kwargs)
+        at = self._context(tensors_among(given))
+        key = at, *map(self._key, given)
+        if (answer := self._remembered.get(key)) is None:
+            if len(self._remembered) >= _REMEMBERED_PLANS:
+                self._remembered.clear()
+            answer = self._remembered[key] = self._answer(at, Question(self.schema, given))
+        return answer
 
-    def run(self, accepted: Accepted, /, *args: Any, **kwargs: Any) -> Any:
+    def trace(self, question: Question) -> Answer:
+        """As `plan`, and all that the answer rests on is left on the question's tape."""
+        if self._is_small(question.values[0]):
+            return self._too_small
+        return self._answer(self._context(question.tensors), question)
+
+    def preview(
+        self, device: Any, args: tuple[Any, ...], kwargs: dict[str, Any], force: bool
+    ) -> Plan | Body | Decline:
+        """The plan for a device that need not be here. The tensors may be on the meta device."""
+        if not force and self._is_small(args[0]):
+            return self._too_small
+        question = Question(self.schema, self.schema.bind(args, kwargs))
+        at = self._context_on(device, force)
+        return self._unsupported(question.tensors[0]) or self._call_plan(at, question)
+
+    def run(self, answer: Program | Body, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(answer, Body):
+            return self._call(answer.function, self.schema.bind(args, kwargs), with_out=True)
+        tensors = tensors_among(self.schema.bind(args, kwargs))
         if self._is_invariant:
-            with compiling.patient():
-                return accepted.execution.run(self.backend.kernels(), accepted.tensors)
-        return accepted.execution.run(self.backend.kernels(), accepted.tensors)
+            with compiling.no_background():
+                return execute(answer, self.backend.kernels(), tensors)
+        return execute(answer, self.backend.kernels(), tensors)
+
+    def kernels_for_gate(self, program: Program, index: int) -> list[Kernel] | None:
+        """Those that `run` has just launched on a device, or None if only Python can."""
+        memo = self.backend.kernels()
+        found = [memo.peek(spec, memo.place_of(index)) for spec in program.specs]
+        kernels = [kernel for kernel in found if kernel and kernel.address]
+        return kernels if len(kernels) == len(found) else None
 
     def check(self, /, *args: Any, **kwargs: Any) -> None:
         resolve_name(str(self.op.check))(*args, **kwargs)
 
     def traceable(self, /, *args: Any, **kwargs: Any) -> bool:
         x = tensors_among(args)[0]
-        if self.op.screens_below:  # even where a user's own override has put the op in the table
+        if self.op.screens_below or self.op.writes or self._unsupported(x):
             return False
-        if self.op.dtypes is not None and type_name(x.dtype) not in self.op.dtypes:
-            return False
-        return isinstance(x.numel(), torch.SymInt) or not self._is_small(args)  # it may grow
-
-    # Recording, for the gate.
-
-    def trace(self, question: Question) -> Accepted | Decline:
-        """As `plan`, and all that the answer rests on is left on the question's tape."""
-        if self.op.smallest and type(first := question.values[0]) is Operand:
-            if not self._is_forced and prod(first.shape) < self.op.smallest:
-                return self._too_small
-        if self.op.composite and needs_derivative(question.tensors):
-            return _DERIVATIVE  # which the gate tells apart
-        at = self._context(question)
-        if isinstance(at, Decline):
-            return at
-        values = self._values(question)
-        try:
-            plan = self.call_plan(at, values)
-        except Exception as error:  # traced numbers may be the cause, as in a call to NumPy
-            reraise_interrupt(error)
-            question.pin()
-            plan = self.call_plan(at, _untraced(values))
-        return self._accept(question, plan, {})
-
-    def record(self, accepted: Accepted) -> tuple[Program, list[Kernel]] | None:
-        """A program that does what `run` has just done, or None if only Python can."""
-        memo, program = self.backend.kernels(), accepted.execution.program
-        where = memo.place_of(accepted.tensors[0].get_device())
-        found = (memo.peek(spec, where) for spec in accepted.execution.specs)
-        kernels = [kernel for kernel in found if kernel and kernel.address]
-        if len(kernels) < len(accepted.execution.specs):
-            return None
-        steps = [
-            step._replace(arguments=[*step.arguments, Pointer(None)])
-            if isinstance(step, Invoke)
-            else step
-            for step in program.steps
-        ]
-        return program._replace(steps=steps), kernels
-
-    # Planning.
-
-    def preview(
-        self, device: Any, args: tuple[Any, ...], kwargs: dict[str, Any], force: bool = False
-    ) -> Plan | Decline:
-        """The plan for a device that need not be here. The tensors may be on the meta device."""
-        if self._is_small(args, force):
-            return self._too_small
-        question = Question(self.schema, self.schema.bind(args, kwargs))
-        at = self.context(device, force)
-        return self._unfit(question) or self.call_plan(at, self._values(question))
-
-    def call_plan(self, at: Context, values: tuple[Any, ...]) -> Plan | Decline:
-        pairs = list(zip(self._inputs, values, strict=True))
-        args = [value for parameter, value in pairs if not parameter.is_keyword]
-        kwargs = {parameter.name: value for parameter, value in pairs if parameter.is_keyword}
-        return self._function(at, *args, **kwargs)
-
-    def context(self, device: Any, force: bool) -> Context:
-        dtype, invariant = type_name(torch.get_default_dtype()), self._is_invariant
-        return Context(self.op.name, device, force or invariant, dtype, invariant)
+        return isinstance(x.numel(), torch.SymInt) or not self._is_small(args[0])  # it may grow
 
     @property
     def _is_invariant(self) -> bool:
         return self.op.invariant and self._in_invariant_mode()
 
-    @property
-    def _is_forced(self) -> bool:
-        return settings.force or self._is_invariant
+    def _unsupported(self, x: torch.Tensor) -> Decline | None:
+        if self.op.dtypes is None or type_name(x.dtype) in self.op.dtypes:
+            return None
+        return Decline(f"{type_name(x.dtype)} is not supported")
 
-    @cached_property
-    def _function(self) -> Callable[..., Plan | Decline]:
-        function: Callable[..., Plan | Decline] = resolve_name(self.op.plan[self.backend.name])
-        return function
+    def _is_small(self, first: Any) -> bool:
+        if not self.op.smallest or settings.force or self._is_invariant:
+            return False
+        return isinstance(first, View | torch.Tensor) and prod(first.shape) < self.op.smallest
 
-    def _remember(
-        self, key: Hashable, values: list[Any]
-    ) -> tuple[Plan | Decline, dict[Placement, Execution]]:
-        question = Question(self.schema, values)
-        at = self._context(question)
-        plan = at if isinstance(at, Decline) else self.call_plan(at, self._values(question))
-        if len(self._remembered) >= _REMEMBERED_PLANS:
-            self._remembered.clear()
-        return self._remembered.setdefault(key, (plan, {}))
-
-    def _is_small(self, args: tuple[Any, ...], force: bool = False) -> bool:
-        x = args[0]
-        small = isinstance(x, torch.Tensor) and x.numel() < self.op.smallest
-        return small and not (force or self._is_forced)
-
-    def _context(self, question: Question) -> Context | Decline:
-        first, *others = question.tensors
+    def _context(self, tensors: Sequence[torch.Tensor]) -> Context | Decline:
+        """Besides the switches and settings, it may read only what `gate/arguments.h` reads."""
+        first, *others = tensors
         if any(other.device != first.device for other in others):
             return Decline("the tensors are on different devices")
-        if unfit := self._unfit(question):
-            return unfit
-        device = self.backend.describe(first.get_device())
-        if isinstance(device, Decline):
+        if unsupported := self._unsupported(first):
+            return unsupported
+        if isinstance(device := self.backend.describe(first.get_device()), Decline):
             return device
-        return self.context(device, settings.force)
+        at = self._context_on(device, settings.force)
+        if not self.op.composite:
+            return at
+        gradient, autocast = composites.needs_gradient(tensors), composites.autocast_is_on()
+        if composites.has_tangent(tensors) or (gradient and not self.op.has_body):
+            return _DERIVATIVE
+        if autocast and not self.op.has_body:
+            return _AUTOCAST
+        return at._replace(needs_gradient=gradient, autocast=autocast)
 
-    def _unfit(self, question: Question) -> Decline | None:
-        dtype = question.operands[0].dtype
-        if self.op.dtypes is not None and dtype not in self.op.dtypes:
-            return Decline(f"{dtype} is not supported")
-        if any(operand.address % operand.itemsize for operand in question.operands):
-            return Decline("the elements are misaligned")
-        return None
+    def _context_on(self, device: Any, force: bool) -> Context:
+        dtype, invariant = type_name(torch.get_default_dtype()), self._is_invariant
+        deterministic = torch.are_deterministic_algorithms_enabled()
+        return Context(self.op.name, device, force or invariant, dtype, invariant, deterministic)
 
-    def _values(self, question: Question) -> tuple[Any, ...]:
-        pairs = zip(self.schema.parameters, question.values, strict=True)
-        return tuple([_for_plan(value) for parameter, value in pairs if not parameter.is_out])
+    def _key(self, value: Any) -> Any:
+        """All of an argument that the answer can rest on."""
+        if isinstance(value, torch.Tensor):
+            start = address(value)
+            where = (start, storage_id(value)) if self._writes else start % ALIGNMENT
+            return value.shape, value.stride(), value.dtype, value.device, where
+        if type(value) is list:
+            return tuple(map(self._key, value))
+        # 1, 1.0 and True are equal keys, and so are 0.0 and -0.0.
+        return (type(value), repr(value)) if isinstance(value, float | bool) else value
 
-    def _may_copy(self, question: Question) -> bool:
-        least = 0 if self.op.composite or self._is_invariant else self.op.copies_from
-        return least is not None and (settings.force or prod(question.operands[0].shape) >= least)
-
-    def _accept(
-        self, question: Question, plan: Plan | Decline, executions: dict[Placement, Execution]
-    ) -> Accepted | Decline:
+    def _answer(self, at: Context | Decline, question: Question) -> Answer:
+        if isinstance(at, Decline):
+            return at
+        try:
+            plan = self._call_plan(at, question)
+        except Exception as error:  # traced numbers may be the cause, as in a call to NumPy
+            reraise_interrupt(error)
+            plan = self._call_plan(at, question.pinned())
         if isinstance(plan, Decline):
             return plan._replace(below=0)  # only the table may speak for other calls
-        placement: Placement | Decline = ()
-        if not self.schema.is_functional:
-            # Nothing above a composite bumps the version of an `out=` tensor, but a copy does.
-            may_copy = partial(self._may_copy, question)
-            placement = place(plan, question, may_copy, must_copy=self.op.composite)
-        if isinstance(placement, Decline):
-            return placement
-        execution = executions.get(placement)
-        if execution is None:
-            targets = [None if p is None else question.values[p].slot for p in self.schema.returns]
-            execution = Execution(plan, len(question.tensors), targets, placement)
-            validate(execution.program, question)
-            executions[placement] = execution
-        return Accepted(plan.kernel, execution, question.tensors)
+        if isinstance(plan, Body):
+            return plan
+        if at.needs_gradient or at.autocast:
+            return _DERIVATIVE if at.needs_gradient else _AUTOCAST
+        return self._program(plan, question, at.force)
 
+    def _call_plan(self, at: Context, question: Question) -> Plan | Body | Decline:
+        if any(view.align < question.tensors[view.slot].itemsize for view in question.views):
+            return Decline("the elements are misaligned")
+        plan: Plan | Body | Decline = self._call(partial(self._function, at), question.values)
+        return plan
 
-def _key(value: Any) -> Any:
-    """All of an argument that a plan can see."""
-    if isinstance(value, torch.Tensor):
-        return value.shape, value.stride(), value.dtype, value.device, address(value) % ALIGNMENT
-    if type(value) is list:
-        return tuple(map(_key, value))
-    # 1, 1.0 and True are equal keys, and so are 0.0 and -0.0.
-    return (type(value), repr(value)) if isinstance(value, float | bool) else value
+    @cached_property
+    def _function(self) -> Any:
+        return resolve_name(self.op.plan[self.backend.name])
 
+    def _call(self, function: Any, values: Sequence[Any], with_out: bool = False) -> Any:
+        pairs = zip(self.schema.parameters, values, strict=True)
+        given = [(p, value) for p, value in pairs if with_out or not p.is_out]
+        kwargs = {p.name: value for p, value in given if p.is_keyword}
+        return function(*[value for p, value in given if not p.is_keyword], **kwargs)
 
-def _for_plan(value: Any) -> Any:
-    kind = type(value)
-    if kind is Operand:
-        align = gcd(value.address, ALIGNMENT)
-        return View(value.shape, value.strides, value.dtype, align, value.slot)
-    if kind is tuple:
-        return tuple(map(_for_plan, value))
-    return type_name(value) if kind is torch.dtype else value
+    def _program(self, plan: Plan, question: Question, force: bool) -> Program | Decline:
+        new = [output for output in plan.outputs if isinstance(output, Allocate)]
+        if any(size < 0 for output in new for size in output.shape):
+            return Decline("an output's size is negative")
 
+        def may_copy() -> bool:
+            least = 0 if self.op.composite or self._is_invariant else self.op.copies_from
+            shapes = question.views[0].shape, *(output.shape for output in new)
+            return least is not None and (force or any(prod(shape) >= least for shape in shapes))
 
-def _untraced(value: Any) -> Any:
-    if isinstance(value, tuple):
-        items = map(_untraced, value)
-        return View(*items) if type(value) is View else tuple(items)
-    return plain(value)
+        declared = () if plan.read_only else self.op.writes
+        written = {
+            view.slot: parameter.is_out
+            for parameter, value in zip(self.schema.parameters, question.values, strict=True)
+            if parameter.is_written or parameter.name in declared
+            for view in (value if type(value) is tuple else (value,))
+            if type(view) is View
+        }
+        # Nothing above a composite bumps the version of an `out=` tensor, but a copy does.
+        ways = place(plan, question, written, may_copy, must_copy=self.op.composite)
+        if isinstance(ways, Decline):
+            return ways
+        returned = [None if p is None else question.values[p].slot for p in self.schema.returns]
+        return Program(plan, len(question.tensors), returned, ways)

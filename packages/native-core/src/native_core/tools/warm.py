@@ -61,7 +61,7 @@ def run(
     policy, settings.compile = settings.compile, "allow"
     try:
         with ThreadPoolExecutor(1) as side:
-            gate = side.submit(build.build) if settings.gate else None
+            gate = side.submit(build.build, registry.ops) if settings.gate else None
             if program and backends:
                 registry.take_every_op()
                 # Some ops run only with the gate, so the program waits for it.

@@ -5,30 +5,29 @@ the op apart, and one at the autograd key would miss inference mode. But that sl
 every device, and gets them before autograd and tracers have.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import DispatchKey, DispatchKeySet
 from torch.autograd.forward_ad import unpack_dual
 
 
-def make_plain_test(key: str) -> Callable[[DispatchKeySet], bool]:
-    """Whether a call is for this backend, and nothing but autograd could tell how it is served."""
+def is_plain(keyset: DispatchKeySet, key: str) -> bool:
+    """Whether a call is for this backend, and only autograd and autocast see who serves it."""
     own = DispatchKeySet(getattr(DispatchKey, key))
     plain = own.raw_repr(), own.add(getattr(DispatchKey, f"Autograd{key}")).raw_repr()
-
-    def is_plain(keyset: DispatchKeySet) -> bool:
-        return (
-            keyset.raw_repr() in plain
-            and not torch._C._is_any_autocast_enabled()
-            # That key is excluded inside `__torch_dispatch__`.
-            and not torch._C._dispatch_tls_is_dispatch_key_excluded(DispatchKey.PythonTLSSnapshot)
-        )
-
-    return is_plain
+    # That key is excluded inside `__torch_dispatch__`.
+    is_inside = torch._C._dispatch_tls_is_dispatch_key_excluded(DispatchKey.PythonTLSSnapshot)
+    return keyset.raw_repr() in plain and not is_inside
 
 
-def needs_derivative(tensors: Sequence[torch.Tensor]) -> bool:
-    """Backward or forward."""
-    backward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    return backward or any(unpack_dual(tensor).tangent is not None for tensor in tensors)
+def autocast_is_on() -> bool:
+    return torch._C._is_any_autocast_enabled()
+
+
+def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def has_tangent(tensors: Sequence[torch.Tensor]) -> bool:
+    return any(unpack_dual(tensor).tangent is not None for tensor in tensors)

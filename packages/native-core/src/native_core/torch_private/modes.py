@@ -10,10 +10,6 @@ def no_torch_function() -> AbstractContextManager[None]:
     return torch._C.DisableTorchFunction()
 
 
-def torch_function_mode_is_on() -> bool:
-    return torch._C._is_torch_function_mode_enabled()
-
-
 def in_backward_pass() -> bool:
     return torch._C._current_graph_task_id() != -1
 

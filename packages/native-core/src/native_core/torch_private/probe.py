@@ -27,7 +27,6 @@ NEEDED = """
     torch._C._get_schema
     torch._C._has_storage
     torch._C._is_any_autocast_enabled
-    torch._C._is_torch_function_mode_enabled
     torch._C._parse_dispatch_key
     torch._C._profiler.RecordScope
     torch._C._profiler._RecordFunctionFast

@@ -68,7 +68,7 @@ def _take_every_op(log: Console) -> None:
     if registry.lacks_gate and settings.gate and settings.compile != "never":
         log.print("building the C++ gate")
         try:
-            build.build()
+            build.build(registry.ops)
             registry.adopt_gate()
         except (build.BuildError, OSError) as error:
             log.print(f"C++ gate: {error}", soft_wrap=True)

@@ -49,24 +49,26 @@ def measure(
     start = time.perf_counter()
     try:
         call, x = workload.prepare(device)
-        with compiling.awaited():
+        with compiling.wait_for_optional():
             output = _checked_output(result, workload, call, x)
-        result.floor_us = floor_us([x, call.keywords], output, tb_s)
+        read = {k: v for k, v in (call.keywords | {"x": x}).items() if k not in workload.unread}
+        result.floor_us = floor_us(read, output, tb_s)
         del output
-        result.ours_us = timing.device_time_us(call, x)
+        device_time_us = timing.eager_time_us if workload.syncs else timing.device_time_us
+        result.ours_us = device_time_us(call, x)
         result.ours_eager_us = timing.eager_time_us(call, x)
         with stock_torch():
-            result.aten_us = timing.device_time_us(call, x)
+            result.aten_us = device_time_us(call, x)
             result.aten_eager_us = timing.eager_time_us(call, x)
             for name, peer in (workload.peers(call, x) if workload.peers else {}).items():
                 try:
-                    result.peers_us[name] = timing.device_time_us(peer, x)
+                    result.peers_us[name] = device_time_us(peer, x)
                 except Exception as error:
                     warn_once(f"could not time {name} on {workload.name}: {error!r}", key=name)
             if with_compile:
                 torch.compiler.reset()  # past its recompile limit, Dynamo would time aten again
                 compiled = partial(torch.compile(call.func, dynamic=False), **call.keywords)
-                result.compile_us = timing.device_time_us(compiled, x)
+                result.compile_us = device_time_us(compiled, x)
     except Exception:
         result.error = traceback.format_exc()
     result.seconds = time.perf_counter() - start

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from native_core.base.interrupts import reraise_interrupt
 from native_core.routing.startup import active_registry
 from native_core.tools.report import tables
 from native_core.tools.report.collect import Report
@@ -20,6 +21,7 @@ def run(console: Console, program: UserProgram, json_path: Path | None = None) -
         try:
             json_path.open("a").close()  # to fail now, and not after the run
         except OSError as error:
+            reraise_interrupt(error)
             raise SystemExit(f"cannot write the report: {error}") from None
     try:
         with report.watching():

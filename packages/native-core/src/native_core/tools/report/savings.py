@@ -51,8 +51,9 @@ class Pattern(NamedTuple):
         args, kwargs = tree_map_only(_Layout, _Layout.random, self.arguments)
         totals = []
         # Forced, since a call that we took after a larger one would be declined alone.
-        for switch in switches.off([EVERY_BACKEND]), patch.object(settings, "force", True):
-            with switch, compiling.awaited():
+        off = switches.during([EVERY_BACKEND], on=False)
+        for switch in off, patch.object(settings, "force", True):
+            with switch, compiling.wait_for_optional():
                 op(*args, **kwargs)
                 torch.cuda.synchronize()
                 window = profiler.Window()
