@@ -14,10 +14,17 @@ from hypothesis import strategies as st
 from native_core.kit.common import plans_of, specs_of
 from native_core.kit.plan import Context, Copy, Decline, View
 from native_cutedsl.device import A100, H100, Device
-from native_ops_norm import geometry
 from native_ops_norm.ops import OPS
-from native_ops_norm.plans import group, layer, softmax
-from native_ops_norm.spec import GradientsSpec, RowsSpec
+from native_ops_norm.plan import group, layer, softmax
+from native_ops_norm.spec import (
+    HEADER_BYTES,
+    ColumnGrid,
+    GradientGrid,
+    GradientsSpec,
+    RowGrid,
+    RowsSpec,
+    column_threads,
+)
 from native_ops_norm.variants import variants
 
 aten = torch.ops.aten
@@ -36,7 +43,7 @@ def plan_of(call, x, device=H100, force=False):
 
 
 def row_grid(launch):
-    return geometry.RowGrid(*launch.arguments[-1][: len(geometry.RowGrid._fields)])
+    return RowGrid(*launch.arguments[-1][: len(RowGrid._fields)])
 
 
 def test_each_route_reaches_its_kernel(route):
@@ -102,7 +109,7 @@ def test_a_small_backward_call_fills_the_gpu():
     launch, _ = plan_of(
         partial(layer_backward, trained=True), meta(1536, 768, dtype=torch.float32)
     ).launches
-    grid = geometry.GradientGrid(*launch.arguments[-1])
+    grid = GradientGrid(*launch.arguments[-1])
     assert grid.rows <= 2 * grid.down * grid.threads // grid.lanes  # two turns
 
 
@@ -160,9 +167,9 @@ def order_of(plan):
         grid = row_grid(launch)
         return spec, grid.lane_bits, grid.piece
     if isinstance(spec, GradientsSpec):
-        return spec, geometry.GradientGrid(*sizes).lanes
-    grid = geometry.ColumnGrid(*sizes[: len(geometry.ColumnGrid._fields)])
-    slices = geometry.column_threads(spec.width) >> grid.lane_bits
+        return spec, GradientGrid(*sizes).lanes
+    grid = ColumnGrid(*sizes[: len(ColumnGrid._fields)])
+    slices = column_threads(spec.width) >> grid.lane_bits
     return spec.depth, slices, grid.tiles, grid.splits
 
 
@@ -240,7 +247,7 @@ def test_random_plans_fit_the_gpu_and_are_listed(device):
 def assert_fits(launch, device):
     grid = row_grid(launch)
     rooms = (grid.threads >> grid.crew_bits) * launch.spec.held
-    assert geometry.HEADER_BYTES + rooms * grid.room <= device.smem // (
+    assert HEADER_BYTES + rooms * grid.room <= device.smem // (
         1 if launch.spec.finish == "cluster" else 2
     )
     assert (grid.pieces - 1) * grid.piece < grid.length <= grid.pieces * grid.piece

@@ -5,7 +5,7 @@ import torch
 
 import native_core
 from native_core.kit.replaying import in_gate
-from native_ops_pointwise.reference import assert_same_numbers
+from native_ops_pointwise.check import assert_same_numbers
 
 pytestmark = pytest.mark.gpu
 

@@ -8,7 +8,7 @@ from native_core.kit.plan import Context, View
 from native_cutedsl.device import A100, B200, H100
 from native_cutedsl.launch import compile_kernel, scalar_arguments
 from native_ops_reductions.ops import OPS
-from native_ops_reductions.plan import reduction
+from native_ops_reductions.plan.reduction import reduction
 
 pytestmark = pytest.mark.compiles
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from native_core.kit.axes import Axis
-from native_ops_reductions.geometry import level
-from native_ops_reductions.layout import coalesce, normalise_dims, output_shape
+from native_ops_reductions.plan.layout import coalesce, normalise_dims, output_shape
+from native_ops_reductions.spec import level
 
 
 @st.composite

@@ -11,7 +11,7 @@ import native_core
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
 from native_core.kit.replaying import in_both, replays
 from native_ops_reductions.ops import OPS
-from native_ops_reductions.recipes import MOMENTS
+from native_ops_reductions.plan.recipes import MOMENTS
 
 pytestmark = pytest.mark.gpu
 

@@ -12,9 +12,9 @@ from native_core.kit.dtypes import ITEMSIZE, type_name
 from native_core.kit.plan import Context, View
 from native_core.plugin import Decline
 from native_cutedsl.device import A100, H100, Device
-from native_ops_reductions.geometry import Grid
 from native_ops_reductions.ops import OPS
-from native_ops_reductions.plan import reduction
+from native_ops_reductions.plan.reduction import reduction
+from native_ops_reductions.spec import Grid
 from native_ops_reductions.workloads import workloads
 
 DTYPES = [getattr(torch, name) for name in ITEMSIZE]
@@ -233,7 +233,7 @@ def test_import_loads_only_the_registration_and_planning_loads_no_dsl():
 import sys, torch
 loaded = {name for name in sys.modules if name.startswith("native_ops_reductions.")}
 assert loaded == {"native_ops_reductions.ops"}, loaded
-import native_ops_reductions.plan
+import native_ops_reductions.plan.reduction
 assert "cutlass" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,7 +11,7 @@ from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.plan import Context, View, contiguous_strides
 from native_cutedsl.device import H100, PREBUILT
 from native_ops_reductions.ops import OPS
-from native_ops_reductions.plan import reduction
+from native_ops_reductions.plan.reduction import reduction
 
 DTYPES = [dtype for dtype in ITEMSIZE if dtype != "float64"]
 ORDERS = 0, 1, 2, 2, 2, 3, 4, 0.5, -1, math.inf, -math.inf

@@ -8,7 +8,7 @@ import torch
 from native_core.kit.common import plans_of, specs_of
 from native_core.kit.plan import Copy
 from native_cutedsl.device import A100, H100, Device
-from native_ops_scan import reference
+from native_ops_scan import check as checks
 from native_ops_scan.spec import MOST_THREADS, Grid
 
 
@@ -73,7 +73,7 @@ def test_a_rare_cast_is_made_by_a_copy():
 def test_the_check_judges_each_row_by_itself(name, dtype):
     x = (1 + torch.randn(3, 500) / 100).to(dtype)
     x[0, 0] = 1e4
-    right, check = getattr(x.double(), name)(1).to(dtype), getattr(reference, name)
+    right, check = getattr(x.double(), name)(1).to(dtype), getattr(checks, name)
     check(right, None, x, 1)
     for factor in 1 + max(100 * torch.finfo(dtype).eps, 1e-9), torch.nan:
         wrong = right.clone()

@@ -11,7 +11,7 @@ from native_core.gate.link import forget
 from native_core.kit.accuracy import assert_equal, bits_of
 from native_core.kit.replaying import in_both, in_python
 from native_cutedsl.sorting.plan import DTYPES
-from native_ops_sort import ranks
+from native_ops_sort.plan import rounding
 
 pytestmark = pytest.mark.gpu
 
@@ -109,7 +109,7 @@ def test_quantiles_are_atens_to_the_bit(ours, route, op, interpolation):
 @pytest.mark.parametrize("length, q", [(11, 0.7), (101, 0.29), (100_001, 0.29)])
 @pytest.mark.parametrize("in_float64", [False, True])
 def test_a_rank_is_rounded_as_each_torch_does(ours, monkeypatch, length, q, in_float64):
-    monkeypatch.setattr(ranks, "ATEN_USES_FLOAT64", in_float64)
+    monkeypatch.setattr(rounding, "ATEN_USES_FLOAT64", in_float64)
     forget()
     x = torch.arange(float(length), device="cuda").repeat(5 + in_float64, 1)  # a plan of its own
     whole = round(q * (length - 1))

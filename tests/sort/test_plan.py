@@ -13,10 +13,9 @@ from native_core.kit.plan import Context, Copy, View, contiguous_strides
 from native_cutedsl.device import A100, H100, Device
 from native_cutedsl.sorting import spec as sorting
 from native_cutedsl.sorting.plan import DTYPES
-from native_ops_sort import ranks
 from native_ops_sort import spec as selecting
 from native_ops_sort.kernels.network import comparators
-from native_ops_sort.plans import select, sort
+from native_ops_sort.plan import rounding, select, sort
 from native_ops_sort.variants import variants
 
 DEVICES = st.sampled_from([A100, H100, Device("sm_89", 89, 128, 99 * 1024)])
@@ -53,7 +52,7 @@ def test_declines(call, x, reason):
 
 def test_we_know_how_this_torch_rounds_a_rank():
     lower = torch.arange(101.0).quantile(0.29, interpolation="lower")
-    assert lower == (28 if ranks.ATEN_USES_FLOAT64 else 29)
+    assert lower == (28 if rounding.ATEN_USES_FLOAT64 else 29)
 
 
 def test_many_quantiles_of_a_row_that_torch_refuses_are_taken():

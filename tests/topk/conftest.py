@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from native_core.kit.replaying import in_both
-from native_ops_topk.reference import stable_topk
+from native_ops_topk.check import stable_topk
 
 INTEGER_TWIN = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 

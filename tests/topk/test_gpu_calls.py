@@ -8,8 +8,8 @@ from native_core.kit.conformance import Conformance
 from native_core.kit.replaying import in_both, in_gate, in_python
 from native_core.plugin import Workload
 from native_ops_topk import topk_cache_info
+from native_ops_topk.check import assert_exact
 from native_ops_topk.ops import OPS
-from native_ops_topk.reference import assert_exact
 
 pytestmark = pytest.mark.gpu
 

@@ -13,10 +13,11 @@ from native_core.kit.common import plans_of
 from native_core.kit.plan import Context, Copy, View
 from native_core.plugin import Decline
 from native_cutedsl.device import A100, B200, H100, Device
-from native_ops_topk.cuda import specs
+from native_cutedsl.primitives.sizes import vector_width
 from native_ops_topk.cuda.plan import topk
+from native_ops_topk.cuda.spec import MAXIMA_THREADS, RADIX_THREADS, Groups, Partition, Register
 from native_ops_topk.ops import DTYPES
-from native_ops_topk.problem import describe_problem
+from native_ops_topk.plan import describe_problem
 from native_ops_topk.workloads import topk_arguments, workloads
 
 CONSUMER = Device("sm_86", 86, 82, 99 * 1024)
@@ -83,29 +84,29 @@ def test_every_problem_has_a_plan_within_the_kernels_limits(call, device):
     problem, chosen = problem_of(*call), plan(*call, device=device, force=True)
     assume(chosen.kernel not in ("held", "onesweep"))  # whose limits are tested with `sort`
     spec, arguments = chosen.launches[-1]
-    tiling = specs.Partition(*arguments[-len(specs.Partition._fields) :])
+    tiling = Partition(*arguments[-len(Partition._fields) :])
     n, k, size = problem.n, problem.k, problem.itemsize
     assert (spec.dtype, spec.largest) == (problem.dtype, problem.largest)
     assert tiling.smem <= device.smem
     assert not getattr(spec, "overlap", False) or device.capability >= 90
 
-    if isinstance(spec, specs.Register):
+    if isinstance(spec, Register):
         assert n <= 4 * spec.quads * spec.lanes
         assert k <= spec.maxima * spec.lanes and k < spec.slots * spec.lanes
         return
-    vectors = n // specs.vector_width(size, spec.strided)
+    vectors = n // vector_width(size, spec.strided)
     assert tiling.groups % 4 == 0 and tiling.pitch % 16 == 0
-    if isinstance(spec, specs.Groups):
+    if isinstance(spec, Groups):
         assert tiling.capacity >= min(n, k + k // 8 + 4)
         if tiling.groups:
             assert k <= (vectors - 1) >> tiling.group_log
             assert vectors <= tiling.groups << tiling.group_log
         if spec.split:
             assert tiling.groups and tiling.group_log >= 1
-            grid = tiling.blocks * (specs.MAXIMA_THREADS if spec.strided else problem.rows)
+            grid = tiling.blocks * (MAXIMA_THREADS if spec.strided else problem.rows)
             assert grid < 2**31
     else:
-        warps = tiling.blocks * specs.RADIX_THREADS // 32
+        warps = tiling.blocks * RADIX_THREADS // 32
         assert vectors <= warps * tiling.capacity << tiling.group_log
 
     assert scratch_bytes(chosen) <= problem.rows * max(n * size // 4, 7 * k * (size + 8))
@@ -204,7 +205,7 @@ def test_other_dtypes_are_left_to_aten():
 def test_it_may_be_imported_before_torch(python):
     done = python.code(
         """
-        import native_ops_topk.cuda.plan, native_ops_topk.reference, native_core
+        import native_ops_topk.cuda.plan, native_ops_topk.check, native_core
         assert "topk" in native_core.get_dsl_operations("cutedsl")
         """
     )

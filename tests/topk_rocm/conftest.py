@@ -7,8 +7,8 @@ import torch
 
 from native_core import is_batch_invariant
 from native_core.runtime.planner import Planner
+from native_ops_topk.check import stable_topk
 from native_ops_topk.ops import OPS
-from native_ops_topk.reference import stable_topk
 
 native_flydsl = pytest.importorskip("native_flydsl", reason="needs native-flydsl")
 BACKEND = native_flydsl.backend.BACKEND

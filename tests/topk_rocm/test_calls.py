@@ -11,8 +11,8 @@ from native_core.routing import startup
 from native_core.routing.registry import Registry
 from native_flydsl.backend import BACKEND
 from native_ops_topk import clear_topk_cache, topk_cache_info
+from native_ops_topk.check import stable_topk
 from native_ops_topk.ops import OPS
-from native_ops_topk.reference import stable_topk
 
 pytestmark = pytest.mark.emulated
 

@@ -10,7 +10,7 @@ from native_core.kit.plan import Context, View
 from native_core.plugin import Decline
 from native_flydsl.device import MI300X, MI355X, Device
 from native_ops_topk.rocm.plan import DTYPES, MAX_K, MAX_N, topk
-from native_ops_topk.rocm.specs import GROUPS_PER_THREAD
+from native_ops_topk.rocm.spec import GROUPS_PER_THREAD
 
 
 def decide(

@@ -50,11 +50,11 @@ def _aliases(name: str) -> tuple[str, ...]:
 OPS = [
     Op(
         name,
-        plan={"cutedsl": f"native_ops_norm.plans.{plan}"},
+        plan={"cutedsl": f"native_ops_norm.plan.{plan}"},
         overloads=("default", "out") if "softmax" in name else ("default",),
         dtypes=("float32", "bfloat16", "float16"),
         copies_from=0,  # where an `out=` tensor lies may not decide whose bits a row gets
-        check=f"native_ops_norm.reference:{name.lstrip('_')}",
+        check=f"native_ops_norm.check:{name.lstrip('_')}",
         warm=[(shape, call.replace("OP", f"aten.{name}")) for shape in shapes for call in calls],
         variants={"cutedsl": "native_ops_norm.variants:variants"},
         invariant=True,

@@ -8,8 +8,9 @@ from typing import Any
 
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Context
-from native_ops_norm.plans import columns, gradients, rows
+from native_ops_norm.plan.rows import is_followed
 from native_ops_norm.spec import DTYPES, ColumnsSpec, GradientsSpec, Recipe, RowsSpec, TotalsSpec
+from native_ops_norm.tiling import COLUMN_UNROLLS, COLUMN_WIDTH, can_stream, gradients_unroll
 
 
 def variants(at: Context) -> Iterator[Spec]:
@@ -22,15 +23,15 @@ def variants(at: Context) -> Iterator[Spec]:
 
     for recipe in (Recipe(kind, backward, *pair) for pair in types):
         for width, finish in product(recipe.widths, finishes):
-            yield RowsSpec(recipe, width, finish, overlap and rows.is_followed(recipe, finish))
-            if finish == "cluster" and rows.can_stream(recipe, width):
+            yield RowsSpec(recipe, width, finish, overlap and is_followed(recipe, finish))
+            if finish == "cluster" and can_stream(recipe, width):
                 yield RowsSpec(recipe, width, finish, streams=True)
         if "softmax" in kind:
-            for width in 1, columns.WIDTH:
-                yield from (ColumnsSpec(recipe, width, depth, "block") for depth in columns.DEPTHS)
-                yield ColumnsSpec(recipe, width, columns.DEPTHS[-1], "split", overlap)
+            for width in 1, COLUMN_WIDTH:
+                yield from (ColumnsSpec(recipe, width, depth, "block") for depth in COLUMN_UNROLLS)
+                yield ColumnsSpec(recipe, width, COLUMN_UNROLLS[-1], "split", overlap)
         elif backward:
             yield TotalsSpec(recipe.source, recipe.parameters, overlap)
             widths = (1, recipe.vector) if kind != "group" else ()
             for width, whole in product(widths, (False, True)):
-                yield GradientsSpec(recipe, width, gradients.slots_of(width), whole, overlap)
+                yield GradientsSpec(recipe, width, gradients_unroll(width), whole, overlap)

@@ -58,10 +58,10 @@ _CALLS = {
 OPS = [
     Op(
         name,
-        plan={"cutedsl": f"native_ops_pointwise.plan:{plan}"},
+        plan={"cutedsl": f"native_ops_pointwise.plan.elementwise:{plan}"},
         overloads=overloads,
         dtypes=DTYPES,
-        check="native_ops_pointwise.reference:same_bits",
+        check="native_ops_pointwise.check:same_bits",
         warm=[((2048, 2048), call) for call in _CALLS.get(name, ())],
         variants={"cutedsl": "native_ops_pointwise.variants:variants"},
         screens_below=SMALLEST,

@@ -20,11 +20,12 @@ from native_core.runtime.execute import Execution
 from native_core.torch_private.tensors import lacks_memory
 from native_cutedsl.backend import BACKEND
 from native_cutedsl.device import Device, describe
-from native_ops_reductions.layout import coalesce, normalise_dims, output_shape
-from native_ops_reductions.ordering import ordered_tiling
-from native_ops_reductions.plan import assemble, too_deep
-from native_ops_reductions.recipes import Recipe, integer_for
-from native_ops_reductions.sharing import Shared
+from native_ops_reductions.plan.invariant import ordered_tiling
+from native_ops_reductions.plan.layout import coalesce, normalise_dims, output_shape
+from native_ops_reductions.plan.recipes import integer_for
+from native_ops_reductions.plan.reduction import assemble, too_deep
+from native_ops_reductions.plan.sharing import Shared
+from native_ops_reductions.spec import Recipe
 from native_ops_reductions.tiling import choose_tiling
 from native_ops_reductions.traits import Trait
 

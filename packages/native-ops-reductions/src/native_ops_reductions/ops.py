@@ -6,6 +6,8 @@ from native_core.kit import table
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.table import Op
 
+_PLAN = "native_ops_reductions.plan.reduction:"
+
 # Below these sizes in elements, aten finishes in about the time that a launch takes. It slows down
 # sooner when it tracks indices or moments, and it launches several kernels for the composites.
 _PLAIN, _INDEXED, _MOMENTS, _COMPOSITE = 1 << 20, 1 << 17, 1 << 16, 1 << 15
@@ -81,7 +83,9 @@ def _common_calls(name: str) -> Sequence[tuple[Sequence[int], str]]:
 OPS = [
     Op(
         name,
-        plan={"cutedsl": f"native_ops_reductions.plan:{'norm' if 'norm' in name else 'reduction'}"},
+        plan={
+            "cutedsl": f"native_ops_reductions.plan.reduction:{'norm' if 'norm' in name else 'reduction'}"
+        },
         overloads=overloads,
         dtypes=ITEMSIZE,
         smallest=smallest,

@@ -10,16 +10,22 @@ from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.integers import ceil_div, gcd, greatest, least, power_above, power_below
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import MOST_CLUSTER
-from native_ops_reductions.layout import Layout
-from native_ops_reductions.recipes import Recipe
+from native_ops_reductions.plan.layout import Layout
 from native_ops_reductions.spec import (
     COLUMN_THREADS,
     MAX_ROW_THREADS,
     MERGE_THREADS,
     MERGE_UNROLL,
+    Recipe,
     Traversal,
 )
-from native_ops_reductions.traversals import Menu, closest, traversals, widest_column
+from native_ops_reductions.variants import (
+    FEWEST_SPLIT_STEPS,
+    Menu,
+    closest,
+    traversals,
+    widest_column,
+)
 
 WARP = 32
 
@@ -27,8 +33,6 @@ WARP = 32
 _BYTES_PER_SM = 64 * 1024
 # Many small stages overlap one another's copies and arithmetic better than a few large ones.
 STAGE_BYTES = 4 * 1024
-# A row with fewer steps is left to one block.
-FEWEST_SPLIT_STEPS = 2 * MAX_ROW_THREADS + 1
 # About 40 MB. On more, filling the whole GPU gains more than a second launch costs.
 _CLUSTERED_STEPS = 600_000
 # From here on, reading longer pieces of each row gains more than a second launch costs.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
-from native_ops_reductions.layout import Layout
-from native_ops_reductions.recipes import Recipe
+from native_core.kit.plan import Decline
+from native_ops_reductions.plan.layout import Layout
+from native_ops_reductions.spec import Recipe
 from native_ops_reductions.tiling import Tiling, column_vector
 
 # On rows this long and inputs under this size, a plain reduction gains a few microseconds on the
@@ -15,46 +16,49 @@ _LONG_ROW, _WORTHWHILE_BYTES = 200, 16 * 1024 * 1024
 _USUAL_ROWS, _CACHED_BYTES = (512, 8192), 56 * 1024 * 1024
 
 
-def why_not_faster(recipe: Recipe, layout: Layout) -> str | None:
+def no_gain(recipe: Recipe, layout: Layout) -> Decline | None:
     """Asked before a tiling is chosen, so that the gate's recording of a decline is short."""
     if recipe.parameter == "p":
-        return "a norm of this order is bound by `pow`, as aten's is"
+        return Decline("a norm of this order is bound by `pow`, as aten's is")
 
     along = layout.reduced[0]
     if _is_plain(recipe) and recipe.source in FLOATS and along.stride == 1:
         nbytes = layout.count * layout.outputs * ITEMSIZE[recipe.source]
         if nbytes < _WORTHWHILE_BYTES and along.size >= _LONG_ROW:
-            return "too small to gain, on rows this long"
+            return Decline("too small to gain, on rows this long")
         if recipe.source == "float32" and len(layout.reduced) == 1:
             if _USUAL_ROWS[0] <= along.size <= _USUAL_ROWS[1] and nbytes < _CACHED_BYTES:
-                return "aten is as quick on rows of this length that fit the L2 cache"
+                return Decline("aten is as quick on rows of this length that fit the L2 cache")
     if _repeats_elements(layout) and not _costs_aten_more(recipe):
         # With several fields, aten keeps up only on many rows of middling length.
         if recipe.fields == 1 or (layout.outputs >= 1 << 15 and 16 <= layout.count <= 256):
-            return "the view repeats its elements, which aten too reads from the caches"
+            return Decline("the view repeats its elements, which aten too reads from the caches")
     return None
 
 
-def why_tiling_is_not_faster(
-    recipe: Recipe, layout: Layout, tiling: Tiling, align: int
-) -> str | None:
+def no_gain_on_tiling(recipe: Recipe, layout: Layout, tiling: Tiling, align: int) -> Decline | None:
     traversal, vector = tiling.traversal, column_vector(layout, ITEMSIZE[recipe.source], align)
     if traversal.family != "columns":
-        return "columns under more than two nested loops would be read as rows" if vector else None
+        reason = "columns under more than two nested loops would be read as rows"
+        return Decline(reason) if vector else None
     is_widened = recipe.source not in FLOATS and recipe.trait in ("SumOps", "ProdOps")
     is_copied_by_aten = is_widened and recipe.source != recipe.results[0]
     if traversal.vector < vector and _is_plain(recipe) and not is_copied_by_aten:
-        return "aten reads several of these columns in one load, and our kernel for them does not"
+        return Decline(
+            "aten reads several of these columns in one load, and our kernel for them does not"
+        )
     across = layout.kept[0]
     if across.out_stride != 1 and layout.count < 16:
-        return "short columns with transposed results are bound by scattered writes, as in aten"
+        return Decline(
+            "short columns with transposed results are bound by scattered writes, as in aten"
+        )
     if recipe.trait == "ProdOps" and recipe.compensated:
         if traversal.vector == 1 and layout.outputs >= 1024:
-            return "a compensated product of many unaligned columns is bound by arithmetic"
+            return Decline("a compensated product of many unaligned columns is bound by arithmetic")
     # Each thread of a warp then reads its own cache line. aten does that too at other widths.
     if _is_plain(recipe) and len(layout.kept) > 1 and ITEMSIZE[recipe.source] <= 4:
         if across.size == 4 and tiling.lanes <= 8:
-            return "aten is faster on many narrow groups of four columns"
+            return Decline("aten is faster on many narrow groups of four columns")
     return None
 
 

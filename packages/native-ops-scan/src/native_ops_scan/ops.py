@@ -32,7 +32,7 @@ OPS = [
         dtypes=_FLOATS if name == "logcumsumexp" else _NUMBERS,
         smallest=1 << 10,  # on less, a compile would cost more than the calls could ever save
         copies_from=1 << 18,  # aten copies too, but on less it is done before we have launched
-        check=f"native_ops_scan.reference:{name.rstrip('_')}",
+        check=f"native_ops_scan.check:{name.rstrip('_')}",
         warm=_SUMS if name == "cumsum" else (),
         variants={"cutedsl": "native_ops_scan.variants:variants"},
         invariant=True,  # as it stands: a place in its row fixes the order of its operations

@@ -25,12 +25,12 @@ _SHAPES = (4096, 8), (4096, 128), (4096, 1024), (1, 2048), (1, 151936), (64, 151
 OPS = [
     Op(
         name,
-        plan={"cutedsl": f"native_ops_sort.plans.{plan}"},
+        plan={"cutedsl": f"native_ops_sort.plan.{plan}"},
         overloads=overloads,
         dtypes=dtypes,
         smallest=1 << 10,  # on less, a compile would cost more than the calls could ever save
         copies_from=1 << 18,  # on less, aten is done before the host has launched two copies
-        check=f"native_ops_sort.reference:{name}",
+        check=f"native_ops_sort.check:{name}",
         warm=[(shape, call) for shape in _SHAPES],
         variants={"cutedsl": "native_ops_sort.variants:variants"},
         composite="quantile" in name,

@@ -27,7 +27,7 @@ OPS = [
         copies_from=1 << 18,  # on less, aten is done before the host has launched two copies
         supersedes=True,
         invariant=True,
-        check="native_ops_topk.reference:check_override",
+        check="native_ops_topk.check:check_override",
         warm=[
             ((rows, *row), call) for row, call in _COMMON_CALLS for rows in (1, 512, 4096, 65536)
         ],

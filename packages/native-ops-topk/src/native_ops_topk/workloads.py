@@ -13,7 +13,7 @@ from torch import Tensor
 
 from native_core.kit.common import aten_calls
 from native_core.plugin import Workload, load_workloads
-from native_ops_topk.reference import assert_exact
+from native_ops_topk.check import assert_exact
 
 
 def workloads() -> list[Workload]:

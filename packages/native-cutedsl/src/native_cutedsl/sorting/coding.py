@@ -24,8 +24,8 @@ from native_cutedsl.primitives.keys import (
 )
 from native_cutedsl.primitives.memory import Where, Words, shared_base, store_global, wide
 from native_cutedsl.ptx import compute, larger, select, smaller
-from native_cutedsl.sorting.seats import Row, load_element
 from native_cutedsl.sorting.spec import HEADER_BYTES, Order
+from native_cutedsl.sorting.teams import Row, load_element
 
 PADDING = 0xFFFFFFFF
 """A word that stays behind every element, since it also starts behind them."""

@@ -14,8 +14,8 @@ from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.memory import load_shared, store_shared
 from native_cutedsl.ptx import count_if
 from native_cutedsl.sorting.coding import Outputs, coded, plain_code, write_result
-from native_cutedsl.sorting.seats import Seat, launch_teams, load_element, mover, read_layout
 from native_cutedsl.sorting.spec import CountedSpec, Layout, Order
+from native_cutedsl.sorting.teams import Seat, launch_teams, load_element, mover, read_layout
 
 
 class Counted:

@@ -19,14 +19,6 @@ from native_cutedsl.primitives.memory import load_shared, shared_base, store_sha
 from native_cutedsl.ptx import divide, select, smaller
 from native_cutedsl.sorting import coding, digits
 from native_cutedsl.sorting.coding import PADDING, WORD_PASSES, Code, Outputs
-from native_cutedsl.sorting.seats import (
-    Seat,
-    launch_teams,
-    load_element,
-    mover,
-    read_layout,
-    visit_places,
-)
 from native_cutedsl.sorting.spec import (
     BINS,
     HEADER_BYTES,
@@ -36,6 +28,14 @@ from native_cutedsl.sorting.spec import (
     Teams,
     is_packed,
     is_ranged,
+)
+from native_cutedsl.sorting.teams import (
+    Seat,
+    launch_teams,
+    load_element,
+    mover,
+    read_layout,
+    visit_places,
 )
 
 

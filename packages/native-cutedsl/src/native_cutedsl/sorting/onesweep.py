@@ -42,7 +42,7 @@ from native_cutedsl.primitives.sizes import LEVELS, WIDE, Level
 from native_cutedsl.ptx import divide, join, select, smaller, split
 from native_cutedsl.sorting import coding, digits
 from native_cutedsl.sorting.coding import PADDING, WORD_PASSES, Code, Outputs
-from native_cutedsl.sorting.seats import Row, load_element
+from native_cutedsl.sorting.histograms import Job, Survey, histogram, row_of, saved_code
 from native_cutedsl.sorting.spec import (
     BINS,
     HEADER_BYTES,
@@ -55,7 +55,7 @@ from native_cutedsl.sorting.spec import (
     Tiles,
     tile_bytes,
 )
-from native_cutedsl.sorting.survey import Job, Survey, histogram, row_of, saved_code
+from native_cutedsl.sorting.teams import Row, load_element
 
 # A status is a count under two flags. Every pass writes every status, and flips the first flag,
 # so what the pass before has left reads as not yet written.

@@ -13,7 +13,7 @@ from native_core.kit.plan import Copy, Launch, Reference, View
 from native_core.kit.steps import Source, Steps
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import LEVELS, table
-from native_cutedsl.sorting.lines import Lines, team_pitch
+from native_cutedsl.sorting.layout import Lines, team_pitch
 from native_cutedsl.sorting.spec import (
     BINS,
     HEADER_BYTES,

@@ -15,9 +15,9 @@ from native_cutedsl.primitives.joins import Fields, tree
 from native_cutedsl.primitives.loops import Walk, sweep, when
 from native_cutedsl.primitives.memory import store_global, wide
 from native_cutedsl.ptx import divide, larger, select, smaller
+from native_ops_norm.kernels.chunk import Piece
+from native_ops_norm.kernels.fold import SUM
 from native_ops_norm.kernels.formulas import LayerBackward
-from native_ops_norm.kernels.piece import Piece
-from native_ops_norm.kernels.shares import SUM
 
 
 def sum_channels(piece: Piece, formula: LayerBackward) -> None:

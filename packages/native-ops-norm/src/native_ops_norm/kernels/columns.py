@@ -33,11 +33,10 @@ from native_cutedsl.primitives.memory import (
 )
 from native_cutedsl.primitives.sizes import WIDE, Level
 from native_cutedsl.ptx import forbid_fusing, quotient, select, smaller
-from native_ops_norm.geometry import ColumnGrid, column_threads
+from native_ops_norm.kernels.fold import Held
 from native_ops_norm.kernels.formulas import Element, formula_of
 from native_ops_norm.kernels.operands import word_of
-from native_ops_norm.kernels.shares import Held
-from native_ops_norm.spec import ColumnsSpec
+from native_ops_norm.spec import ColumnGrid, ColumnsSpec, column_threads
 
 Tile = list[list[Words]]
 """For each input, a load for each row."""

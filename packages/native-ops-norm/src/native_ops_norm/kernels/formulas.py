@@ -16,7 +16,7 @@ from cutlass import Float32, cute
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.order import maximum
 from native_cutedsl.ptx import select
-from native_ops_norm.kernels.shares import PEAK, SUM, Share
+from native_ops_norm.kernels.fold import PEAK, SUM, Share
 from native_ops_norm.spec import Recipe
 
 _LOWEST = -3.4028234663852886e38

@@ -37,11 +37,10 @@ from native_cutedsl.primitives.memory import (
 )
 from native_cutedsl.primitives.sizes import VECTOR_BYTES, WIDE
 from native_cutedsl.ptx import divide, larger, select
-from native_ops_norm.geometry import GRADIENT_THREADS, JOIN_BYTES, GradientGrid
+from native_ops_norm.kernels.fold import Held, Team
 from native_ops_norm.kernels.formulas import Element, formula_of
 from native_ops_norm.kernels.operands import Tensors, load_parameter, load_statistics
-from native_ops_norm.kernels.shares import Held, Team
-from native_ops_norm.spec import GradientsSpec
+from native_ops_norm.spec import GRADIENT_THREADS, JOIN_BYTES, GradientGrid, GradientsSpec
 
 
 class Seat(NamedTuple):

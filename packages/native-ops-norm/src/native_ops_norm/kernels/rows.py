@@ -30,7 +30,12 @@ from native_cutedsl.primitives.memory import (
 )
 from native_cutedsl.primitives.sizes import LEVELS, MOST_CLUSTER, WIDE, Level
 from native_cutedsl.ptx import divide, select
-from native_ops_norm.geometry import (
+from native_ops_norm.kernels.channels import sum_channels
+from native_ops_norm.kernels.chunk import Piece, RowJob
+from native_ops_norm.kernels.fold import Spread, Team
+from native_ops_norm.kernels.formulas import Element, Formula, formula_of
+from native_ops_norm.kernels.operands import Tensors, load_statistics
+from native_ops_norm.spec import (
     HEADER_BYTES,
     JOINS,
     MAILBOX,
@@ -39,13 +44,8 @@ from native_ops_norm.geometry import (
     SUMMARY_BYTES,
     ChannelGrid,
     RowGrid,
+    RowsSpec,
 )
-from native_ops_norm.kernels.channels import sum_channels
-from native_ops_norm.kernels.formulas import Element, Formula, formula_of
-from native_ops_norm.kernels.operands import Tensors, load_statistics
-from native_ops_norm.kernels.piece import Piece, RowJob
-from native_ops_norm.kernels.shares import Spread, Team
-from native_ops_norm.spec import RowsSpec
 
 
 class Rows:

@@ -12,9 +12,8 @@ from native_cutedsl.primitives.joins import Fields, Slots, tree
 from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.memory import load_global, shared_base, store_global, wide
 from native_cutedsl.ptx import select
-from native_ops_norm.geometry import TOTAL_THREADS, TotalGrid
-from native_ops_norm.kernels.shares import SUM
-from native_ops_norm.spec import TotalsSpec
+from native_ops_norm.kernels.fold import SUM
+from native_ops_norm.spec import TOTAL_THREADS, TotalGrid, TotalsSpec
 
 _BATCH = 8
 

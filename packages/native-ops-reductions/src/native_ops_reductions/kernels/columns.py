@@ -16,8 +16,8 @@ from native_cutedsl.primitives import block
 from native_cutedsl.primitives.joins import Fields, Slots
 from native_cutedsl.primitives.memory import Words, shared_base
 from native_cutedsl.ptx import select
+from native_ops_reductions.kernels.base import Reduction
 from native_ops_reductions.kernels.job import Job, locate_output
-from native_ops_reductions.kernels.reduction import Reduction
 from native_ops_reductions.spec import COLUMN_THREADS
 
 

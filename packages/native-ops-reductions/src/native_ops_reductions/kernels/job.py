@@ -10,7 +10,7 @@ from cutlass import Int32, Int64, cute
 from native_cutedsl.launch import read_records
 from native_cutedsl.primitives.memory import wide
 from native_cutedsl.ptx import quotient
-from native_ops_reductions.geometry import MAX_LEVELS, WIDE, Grid, Level
+from native_ops_reductions.spec import MAX_LEVELS, WIDE, Grid, Level
 
 
 class Job(NamedTuple):
@@ -24,7 +24,7 @@ class Job(NamedTuple):
 
 
 def read_table(table: Int64, levels: int) -> tuple[Grid, tuple[Level, ...], tuple[Level, ...]]:
-    """On the host, the inverse of `geometry.table`."""
+    """On the host, the inverse of `spec.table_of`."""
     grid, *loops = read_records(table, [Grid, *[Level] * (MAX_LEVELS + levels)], WIDE)
     return grid, tuple(loops[:MAX_LEVELS]), tuple(loops[MAX_LEVELS:])
 

@@ -1,4 +1,4 @@
-"""Every layout of a reduction, in the one order that `ordering.py` describes.
+"""Every layout of a reduction, in the one order that `plan/invariant.py` describes.
 
 A thread is a strand of one row, or of a few neighbouring columns. Layouts differ only in how it
 fetches a tile: in vectors along memory, from its block's copy of short rows, or a load at a time.
@@ -19,8 +19,8 @@ from native_cutedsl.primitives.joins import Fields, Slots
 from native_cutedsl.primitives.loops import Walk, sweep, when
 from native_cutedsl.primitives.memory import load_input, load_shared, shared_base
 from native_cutedsl.ptx import forbid_fusing, select
+from native_ops_reductions.kernels.base import Reduction
 from native_ops_reductions.kernels.job import Job, locate, locate_output
-from native_ops_reductions.kernels.reduction import Reduction
 from native_ops_reductions.kernels.staged import stage_rows, staged_bytes
 from native_ops_reductions.spec import (
     COLUMN_THREADS,

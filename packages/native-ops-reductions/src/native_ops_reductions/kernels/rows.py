@@ -19,8 +19,8 @@ from native_cutedsl.primitives.memory import Words, load_input, shared_base, wid
 from native_cutedsl.primitives.row import RowWalk
 from native_cutedsl.primitives.sizes import MOST_CLUSTER
 from native_cutedsl.ptx import select
+from native_ops_reductions.kernels.base import Reduction
 from native_ops_reductions.kernels.job import Job, locate_output
-from native_ops_reductions.kernels.reduction import Reduction
 from native_ops_reductions.spec import MAX_ROW_THREADS, Spec
 
 

@@ -21,8 +21,8 @@ from native_cutedsl.primitives.memory import (
 )
 from native_cutedsl.primitives.row import stage
 from native_cutedsl.ptx import smaller
+from native_ops_reductions.kernels.base import Reduction
 from native_ops_reductions.kernels.job import Job
-from native_ops_reductions.kernels.reduction import Reduction
 
 
 def staged_bytes(job: Job, itemsize: int) -> Int32:

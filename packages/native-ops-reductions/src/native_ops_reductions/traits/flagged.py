@@ -1,4 +1,5 @@
-"""Traits that are one op or another, as a flag says at each launch. `sharing.py` chooses them."""
+"""Traits that are one op or another, as a flag says at each launch. `plan/sharing.py` chooses
+them."""
 
 from __future__ import annotations
 

@@ -33,7 +33,8 @@ from native_cutedsl.primitives.memory import (
     store_shared,
 )
 from native_cutedsl.ptx import count_if, divide, select
-from native_cutedsl.sorting.seats import (
+from native_cutedsl.sorting.spec import BINS, Layout
+from native_cutedsl.sorting.teams import (
     Seat,
     launch_teams,
     load_element,
@@ -42,8 +43,7 @@ from native_cutedsl.sorting.seats import (
     seat_in,
     visit_places,
 )
-from native_cutedsl.sorting.spec import BINS, Layout
-from native_ops_sort.kernels.goals import Call, aim_at, write_found
+from native_ops_sort.kernels.ranks import Call, aim_at, write_found
 from native_ops_sort.kernels.ties import find_nth
 from native_ops_sort.spec import TEAM_BYTES, NarrowingSpec, Wanted
 

@@ -14,9 +14,9 @@ from native_cutedsl.primitives.keys import Key, is_nan, key_of, last_key
 from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.sizes import LEVELS, WIDE, Level
 from native_cutedsl.ptx import count_if, larger, select, smaller
-from native_cutedsl.sorting.seats import Row, load_element, row_at
 from native_cutedsl.sorting.spec import Rows
-from native_ops_sort.kernels.goals import Call, aim_at, write_found
+from native_cutedsl.sorting.teams import Row, load_element, row_at
+from native_ops_sort.kernels.ranks import Call, aim_at, write_found
 from native_ops_sort.spec import NETWORK_THREADS, NetworkSpec, Wanted
 
 

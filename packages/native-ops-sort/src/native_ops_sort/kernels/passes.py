@@ -35,9 +35,9 @@ from native_cutedsl.primitives.memory import (
 )
 from native_cutedsl.primitives.sizes import HEADER_BYTES, LEVELS, WIDE, Level
 from native_cutedsl.ptx import divide, join, larger, select, smaller, split
-from native_cutedsl.sorting.seats import Row, load_element, row_at
 from native_cutedsl.sorting.spec import Rows
-from native_ops_sort.kernels.goals import Aim, Call, aim_at, write_found
+from native_cutedsl.sorting.teams import Row, load_element, row_at
+from native_ops_sort.kernels.ranks import Aim, Call, aim_at, write_found
 from native_ops_sort.kernels.ties import find_nth
 from native_ops_sort.spec import (
     DIGIT_BITS,

@@ -16,10 +16,12 @@ from native_core.kit.plan import (
     contiguous_strides,
 )
 from native_core.kit.steps import Steps
+from native_cutedsl.primitives.sizes import RUN_KEYS
 from native_cutedsl.sorting.plan import LONGEST, Results, add_sort
-from native_ops_topk.cuda import specs, tiling
-from native_ops_topk.cuda.specs import Partition
-from native_ops_topk.problem import NO_AXIS, Problem, describe_problem
+from native_ops_topk.cuda import tiling
+from native_ops_topk.cuda.spec import BATCH_AXES, Partition, Radix
+from native_ops_topk.cuda.worth import no_gain_on_int64, no_gain_on_radix
+from native_ops_topk.plan import NO_AXIS, Problem, describe_problem
 
 # Picoseconds on an H100. By item size, what a radix sort takes more than our selection for an
 # element of the input. Then for one of the output: our first sort, and each merge pass.
@@ -37,8 +39,8 @@ def topk(
     problem = describe_problem(x, k, dim, largest, sorted)
     if isinstance(problem, Decline):
         return problem
-    if len(problem.batch) > specs.BATCH_AXES:
-        return Decline(f"the rows lie along more than {specs.BATCH_AXES} separate axes")
+    if len(problem.batch) > BATCH_AXES:
+        return Decline(f"the rows lie along more than {BATCH_AXES} separate axes")
     if problem.n > tiling.LIMIT or problem.rows > tiling.LIMIT:
         return Decline("a row or the batch is too long for 32-bit indices")
     if x.dtype == "int64" or _sorting_is_faster(problem):
@@ -56,8 +58,8 @@ def topk(
         launches.append(Copy(source, x))
     choice = choice or tiling.grouped(problem, at.device) or tiling.radix(problem, at.device)
     spec, partition = choice
-    if isinstance(spec, specs.Radix) and not at.force and _wastes_sectors(problem):
-        return Decline("aten is as fast for so large a k along so strided a dim")
+    if isinstance(spec, Radix) and not at.force and (reason := no_gain_on_radix(problem)):
+        return reason
 
     workspace = Scratch(len(scratch)) if partition.pitch else None
     if workspace:
@@ -69,7 +71,7 @@ def topk(
 
 def _sorting_is_faster(problem: Problem) -> bool:
     """We select faster, but our merge passes grow with k, and a radix sort's do not."""
-    passes = ((problem.k - 1) // specs.RUN_KEYS).bit_length()
+    passes = ((problem.k - 1) // RUN_KEYS).bit_length()
     merging = (_SORT_PS + _MERGE_PS * passes) * problem.k
     return problem.sorted and passes > 1 and merging > _RADIX_PS[problem.itemsize] * problem.n
 
@@ -78,24 +80,13 @@ def _by_sorting(at: Context, x: View, dim: int, problem: Problem) -> Plan | Decl
     """Sort whole rows, and write the first k of each. No other kernel has 64-bit keys."""
     if problem.n > LONGEST or problem.rows > LONGEST:
         return Decline("a row or the batch is too long to sort")
-    if not at.force and x.dtype == "int64" and not _gains_on_int64(problem):
-        return Decline("aten selects so few int64s faster than we sort them all")
+    if not at.force and x.dtype == "int64" and (reason := no_gain_on_int64(problem)):
+        return reason
     steps = Steps(at.device)
     values, indices = (steps.output(new.shape, new.dtype, align=1) for new in problem.outputs)
     results = Results(values, indices, contiguous_strides(problem.out_shape))
     add_sort(steps, x, dim, problem.largest, problem.k, results)
     return steps.plan()
-
-
-def _gains_on_int64(problem: Problem) -> bool:
-    """aten is slow on short rows, and at sorting its results."""
-    if problem.sorted:
-        return problem.n <= 4096 or 2 * problem.k >= problem.n
-    return problem.n <= 128 or (problem.n <= 4096 and problem.rows >= 1024)
-
-
-def _wastes_sectors(problem: Problem) -> bool:
-    return problem.stride != 1 and problem.rows > 1 and tiling.sectors(problem) >= 0.5
 
 
 def _is_worth_packing(problem: Problem) -> bool:
@@ -116,7 +107,7 @@ def _scalars(problem: Problem, partition: Partition) -> tuple[int, ...]:
     size = problem.itemsize
     # Neighbouring rows should be neighbours in memory too.
     axes = sorted(problem.batch, key=lambda axis: axis.stride)
-    axes += [NO_AXIS] * (specs.BATCH_AXES - len(axes))
+    axes += [NO_AXIS] * (BATCH_AXES - len(axes))
     return (
         *(problem.rows, problem.n, problem.k, problem.stride * size, problem.out_stride),
         *(axis.size for axis in axes[:-1]),

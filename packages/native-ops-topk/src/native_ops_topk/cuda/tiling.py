@@ -5,10 +5,22 @@ from __future__ import annotations
 from native_core.kit.dtypes import FLOATS
 from native_core.kit.integers import ceil_div, greatest, isqrt, least, power_above, round_up
 from native_cutedsl.device import Device
-from native_ops_topk.cuda import specs
-from native_ops_topk.cuda.specs import Groups, Partition, Radix, Register, Spec
+from native_cutedsl.primitives.sizes import KEY_BYTES, RUN_KEYS, histogram_end, vector_width
+from native_ops_topk.cuda.spec import (
+    MAXIMA_LOADS,
+    MAXIMA_THREADS,
+    RADIX_GROUP_LOG,
+    RADIX_HISTOGRAMS_BYTES,
+    RADIX_TALLY_BYTES,
+    RADIX_THREADS,
+    Groups,
+    Partition,
+    Radix,
+    Register,
+    Spec,
+)
 from native_ops_topk.cuda.variants import INTEGER_TEAMS, block_sizes, can_split
-from native_ops_topk.problem import Problem
+from native_ops_topk.plan import Problem
 
 Choice = tuple[Spec, Partition]
 
@@ -121,22 +133,22 @@ def _lay_out_groups(
     groups = round_up(ceil_div(vectors, 1 << group_log), 4)
     if (vectors - 1) >> group_log < 2 * k:  # a misaligned row has one vector fewer
         group_log, groups, split = 0, 0, False
-    room = device.smem - specs.histogram_end(threads)
+    room = device.smem - histogram_end(threads)
     capacity = k + k // 2 + 64
     if groups and problem.rows <= device.sms:
         # With a block to an SM, shared memory is free, and more room spares hard data a search.
-        capacity = greatest(capacity, least(3 * k, (room - 4 * groups) // (2 * specs.KEY_BYTES)))
+        capacity = greatest(capacity, least(3 * k, (room - 4 * groups) // (2 * KEY_BYTES)))
     capacity = round_up(least(capacity, problem.n), 2)
-    keys = specs.KEY_BYTES * capacity
-    smem = specs.histogram_end(threads) + keys + greatest(keys, 4 * groups)
+    keys = KEY_BYTES * capacity
+    smem = histogram_end(threads) + keys + greatest(keys, 4 * groups)
     if smem > device.smem:
         return None
     if strided:
         split = split and problem.rows * groups <= LIMIT  # that launch has a thread for each
-        blocks = ceil_div(problem.rows * groups, specs.MAXIMA_THREADS)
+        blocks = ceil_div(problem.rows * groups, MAXIMA_THREADS)
     else:
-        warps = specs.MAXIMA_THREADS // 32
-        blocks = ceil_div(vectors, warps * specs.MAXIMA_LOADS * greatest(1 << group_log, 32))
+        warps = MAXIMA_THREADS // 32
+        blocks = ceil_div(vectors, warps * MAXIMA_LOADS * greatest(1 << group_log, 32))
     overlap = split and device.can_overlap
     sorts = problem.sorted or groups > 0 or 4 * k < problem.n or k < 256
     spec = Groups(problem.dtype, problem.largest, strided, threads, split, overlap, sorts)
@@ -144,17 +156,17 @@ def _lay_out_groups(
 
 
 def radix(problem: Problem, device: Device) -> Choice:
-    k, warps = problem.k, specs.RADIX_THREADS // 32
+    k, warps = problem.k, RADIX_THREADS // 32
     vectors = _vectors(problem)
-    groups = round_up(ceil_div(vectors, 1 << specs.RADIX_GROUP_LOG), 4)
+    groups = round_up(ceil_div(vectors, 1 << RADIX_GROUP_LOG), 4)
     stretch = _stretch(problem, device, groups)
     blocks = greatest(ceil_div(groups, stretch * warps), 1)
-    copies = problem.sorted * (1 if k <= specs.RUN_KEYS else 2)
-    pitch = specs.RADIX_HISTOGRAMS_BYTES + 4 * groups + blocks * specs.RADIX_TALLY_BYTES
-    pitch = round_up(pitch + copies * k * specs.KEY_BYTES, 16)
+    copies = problem.sorted * (1 if k <= RUN_KEYS else 2)
+    pitch = RADIX_HISTOGRAMS_BYTES + 4 * groups + blocks * RADIX_TALLY_BYTES
+    pitch = round_up(pitch + copies * k * KEY_BYTES, 16)
     strided, overlap = problem.stride != 1, device.can_overlap
     spec = Radix(problem.dtype, problem.largest, strided, problem.sorted, overlap)
-    return spec, Partition(specs.RADIX_GROUP_LOG, groups, stretch, blocks, 0, pitch)
+    return spec, Partition(RADIX_GROUP_LOG, groups, stretch, blocks, 0, pitch)
 
 
 def _stretch(problem: Problem, device: Device, groups: int) -> int:
@@ -162,7 +174,7 @@ def _stretch(problem: Problem, device: Device, groups: int) -> int:
 
     def filling(blocks_an_sm: int) -> int:
         blocks = greatest(blocks_an_sm * device.sms // problem.rows, 1)
-        return ceil_div(groups, blocks * specs.RADIX_THREADS // 32)
+        return ceil_div(groups, blocks * RADIX_THREADS // 32)
 
     # The shortest stretch keeps a block's tally small beside its share of the input.
     if problem.stride != 1:
@@ -171,7 +183,7 @@ def _stretch(problem: Problem, device: Device, groups: int) -> int:
         shortest = 32
     else:  # with little to read again, blocks that share an SM mostly repeat their histogram work
         shortest = greatest(filling(1), 64) if filling(1) <= 128 else 64
-    return round_up(greatest(filling(_RESIDENT_THREADS // specs.RADIX_THREADS), shortest), 16)
+    return round_up(greatest(filling(_RESIDENT_THREADS // RADIX_THREADS), shortest), 16)
 
 
 def sectors(problem: Problem) -> float:
@@ -184,4 +196,4 @@ def _vectors(problem: Problem) -> int:
 
 
 def _width(problem: Problem) -> int:
-    return specs.vector_width(problem.itemsize, problem.stride != 1)
+    return vector_width(problem.itemsize, problem.stride != 1)

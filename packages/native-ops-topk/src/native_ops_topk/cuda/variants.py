@@ -13,7 +13,7 @@ from native_core.kit.dtypes import FLOATS
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Context
 from native_cutedsl.sorting.plan import sort_specs
-from native_ops_topk.cuda.specs import Groups, Radix, Register
+from native_ops_topk.cuda.spec import Groups, Radix, Register
 from native_ops_topk.ops import DTYPES
 
 _BOTH = False, True

@@ -1,5 +1,1 @@
-"""Top-k on AMD GPUs.
-
-Free of the DSL: `plan`, and the `specs` that it chooses among.
-Importing FlyDSL: the kernels `register` and `radix`, and their parts `rows` and `selection`.
-"""
+"""Top-k on AMD: `plan` and `tiling` pick a spec, and `kernels` build it."""

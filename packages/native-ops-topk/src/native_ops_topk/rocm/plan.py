@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 from native_core.kit.axes import Axis
-from native_core.kit.integers import ceil_div, greatest, isqrt, least, power_above
 from native_core.kit.plan import Context, Decline, Launch, Output, Plan, View
 from native_flydsl.device import Device, fits_int32_buffer_span
-from native_ops_topk.problem import NO_AXIS, Problem, describe_problem
-from native_ops_topk.rocm.specs import GROUPS_PER_THREAD, Radix, Register
+from native_ops_topk.plan import NO_AXIS, Problem, describe_problem
+from native_ops_topk.rocm.spec import Radix, Register
+from native_ops_topk.rocm.tiling import radix_tiling, suits_registers
+from native_ops_topk.rocm.worth import no_gain
 
 ARCHES = ("gfx950", "gfx942")
 DTYPES = ("float32", "float16", "bfloat16", "int32")
 
-# Where kernels of these kinds are reported to beat aten on an MI355, in float32.
-REGISTER_K = (2, 4, 8, 16)
-REGISTER_N = (1024, 2048, 4096, 8192)
-RADIX_RANGES = (  # k from, k to, n from, n to
-    (64, 256, 8192, 32768),
-    (257, 383, 16384, 32768),
-    (384, 831, 32768, 131072),
-    (832, 1024, 32768, 262144),
-)
 
 MAX_K = 1024  # the radix kernel sorts one key per thread
 MAX_N = 2**18  # a key has 18 bits of index
-_MAX_LANES = 16  # a group's best value is found within one DPP row
-_MIN_THREADS = 256  # a wave for each SIMD of a compute unit
 _GRID_AXES = 3
 
 
@@ -36,16 +26,17 @@ def topk(
     problem = describe_problem(x, k, dim, largest, sorted)
     if isinstance(problem, Decline):
         return problem
-    reason = _unsupported(problem, at.device)
-    if reason := reason or (None if at.force else _unproven(problem, at.device)):
-        return Decline(reason)
+    if limit := _unsupported(problem, at.device):
+        return Decline(limit)
+    if not at.force and (reason := no_gain(problem, at.device)):
+        return reason
 
     grid = _grid(problem)
     spec: Register | Radix
-    if _suits_registers(problem):
+    if suits_registers(problem):
         spec, log_lanes = Register(problem.dtype, largest, problem.n, k), 0
     else:
-        threads, log_lanes = _radix_shape(problem)
+        threads, log_lanes = radix_tiling(problem)
         if grid[0].size * threads >= 2**32:
             return Decline("more rows than HIP launches at once")
         spec = Radix(problem.dtype, largest, threads)
@@ -82,38 +73,3 @@ def _unsupported(problem: Problem, device: Device) -> str | None:
     if not fits_int32_buffer_span(problem.rows, problem.k, 8):
         return "the indices are 4 GiB or more"
     return None
-
-
-def _unproven(problem: Problem, device: Device) -> str | None:
-    """Why the kernels are not known to beat aten here. NATIVE_OPS_FORCE=1 overrides this."""
-    in_range = _suits_registers(problem) or any(
-        k_from <= problem.k <= k_to and n_from <= problem.n <= n_to
-        for k_from, k_to, n_from, n_to in RADIX_RANGES
-    )
-    conditions = (
-        (device.arch == "gfx950", f"on {device.arch}"),
-        (problem.dtype == "float32", f"for {problem.dtype}"),
-        (problem.largest, "for largest=False"),
-        (problem.sorted, "for sorted=False"),
-        (in_range, "for this k and n"),
-        (problem.rows >= device.compute_units, "with fewer rows than compute units"),
-    )
-    return next((f"not known to beat aten {case}" for holds, case in conditions if not holds), None)
-
-
-def _suits_registers(problem: Problem) -> bool:
-    return problem.k in REGISTER_K and problem.n in REGISTER_N
-
-
-def _radix_shape(problem: Problem) -> tuple[int, int]:
-    """The block size, and the logarithm of the vectors in a group."""
-    width = 16 // problem.itemsize
-    vectors = problem.n // width
-    needed = greatest(_MIN_THREADS, problem.k, ceil_div(vectors // _MAX_LANES, GROUPS_PER_THREAD))
-    threads = power_above(needed)
-    # Selection visits n / size groups and then k * size elements, which balance at sqrt(n / k).
-    lanes = least(greatest(isqrt(problem.n // problem.k) // width, 1), _MAX_LANES)
-    log_lanes = lanes.bit_length() - 1
-    while vectors >> log_lanes > GROUPS_PER_THREAD * threads:
-        log_lanes += 1
-    return threads, log_lanes

@@ -31,7 +31,7 @@ from native_cutedsl.primitives.memory import (
 )
 from native_cutedsl.primitives.sizes import KEY_BYTES, histogram_end
 from native_cutedsl.primitives.sort import Sorter, load_key
-from native_ops_topk.cuda.kernels.entry import Call, Entry
+from native_ops_topk.cuda.kernels.base import Call, Entry
 from native_ops_topk.cuda.kernels.maxima import GridMaxima
 from native_ops_topk.cuda.kernels.row import CallRow
 from native_ops_topk.cuda.kernels.selection import (
@@ -41,7 +41,7 @@ from native_ops_topk.cuda.kernels.selection import (
     Selection,
     count_reaching,
 )
-from native_ops_topk.cuda.specs import Groups
+from native_ops_topk.cuda.spec import Groups
 
 
 class GroupsTopK(Entry):

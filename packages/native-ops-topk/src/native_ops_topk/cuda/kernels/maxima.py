@@ -10,9 +10,9 @@ from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.memory import store_global
 from native_cutedsl.primitives.order import Order
-from native_ops_topk.cuda.kernels.entry import Call
+from native_ops_topk.cuda.kernels.base import Call
 from native_ops_topk.cuda.kernels.row import CallRow
-from native_ops_topk.cuda.specs import MAXIMA_LOADS, MAXIMA_THREADS
+from native_ops_topk.cuda.spec import MAXIMA_LOADS, MAXIMA_THREADS
 
 
 def tile_vectors(call: Call) -> Int32:

@@ -36,9 +36,9 @@ from native_cutedsl.primitives.merge import GridSort
 from native_cutedsl.primitives.row import Visit
 from native_cutedsl.primitives.sizes import HEADER_BYTES, KEY_BYTES, vector_width
 from native_cutedsl.primitives.sort import WriteRanked, load_key, store_key
-from native_ops_topk.cuda.kernels.entry import Call, Entry
+from native_ops_topk.cuda.kernels.base import Call, Entry
 from native_ops_topk.cuda.kernels.row import CallRow
-from native_ops_topk.cuda.specs import (
+from native_ops_topk.cuda.spec import (
     RADIX_DIGIT_BITS,
     RADIX_GROUP_LOG,
     RADIX_HISTOGRAM_BYTES,

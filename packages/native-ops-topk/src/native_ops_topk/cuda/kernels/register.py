@@ -17,9 +17,9 @@ from native_cutedsl import ptx
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.memory import load_input, load_shared, shared_base, store_shared
-from native_ops_topk.cuda.kernels.entry import Call, Entry
+from native_ops_topk.cuda.kernels.base import Call, Entry
 from native_ops_topk.cuda.kernels.row import CallRow
-from native_ops_topk.cuda.specs import Register
+from native_ops_topk.cuda.spec import Register
 
 THREADS = 128
 # Rows have at most 1024 elements, so a narrow key and its index share one word.

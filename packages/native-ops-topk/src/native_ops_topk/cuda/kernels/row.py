@@ -10,7 +10,7 @@ from native_cutedsl.primitives.order import Order
 from native_cutedsl.primitives.ranks import RankedRow
 from native_cutedsl.primitives.row import RowWalk
 from native_cutedsl.primitives.sizes import VECTOR_BYTES
-from native_ops_topk.cuda.kernels.entry import Call
+from native_ops_topk.cuda.kernels.base import Call
 
 
 @cute.jit

@@ -1,0 +1,153 @@
+"""The promise on results, as a test. NATIVE_OPS_CHECK=1 and `native-ops bench` apply it.
+
+Each op's function takes our result, aten's kernel, and the call's arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from native_core.kit.accuracy import assert_same_kind, assert_same_layout, ulp
+from native_ops_norm.plan.layer import FLOAT32_EPS
+
+Aten = Callable[..., Any]
+Results = Sequence[Tensor | None]
+
+
+def softmax(result: Tensor, aten: Aten, x: Tensor, dim: int, widen: bool, **out: Tensor) -> None:
+    theirs = aten(x, dim, widen, **out)
+    _by_element(result, theirs, x.double().softmax(dim), torch.finfo(theirs.dtype).tiny)
+
+
+def log_softmax(
+    result: Tensor, aten: Aten, x: Tensor, dim: int, widen: bool, **out: Tensor
+) -> None:
+    _by_element(result, aten(x, dim, widen, **out), x.double().log_softmax(dim), 1.0)
+
+
+def softmax_backward_data(
+    result: Tensor, aten: Aten, grad: Tensor, y: Tensor, dim: int, dtype: Any, **out: Tensor
+) -> None:
+    products = grad.double() * y
+    truth = products - y * products.sum(dim, keepdim=True)
+    terms = _largest(y, dim) * products.abs().sum(dim, keepdim=True)
+    _by_row(result, aten(grad, y, dim, dtype, **out), truth, terms, lambda t: t, dim)
+
+
+def log_softmax_backward_data(
+    result: Tensor, aten: Aten, grad: Tensor, y: Tensor, dim: int, dtype: Any, **out: Tensor
+) -> None:
+    exact, shares = grad.double(), y.double().exp()
+    truth = exact - shares * exact.sum(dim, keepdim=True)
+    terms = _largest(shares, dim) * exact.abs().sum(dim, keepdim=True)
+    _by_row(result, aten(grad, y, dim, dtype, **out), truth, terms, lambda t: t, dim)
+
+
+def native_layer_norm(results: Results, aten: Aten, x: Tensor, shape: Any, *rest: Any) -> None:
+    truths = aten(*map(_doubled, (x, shape, *rest)))
+    _forward(results, aten(x, shape, *rest), truths, x, rest[:2])
+
+
+def fused_rms_norm(
+    results: Results, aten: Aten, x: Tensor, shape: Any, weight: Tensor | None, eps: float | None
+) -> None:
+    """Beside an infinity, aten gives zeros on aligned rows and NaNs on others. Zeros are right."""
+    squares = x.double().square().mean(list(range(-len(shape), 0)), keepdim=True)
+    rstd = (squares + (FLOAT32_EPS if eps is None else eps)).rsqrt()
+    truths = x * rstd * (1 if weight is None else weight), rstd
+    _forward(results, aten(x, shape, weight, eps), truths, x, ())
+
+
+def native_group_norm(results: Results, aten: Aten, x: Tensor, *rest: Any) -> None:
+    _forward(results, aten(x, *rest), aten(*map(_doubled, (x, *rest))), x, rest[:2])
+
+
+def native_layer_norm_backward(results: Results, aten: Aten, *arguments: Any) -> None:
+    _backward(results, aten, arguments, *arguments[4:6])
+
+
+def fused_rms_norm_backward(results: Results, aten: Aten, *arguments: Any) -> None:
+    _backward(results, aten, arguments, *arguments[3:5])
+
+
+native_group_norm_backward = fused_rms_norm_backward  # whose rstd and weight have the same places
+
+
+def _forward(
+    results: Any, atens: Any, truths: Any, x: Tensor, parameters: Sequence[Tensor | None]
+) -> None:
+    """Each of the three is the result, any mean, and rstd."""
+
+    def as_rows(tensor: Tensor) -> Tensor:
+        return tensor.reshape(truths[-1].numel(), -1)
+
+    zero = truths[0].new_zeros(1)
+    sizes = [_largest(p.flatten()) for p in parameters if p is not None]
+    _by_row(results[0], atens[0], truths[0], sum(sizes, zero), as_rows)
+    _by_row(results[-1], atens[-1], truths[-1], zero, as_rows)
+    if len(results) == 3:
+        # Whether the mean of a row with an infinity is NaN depends on the order, in aten too.
+        mean = results[1].where(results[1].isfinite() | atens[1].isfinite(), atens[1])
+        _by_row(mean, atens[1], truths[1], _largest(as_rows(x)), as_rows)
+
+
+def _backward(
+    results: Results, aten: Aten, arguments: Sequence[Any], rstd: Tensor, weight: Tensor | None
+) -> None:
+    triples = zip(results, aten(*arguments), aten(*map(_doubled, arguments)), strict=True)
+    grad = arguments[0].double()
+    for position, (ours, theirs, truth) in enumerate(triples):
+        if ours is None or theirs is None:
+            if ours is not theirs:
+                raise AssertionError(f"result {position} is absent from one side only")
+        elif position == 0:
+            terms = _largest(grad.reshape(rstd.numel(), -1)) * rstd.reshape(-1, 1)
+            terms *= 1 if weight is None else _largest(weight.flatten())
+            _by_row(ours, theirs, truth, terms, lambda t: t.reshape(rstd.numel(), -1))
+        else:  # one row, of sums whose partial sums are about this large
+            _by_row(ours, theirs, truth, grad.norm() / ours.numel() ** 0.5, torch.flatten)
+
+
+def _by_element(ours: Tensor, theirs: Tensor, truth: Tensor, least: float) -> None:
+    error, atens = _errors(ours, theirs, truth)
+    size = truth.abs().nan_to_num(0, 0).clamp(min=least)
+    _require_within(error, 2 * (atens / size).max() * size + 4 * ulp(size, ours.dtype))
+
+
+def _by_row(
+    ours: Any,
+    theirs: Tensor,
+    truth: Tensor,
+    terms: Tensor,
+    as_rows: Callable[[Tensor], Tensor],
+    dim: int = -1,
+) -> None:
+    """`terms` is the size of what is added up in each row, which may cancel in its results."""
+    error, atens, size = (_largest(as_rows(t), dim) for t in (*_errors(ours, theirs, truth), truth))
+    slack = ulp(size, ours.dtype).maximum(ulp(terms.nan_to_num(0, 0), torch.float32))
+    _require_within(error, 2 * atens + 4 * slack)
+
+
+def _errors(ours: Tensor, theirs: Tensor, truth: Tensor) -> list[Tensor]:
+    assert_same_layout(ours, theirs)
+    assert_same_kind(ours, theirs, truth)
+    return [(result - truth).abs().nan_to_num_(0, 0) for result in (ours, theirs)]
+
+
+def _require_within(error: Tensor, bound: Tensor) -> None:
+    if (error > bound).any():
+        worst = (error / bound).flatten().argmax()
+        found, allowed = (t.expand_as(error).flatten()[worst].item() for t in (error, bound))
+        raise AssertionError(f"an error is {found:.3g}, where {allowed:.3g} is allowed")
+
+
+def _largest(tensor: Tensor, dim: int = -1) -> Tensor:
+    return tensor.abs().nan_to_num_(0, 0).amax(dim, keepdim=True).double()
+
+
+def _doubled(argument: Any) -> Any:
+    return argument.double() if isinstance(argument, Tensor) else argument

@@ -1,0 +1,187 @@
+"""A team's piece of a row: where it lies, bringing it on chip, and reading it there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cutlass import Boolean, Float32, Int32, Int64, cute
+
+from native_core.kit.dtypes import ITEMSIZE
+from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives.elements import put, unpack
+from native_cutedsl.primitives.loops import Walk, locate, sweep, when
+from native_cutedsl.primitives.memory import (
+    await_copies,
+    load_input,
+    load_shared,
+    prefetch_global,
+    shared_base,
+    store_global,
+    store_shared,
+    wide,
+)
+from native_cutedsl.primitives.sizes import Level
+from native_cutedsl.primitives.tiles import LINE_BYTES
+from native_cutedsl.ptx import divide, larger, quotient, select, smaller
+from native_ops_norm.kernels import copies
+from native_ops_norm.kernels.formulas import Element
+from native_ops_norm.kernels.operands import Tensors, load_parameter
+from native_ops_norm.spec import HEADER_BYTES, ChannelGrid, RowGrid, RowsSpec
+
+
+class RowJob(NamedTuple):
+    tensors: Tensors
+    summaries: Any
+    """Scratch, where a row is split."""
+    eps: Any
+    grid: RowGrid
+    levels: tuple[Level, ...]
+    channels: ChannelGrid
+    channel: Level
+    """The elements of one channel."""
+    piece: Level
+    """The elements of a whole piece."""
+
+
+class Piece:
+    """Piece `number` of the rows from `first_row`, one for each team of the block.
+
+    A *place* counts the piece's elements in steps of the spec's width. A team past the last row is
+    not `live`: it works on whatever its shared memory holds, and writes nothing.
+    """
+
+    def __init__(self, spec: RowsSpec, job: RowJob, first_row: Int32, number: Int32) -> None:
+        self.spec, self.job, self.number = spec, job, number
+        self.recipe, self.width, grid = spec.recipe, spec.width, job.grid
+        self.lanes = Int32(1) << grid.lane_bits
+        self.lane = block.thread() & self.lanes - 1
+        self.row = first_row + (block.thread() >> grid.lane_bits)
+        self.live = self.row < grid.rows
+        self.start = number * grid.piece
+        self.count = smaller(grid.length - self.start, grid.piece)
+        if self.recipe.kind == "group":
+            self.sample, group = divide(self.row, job.channels.groups)
+            self.first_channel = group * job.channels.per_group
+
+        self.crew = (block.thread() & (1 << grid.crew_bits) - 1, Int32(1) << grid.crew_bits)
+        self.rank = self.crew[0] >> grid.lane_bits  # of its team in its crew
+        rows = smaller(grid.rows - self.row + self.rank, self.crew[1] >> grid.lane_bits)
+        self.run_bytes = larger(rows, 0) * self.count * self.recipe.itemsize
+
+    def fetch(self, inputs: int) -> None:
+        """Start copying so many of the inputs."""
+        job, grid, itemsize = self.job, self.job.grid, self.recipe.itemsize
+        offsets = locate(job.levels, self.row - self.rank)
+        rooms = shared_base() + HEADER_BYTES
+        rooms += (block.thread() >> grid.crew_bits) * self.spec.held * grid.room
+        sources = [
+            base + offset + wide(self.start) * itemsize
+            for base, offset in zip(job.tensors.inputs, offsets, strict=True)
+        ]
+        self.runs = [self._fetch_input(k, sources[k], rooms + k * grid.room) for k in range(inputs)]
+        self.homes = [run + self.rank * self.count * itemsize for run in self.runs]
+        self.second = sources[1]
+
+    def _fetch_input(self, k: int, source: Int64, room: Int32) -> Int32:
+        """Where the crew's run of input `k` will lie. No result depends on how it gets there."""
+        job, itemsize = self.job, self.recipe.itemsize
+        run = source, self.run_bytes, room, *self.crew
+        rows = job.piece._replace(first=(job.levels[0].first, job.levels[0].second)[k])
+        limit = job.tensors.inputs[k] + (job.grid.first, job.grid.second)[k]
+
+        def in_vectors(_: Int32) -> Int32:
+            if self.recipe.loads_vectors(self.width):
+                return copies.fetch_aligned(*run)
+            return copies.fetch(*run, limit, itemsize)
+
+        is_gathered = job.grid.gathered & 1 << k != 0
+        home = when(~is_gathered, in_vectors, room)
+        return when(is_gathered, lambda _: copies.gather(*run, rows, itemsize, self.width), home)
+
+    def prefetch_second(self) -> None:
+        """Where it is streamed: L2 fetches it while the cluster's blocks wait for one another."""
+
+        def ask(offsets: list[Int32], nothing: Any) -> Any:
+            prefetch_global(self.second + wide(offsets[0]))
+            return nothing
+
+        sweep(Walk(LINE_BYTES * self.lane, self.run_bytes, LINE_BYTES * self.lanes, 1), ask, ())
+
+    def arrive(self) -> None:
+        await_copies()
+        _sync(self.lanes)
+
+    def walk(self) -> Walk:
+        return Walk(self.lane, self.places(self.count), self.lanes, 4 if self.width == 1 else 2)
+
+    def places(self, elements: Int32) -> Int32:
+        return elements >> self.width.bit_length() - 1
+
+    def read(self, fields: int, place: Int32) -> list[Element]:
+        """The elements at `place`, with their first so many fields."""
+        recipe, nbytes = self.recipe, self.width * self.recipe.itemsize
+        columns: list[Sequence[Any]] = [[None] * self.width] * len(Element._fields)
+        for k, home in enumerate(self.homes[:fields]):
+            columns[k] = unpack(
+                load_shared(home + place * nbytes, nbytes), recipe.source, self.width
+            )
+        if self.spec.streams and fields > 1:
+            words = load_input(self.second + wide(place * nbytes), nbytes)
+            columns[1] = unpack(words, recipe.source, self.width)
+        for which in range(min(recipe.parameters, fields - 2, 2 - recipe.backward)):
+            columns[2 + which] = self._parameter(which, self.start + place * self.width)
+        return [Element(*values) for values in zip(*columns, strict=True)]
+
+    def channel_of(self, column: Int32) -> Int32:
+        """Counted from the group's first."""
+        return quotient(column, self.job.channel.magic, self.job.channel.shift)
+
+    def _parameter(self, which: int, column: Int32) -> list[Float32]:
+        tensors, dtype = self.job.tensors, self.recipe.source
+        if self.recipe.kind != "group":
+            return unpack(
+                load_parameter(tensors, which, dtype, column, self.width), dtype, self.width
+            )
+        index = self.first_channel + self.channel_of(column)
+        return unpack(load_parameter(tensors, which, dtype, index, 1), dtype, 1) * self.width
+
+    # Where rows are not aligned, results replace the first input on chip, and leave in vectors.
+
+    @property
+    def writes_on_chip(self) -> bool:
+        return self.width == 1 and self.recipe.result == self.recipe.source
+
+    def write_only_if(self, wanted: Boolean) -> None:
+        self.live &= wanted
+        self.run_bytes = select(wanted, self.run_bytes, 0)
+
+    def begin_writing(self) -> None:
+        if self.writes_on_chip:
+            _sync(self.lanes)  # other threads may have read this one's elements
+
+    def write(self, place: Int32, results: list[Float32]) -> None:
+        dtype = self.recipe.result
+        offset = place * self.width * ITEMSIZE[dtype]
+        if self.writes_on_chip:
+            put(store_shared, self.homes[0] + offset, results, dtype)
+        else:
+            put(store_global, self._target(self.row) + wide(offset), results, dtype, self.live)
+
+    def end_writing(self) -> None:
+        if self.writes_on_chip:
+            _sync(self.lanes)
+            target = self._target(self.row - self.rank)
+            copies.flush(self.runs[0], self.run_bytes, target, *self.crew, self.recipe.itemsize)
+
+    def _target(self, row: Int32) -> Int64:
+        index = wide(row) * wide(self.job.grid.length) + wide(self.start)
+        return self.job.tensors.result + index * ITEMSIZE[self.recipe.result]
+
+
+@cute.jit
+def _sync(lanes: Int32) -> None:
+    if lanes > warp.SIZE:
+        block.sync()
+    else:
+        warp.sync()

@@ -1,0 +1,125 @@
+"""`native_group_norm` and its backward op. A row is one group of one sample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from native_core.kit.axes import is_run
+from native_core.kit.plan import Context, Decline, Plan, Reference, View, contiguous_strides
+from native_core.kit.steps import Steps
+from native_ops_norm.plan import rows
+from native_ops_norm.plan.gradients import add_totals
+from native_ops_norm.plan.layout import packed
+from native_ops_norm.plan.operands import Norm, dense, width_for
+from native_ops_norm.spec import Recipe
+from native_ops_norm.tiling import rows_tiling
+from native_ops_norm.worth import no_gain_on_group_gradient, out_of_range
+
+
+class Sizes(NamedTuple):
+    samples: int
+    channels: int
+    area: int
+    """Elements in a channel."""
+    groups: int
+
+    @property
+    def length(self) -> int:
+        return self.channels // self.groups * self.area
+
+
+def forward(
+    at: Context,
+    x: View,
+    weight: View | None,
+    bias: View | None,
+    samples: int,
+    channels: int,
+    area: int,
+    groups: int,
+    eps: float,
+) -> Plan | Decline:
+    sizes = Sizes(samples, channels, area, groups)
+    if unfit := _unfit(x, (weight, bias), sizes):
+        return unfit
+    steps = Steps(at.device)
+    result = steps.output(x.shape, x.dtype)
+    mean, rstd = (steps.output((samples, groups), x.dtype) for _ in range(2))
+    norm = Norm(dense(steps, weight), dense(steps, bias), mean, rstd, eps)
+    _add_launches(steps, Recipe("group", False, x.dtype, x.dtype), [x], sizes, norm, result)
+    return steps.plan()
+
+
+def backward(
+    at: Context,
+    grad: View,
+    x: View,
+    mean: View,
+    rstd: View,
+    weight: View | None,
+    samples: int,
+    channels: int,
+    area: int,
+    groups: int,
+    mask: Sequence[bool],
+) -> Plan | Decline:
+    sizes = Sizes(samples, channels, area, groups)
+    if (grad.shape, grad.dtype) != (x.shape, x.dtype):
+        return Decline("the gradient and the input differ in shape or dtype")
+    if unfit := _unfit(x, (weight,), sizes):
+        return unfit
+    for saved in mean, rstd:
+        fits = saved.dtype == x.dtype and saved.numel == samples * groups
+        if not (fits and is_run(saved.shape, saved.strides)):
+            return Decline("the statistics are not as the forward op gives them")
+    if not any(mask) or (any(mask[1:]) and not weight):  # whether aten can depends on its version
+        return Decline("the mask asks for nothing, or for more than the input's with no weight")
+    if not at.force and (slow := no_gain_on_group_gradient(channels // groups, area)):
+        return slow
+
+    steps = Steps(at.device)
+    result = steps.output_if(mask[0], x.shape, x.dtype)
+    totals = [steps.output_if(wanted, (channels,), x.dtype) for wanted in mask[1:]]
+    recipe, norm = (
+        Recipe("group", True, x.dtype, x.dtype),
+        Norm(dense(steps, weight), None, mean, rstd),
+    )
+    _add_launches(steps, recipe, [grad, x], sizes, norm, result, totals)
+    return steps.plan()
+
+
+def _unfit(x: View, parameters: Sequence[View | None], sizes: Sizes) -> Decline | None:
+    samples, channels, area, groups = sizes
+    if x.shape[:2] != (samples, channels) or prod(x.shape[2:]) != area:
+        return Decline("the sizes are not the input's")
+    if groups < 1 or channels % groups != 0:
+        return Decline("the groups do not divide the channels")
+    if any(view and (view.shape, view.dtype) != ((channels,), x.dtype) for view in parameters):
+        return Decline("the weight or the bias has another shape or dtype")
+    # Even a dim of size 1 counts: by its stride, newer torch chooses the result's layout.
+    if x.strides[1:] != contiguous_strides(x.shape)[1:] or not is_run(x.shape, x.strides):
+        return Decline("the input is channels-last, or not contiguous")
+    return out_of_range(samples * groups, sizes.length)
+
+
+def _add_launches(
+    steps: Steps,
+    recipe: Recipe,
+    views: Sequence[View],
+    sizes: Sizes,
+    norm: Norm,
+    result: Reference | None,
+    totals: Sequence[Reference | None] = (),
+) -> None:
+    samples, channels, area, groups = sizes
+    sources = [steps.source(view, is_run(view.shape, view.strides)) for view in views]
+    layout = packed(sources, samples * groups, sizes.length)
+    tiling = rows_tiling(recipe, width_for(recipe, area), sizes.length, steps.device, area)
+    grid = rows.channel_grid(groups, channels // groups, area, tiling)
+    parts = samples * grid.spans << grid.way_bits
+    partials = steps.scratch([parts, 2, channels]) if any(totals) else None
+    rows.add_rows(steps, recipe, layout, tiling, result, norm, rows.Channels(grid, area, partials))
+    if partials:
+        add_totals(steps, recipe, partials, parts, channels, totals)

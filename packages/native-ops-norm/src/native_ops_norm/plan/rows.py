@@ -1,0 +1,119 @@
+"""How the `rows` kernel's work is dealt to threads and blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from native_core.kit.integers import (
+    ceil_div,
+    greatest,
+    least,
+    power_above,
+    power_below,
+    round_up,
+)
+from native_core.kit.plan import Launch, Reference, View
+from native_core.kit.steps import Steps
+from native_cutedsl.primitives.sizes import (
+    LEVELS,
+    VECTOR_BYTES,
+    Level,
+    levels_of,
+    table,
+)
+from native_ops_norm.plan.layout import Layout, lay_out
+from native_ops_norm.plan.operands import Norm
+from native_ops_norm.spec import SUMMARY_BYTES, ChannelGrid, Finish, Recipe, RowGrid, RowsSpec
+from native_ops_norm.tiling import WARP, RowsTiling, rows_tiling
+
+
+class Channels(NamedTuple):
+    """A group norm's."""
+
+    grid: ChannelGrid = ChannelGrid()
+    size: int = 1
+    partials: Reference | None = None
+
+
+def add_rows(
+    steps: Steps,
+    recipe: Recipe,
+    layout: Layout,
+    tiling: RowsTiling,
+    result: Reference | None,
+    norm: Norm = Norm(),  # noqa: B008
+    channels: Channels = Channels(),  # noqa: B008
+) -> None:
+    grid = _grid(recipe, layout, tiling)
+    split = tiling.finish == "split"
+    summaries = steps.scratch([grid.blocks * SUMMARY_BYTES], "uint8") if split else None
+    levels = levels_of(layout.axes, recipe.itemsize, recipe.itemsize)
+    sizes = table(grid, channels.grid, Level.of(channels.size), Level.of(tiling.piece), *levels)
+    inputs = [layout.sources[0].reference, layout.sources[-1].reference]
+    tensors = [*inputs, *norm.parameters, norm.mean, norm.rstd, result, channels.partials]
+    overlap = is_followed(recipe, tiling.finish) and steps.device.can_overlap
+    spec = RowsSpec(recipe, tiling.width, tiling.finish, overlap, tiling.streams)
+    steps.launches.append(Launch(spec, [*tensors, summaries, norm.eps, sizes]))
+    steps.names.append("rows" + ("" if tiling.finish == "block" else f"+{tiling.finish}"))
+
+
+def add_rows_of(
+    steps: Steps,
+    recipe: Recipe,
+    views: Sequence[View],
+    dim: int,
+    width: int,
+    result: Reference | None,
+    norm: Norm = Norm(),  # noqa: B008
+) -> None:
+    """For rows of the dims from `dim` on. What the kernel cannot walk is copied first."""
+    tiling = rows_tiling(recipe, width, prod(views[0].shape[dim:]), steps.device)
+    levels = 1 if tiling.needs_its_warp(recipe) else LEVELS
+    layout = lay_out(steps, views, dim, levels, [1, width if tiling.streams else 1])
+    add_rows(steps, recipe, layout, tiling, result, norm)
+
+
+def is_followed(recipe: Recipe, finish: Finish) -> bool:
+    """By another launch of the same call."""
+    return finish == "split" or (recipe.kind == "group" and recipe.backward)
+
+
+def _grid(recipe: Recipe, layout: Layout, tiling: RowsTiling) -> RowGrid:
+    width, lanes, piece, finish, _ = tiling
+    rows, length, inputs = layout.rows, layout.length, range(recipe.inputs)
+    threads = lanes if lanes > WARP or finish != "block" else 128
+    pieces = ceil_div(length, piece)
+    blocks = rows * pieces if finish == "split" else ceil_div(rows, threads // lanes)
+
+    crew, gathered = lanes, [not layout.suits(k, width, recipe.itemsize) for k in inputs]
+    if recipe.loads_vectors(width):
+        # An odd number of the team's loads keeps the teams of a warp on different banks.
+        stride = least(lanes, 8) * VECTOR_BYTES
+        room = (ceil_div(piece * recipe.itemsize, stride) | 1) * stride
+    else:
+        has_gaps = [any(axis.strides[k] != length for axis in layout.axes) for k in inputs]
+        if lanes < WARP and len(layout.axes) <= 1:
+            if tiling.needs_its_warp(recipe) or not any(has_gaps):
+                crew, gathered = WARP, [gathered[k] or has_gaps[k] for k in inputs]
+        # One vector more for a run's alignment, and for the word that is read past it.
+        room = round_up(crew // lanes * piece * recipe.itemsize, VECTOR_BYTES) + 2 * VECTOR_BYTES
+    bits = lanes.bit_length() - 1, crew.bit_length() - 1
+    mask = sum(1 << k for k in inputs if gathered[k])
+    first, second = (
+        (length + sum((axis.size - 1) * axis.strides[k] for axis in layout.axes)) * recipe.itemsize
+        for k in (0, -1)
+    )
+    return RowGrid(rows, length, blocks, threads, *bits, pieces, piece, room, mask, first, second)
+
+
+def channel_grid(groups: int, per_group: int, size: int, tiling: RowsTiling) -> ChannelGrid:
+    """For channels of `size` elements."""
+    lanes, piece = tiling.lanes, tiling.piece
+    places = ceil_div(least(size, piece), tiling.width)
+    sharing = least(power_below(lanes // ceil_div(piece, size)), power_above(places))
+    together = least(greatest(sharing, least(power_below(places // 4), lanes)), WARP)
+    ways = greatest(sharing // together, 1)
+    spans = least(ceil_div(size, piece) + 1, ceil_div(per_group * size, piece))
+    return ChannelGrid(groups, per_group, together.bit_length() - 1, ways.bit_length() - 1, spans)

@@ -1,0 +1,55 @@
+"""The calls that we cannot take, and those that we could but would not speed up.
+
+NATIVE_OPS_FORCE=1 takes the latter anyway. A small call is taken like a large one, or a row would
+get aten's bits in one batch and ours in another.
+"""
+
+from __future__ import annotations
+
+from native_core.kit.plan import Decline, Trivial
+from native_ops_norm.spec import MOST, Recipe
+
+_TOO_SHORT = Decline("on rows this short, aten does less for each row than we do")
+_AT_THE_FLOOR = Decline("aten is at the memory floor on such rows")
+
+
+def out_of_range(rows: int, length: int) -> Decline | None:
+    if rows == 0 or length < 2:
+        return Decline(Trivial("there is nothing to normalise"))
+    if rows > MOST or length > MOST:
+        return Decline("there are too many rows, or they are too long")
+    return None
+
+
+def no_gain_on_softmax_rows(recipe: Recipe, length: int) -> Decline | None:
+    if recipe.backward and recipe.kind == "softmax":  # aten first multiplies, in a pass of its own
+        return _TOO_SHORT if length == 2 and recipe.itemsize == 2 else None
+    if length < 4:
+        return _TOO_SHORT
+    if length > (1024 if recipe.backward else 2048):
+        return None
+
+    # Here aten holds a row in a warp's registers. It falls behind on narrow types, and on rows that
+    # leave most of a warp idle.
+    if recipe.source == "float32":
+        return _AT_THE_FLOOR if recipe.backward or length > 48 else None
+    if recipe.result == "float32":
+        return _AT_THE_FLOOR if length % 4 != 0 else None
+    if recipe.backward:
+        return _AT_THE_FLOOR if length < 12 or (48 < length < 256 and length % 8 != 0) else None
+    # Just under 128 or 256 bytes, aten's warps are full, and ours crowd a few shared banks.
+    return _AT_THE_FLOOR if length == 63 or 125 <= length <= 127 else None
+
+
+def no_gain_on_group_gradient(per_group: int, area: int) -> Decline | None:
+    """We add up a group's channels a few at a time. aten has a kernel for one element each."""
+    is_slow = area == 1 and per_group > 2048
+    return Decline("aten is quicker on so many channels of one element") if is_slow else None
+
+
+def no_gain_on_parameters(rows: int, length: int, width: int) -> Decline | None:
+    """Of a layer or RMS norm's gradients for the weight and the bias alone, which add up the batch
+    and so may depend on it. aten needs one launch where we need two, and gives each block a few
+    columns. That is slow only for many short rows."""
+    gains = rows >= 8192 and length <= (256 if width == 1 else 2048)
+    return None if gains else Decline("aten is as quick on so few rows, or such long ones")

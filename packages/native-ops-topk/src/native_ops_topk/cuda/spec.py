@@ -1,0 +1,95 @@
+"""What plans and kernels agree on: each kernel's compile-time configuration and memory layout.
+
+Sizes are run-time values, so they appear in `Partition` and not in a spec. A spec names its kernel
+in a string, because the kernels import this module, and the DSL.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, ClassVar, NamedTuple
+
+BATCH_AXES = 3
+
+# Each warp of the group-maxima pass keeps this many vectors a lane in flight.
+MAXIMA_LOADS = 8
+MAXIMA_THREADS = 128
+
+RADIX_THREADS = 256
+RADIX_DIGIT_BITS = 11
+RADIX_GROUP_LOG = 3  # a group is one 128-byte line
+RADIX_HISTOGRAM_BYTES = 4 << RADIX_DIGIT_BITS
+RADIX_HISTOGRAMS_BYTES = 3 * RADIX_HISTOGRAM_BYTES  # three digits cover the widest key
+RADIX_TALLY_BYTES = 4 * (1024 + 4)  # a block's count for each last digit, and its total
+
+
+class Partition(NamedTuple):
+    """Run-time parameters of the group and radix kernels."""
+
+    group_log: int = 0
+    """A group is `2 ** group_log` vectors."""
+    groups: int = 0
+    """The most groups that a row can have, rounded up to four; 0 if groups are not used."""
+    capacity: int = 0
+    """The candidate keys that a block holds, or for radix the groups that a warp walks."""
+    blocks: int = 0
+    """Blocks a row in the grid-wide passes."""
+    smem: int = 0
+    pitch: int = 0
+    """Bytes of scratch a row."""
+
+
+@dataclass(frozen=True)
+class Register:
+    """Short rows: a team of `lanes` holds a row, in `quads` of four elements a lane."""
+
+    family: ClassVar[str] = "register"
+    dtype: str
+    largest: bool
+    lanes: int
+    quads: int
+    maxima: int
+    """Groups a lane. A team has at least twice k."""
+    slots: int
+    """Candidates a lane in the final sort. A team has more than k."""
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_topk.cuda.kernels.register:RegisterTopK")(self)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Long rows: a block selects from a row's best groups."""
+
+    family: ClassVar[str] = "groups"
+    dtype: str
+    largest: bool
+    strided: bool
+    threads: int
+    split: bool
+    """The maxima come from a launch of their own, which fills the GPU however few the rows."""
+    overlap: bool
+    sorts: bool
+    """An unsorted call is sorted too, for a repeatable order, unless that would dominate."""
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_topk.cuda.kernels.groups:GroupsTopK")(self)
+
+
+@dataclass(frozen=True)
+class Radix:
+    """Huge n or k: the whole grid finds the k-th key, a digit at a time."""
+
+    family: ClassVar[str] = "radix"
+    dtype: str
+    largest: bool
+    strided: bool
+    sorted: bool
+    overlap: bool
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_topk.cuda.kernels.radix:RadixTopK")(self)
+
+
+Spec = Register | Groups | Radix

@@ -1,0 +1,1 @@
+"""The FlyDSL kernels. Importing any of these modules imports the DSL."""
