@@ -115,7 +115,7 @@ def test_kernels_use_nothing_that_the_key_leaves_out():
         *packages.glob("native-cutedsl/src/**/*.py"),
         *packages.glob("native-ops-*/src/**/*.py"),
     ]
-    on_device = {"kernels", "primitives", "traits", "sorting", "spec.py", "specs.py", "ptx.py"}
+    on_device = {"kernels", "primitives", "traits", "sorting", "spec.py", "ptx.py"}
     for file in (file for file in files if on_device & set(file.parts) and file.stem != "plan"):
         for module in re.findall(r"(?m)^ *from (native_c\w+\.[\w.]+) import", file.read_text()):
             name = module.replace(".", "/") + ".py"

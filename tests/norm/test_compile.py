@@ -26,5 +26,5 @@ def test_each_launch_has_a_short_name_of_its_own(tmp_path):
     spec = next(s for s in variants(Context("_softmax", H100)) if s.finish == "split")
     save(compile_spec(spec, H100.arch), tmp_path / "kernel.so", find_linker(), None)
     names = set(re.findall(rb"\.text\.(\w+)_\d+\0", (tmp_path / "kernel.so").read_bytes()))
-    steps = b"summarise", b"merge", b"write"
-    assert names == {b"native_ops_norm_rows_%s_pieces" % step for step in steps}
+    steps = b"summarise", b"combine", b"write"
+    assert names == {b"native_ops_norm_rows_%s_splits" % step for step in steps}

@@ -62,7 +62,7 @@ def test_strided_and_misaligned_rows_need_no_copy(x):
         assert len(plan.launches) == 1 and not plan.scratch
         grid = row_grid(plan.launches[0])
         last = x[(-1,) * x.dim()].storage_offset() - x.storage_offset()
-        assert grid.first == 2 * (last + 1)  # no load passes it
+        assert grid.first_bytes == 2 * (last + 1)  # no load passes it
 
 
 @pytest.mark.parametrize("n, streams", [(128_256, False), (262_144, True), (262_145, False)])
@@ -110,7 +110,7 @@ def test_a_small_backward_call_fills_the_gpu():
         partial(layer_backward, trained=True), meta(1536, 768, dtype=torch.float32)
     ).launches
     grid = GradientGrid(*launch.arguments[-1])
-    assert grid.rows <= 2 * grid.down * grid.threads // grid.lanes  # two turns
+    assert grid.rows <= 2 * grid.down * grid.threads // grid.lanes  # two steps
 
 
 def test_threads_share_a_group_of_single_elements():
@@ -165,12 +165,12 @@ def order_of(plan):
     spec, sizes = launch.spec, launch.arguments[-1]
     if isinstance(spec, RowsSpec):
         grid = row_grid(launch)
-        return spec, grid.lane_bits, grid.piece
+        return spec, grid.lane_bits, grid.chunk
     if isinstance(spec, GradientsSpec):
         return spec, GradientGrid(*sizes).lanes
     grid = ColumnGrid(*sizes[: len(ColumnGrid._fields)])
     slices = column_threads(spec.width) >> grid.lane_bits
-    return spec.depth, slices, grid.tiles, grid.splits
+    return spec.unroll, slices, grid.tiles, grid.splits
 
 
 def layer_backward(x, trained):
@@ -246,13 +246,13 @@ def test_random_plans_fit_the_gpu_and_are_listed(device):
 
 def assert_fits(launch, device):
     grid = row_grid(launch)
-    rooms = (grid.threads >> grid.crew_bits) * launch.spec.held
-    assert HEADER_BYTES + rooms * grid.room <= device.smem // (
+    buffers = (grid.threads >> grid.copy_bits) * launch.spec.staged_inputs
+    assert HEADER_BYTES + buffers * grid.buffer_bytes <= device.smem // (
         1 if launch.spec.finish == "cluster" else 2
     )
-    assert (grid.pieces - 1) * grid.piece < grid.length <= grid.pieces * grid.piece
+    assert (grid.splits - 1) * grid.chunk < grid.length <= grid.splits * grid.chunk
     if launch.spec.finish == "cluster":
-        assert device.capability >= 90 and 1 < grid.pieces <= 8  # a part of a GPU may refuse more
+        assert device.capability >= 90 and 1 < grid.splits <= 8  # a part of a GPU may refuse more
     if launch.spec.finish != "block":  # its joins are the whole block's
         assert grid.threads == 1 << grid.lane_bits > 32
 

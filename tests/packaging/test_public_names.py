@@ -28,7 +28,7 @@ PUBLIC = {
     "native_ops_reductions.traits": """
         AMaxOps AMinMaxOps AMinOps AbsMaxOps AbsMinOps AllOps AnyOps ArgMaxOps ArgMinOps
         CountNonzeroOps LogSumExpOps MaxDimOps MeanOps MinDimOps NanSumOps NormOps ProdOps SumOps
-        Trait VarMeanOps WelfordOps butterfly_offsets""",
+        Trait VarMeanOps WelfordOps""",
 }
 
 # Modules that the manual names, and that may have more.

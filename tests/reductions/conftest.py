@@ -41,10 +41,10 @@ ROUTES = [
     Route("rows", 70, 333, "every other"),
     Route("rows", 70, 5 * 56, "segments"),
     Route("rows+cluster", 9, 100_001),
-    Route("rows+merge", 9, 600_001),
+    Route("rows+split", 9, 600_001),
     Route("columns", 1024, 21, "columns"),
     Route("columns", 77, 203, "columns"),
-    Route("columns+merge", 24, 40003, "columns"),
+    Route("columns+split", 24, 40003, "columns"),
 ]
 
 

@@ -16,9 +16,9 @@ class TestReductions(Conformance):
         Workload("staged", (1501, 3), "float32", "torch.linalg.vector_norm(x, dim=1)"),
         Workload("rows", (70, 1027), "bfloat16", "x.max(1, keepdim=True)"),
         Workload("rows+cluster", (9, 100_001), "float32", "x.argmax(1)"),
-        Workload("rows+merge", (9, 600_001), "float32", "x.var(1, correction=0.5)"),
+        Workload("rows+split", (9, 600_001), "float32", "x.var(1, correction=0.5)"),
         Workload("columns", (21, 1024), "bfloat16", "torch.aminmax(x, dim=0)"),
-        Workload("columns+merge", (40003, 24), "float32", "x.sum(0)"),
+        Workload("columns+split", (40003, 24), "float32", "x.sum(0)"),
     ]
     errors = [
         Workload("", (4, 6), "float32", call)

@@ -9,7 +9,7 @@ from native_core.kit.plan import Context, View
 from native_cutedsl.build import compile_spec
 from native_cutedsl.device import A100, B200, H100
 from native_ops_reductions.plan.reduction import reduction
-from native_ops_reductions.spec import MERGE_THREADS, MERGE_UNROLL, Grid
+from native_ops_reductions.spec import COMBINE_THREADS, COMBINE_UNROLL, Grid
 from native_ops_reductions.variants import variants
 
 SIZES = st.builds(lambda bits, part: 1 + int(2**bits * part), st.integers(0, 24), st.floats(1, 2))
@@ -32,7 +32,9 @@ def test_the_length_alone_fixes_the_order(n, rows, dtype, align):
         grid = Grid(*launch.arguments[-1][: len(Grid._fields)])
         orders.add((launch.spec.recipe, launch.spec.tile, grid.splits << grid.lane_bits))
         assert 1 << grid.lane_bits <= grid.threads <= 512
-        assert grid.splits <= min(MERGE_UNROLL << grid.merge_bits, MERGE_UNROLL * MERGE_THREADS)
+        assert grid.splits <= min(
+            COMBINE_UNROLL << grid.combine_bits, COMBINE_UNROLL * COMBINE_THREADS
+        )
     assert len(orders) == 1
 
 

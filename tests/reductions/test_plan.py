@@ -181,7 +181,7 @@ def test_launches_are_legal_and_scratch_is_small(powers, dim, dtype, device):
 
 def test_a_mid_sized_matrix_takes_one_launch_down_its_columns():
     kernels = [plan("sum", meta(n, 1024), 0).kernel for n in (2000, 3000, 8000)]
-    assert kernels == ["columns", "columns", "columns+merge"]
+    assert kernels == ["columns", "columns", "columns+split"]
 
 
 def test_a_growing_row_needs_few_kernels():

@@ -9,7 +9,7 @@ from cutlass import AddressSpace, Float32, Float64, Int32, Int64, cute
 
 from native_cutedsl.launch import compile_kernel
 from native_ops_reductions import traits
-from native_ops_reductions.traits import butterfly_offsets, flagged
+from native_ops_reductions.traits import flagged
 
 pytestmark = pytest.mark.compiles
 
@@ -178,12 +178,3 @@ def test_the_flag_chooses_the_op_at_run_time(kind, acc, ops):
         for flag, op in enumerate(ops):
             expected = torch.stack([value.float() for value in as_tuple(op(torch.tensor(data)))])
             torch.testing.assert_close(run([flag, *data]).float(), expected)
-
-
-def test_butterfly_offsets():
-    assert butterfly_offsets(8) == [4, 2, 1]
-    assert butterfly_offsets(8, ascending=True) == [1, 2, 4]
-    assert butterfly_offsets(1) == []
-    for width in (0, -4, 6):
-        with pytest.raises(ValueError, match="power of two"):
-            butterfly_offsets(width)

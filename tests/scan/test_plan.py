@@ -9,7 +9,7 @@ from native_core.kit.common import plans_of, specs_of
 from native_core.kit.plan import Copy
 from native_cutedsl.device import A100, H100, Device
 from native_ops_scan import check as checks
-from native_ops_scan.spec import MOST_THREADS, Grid
+from native_ops_scan.spec import MAX_THREADS, Grid
 
 
 def meta(*shape, dtype=torch.float32):
@@ -55,7 +55,7 @@ def test_any_call_fits_the_gpu(device):
         plan = plan_of(lambda x: getattr(x, op)(dim), x, device, force=True)  # noqa: B023
         (spec,), sizes = specs_of(plan), plan.launches[-1].arguments[-1]
         threads, _, _, depth_bits = sizes[len(Grid._fields) :][:4]
-        assert 32 <= threads <= MOST_THREADS and spec.recipe.smem(threads) <= device.smem
+        assert 32 <= threads <= MAX_THREADS and spec.recipe.smem(threads) <= device.smem
         assert not spec.chained or depth_bits > spec.recipe.run_bits
 
 

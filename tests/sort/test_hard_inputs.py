@@ -10,8 +10,10 @@ import native_core
 from native_core.gate.link import forget
 from native_core.kit.accuracy import assert_equal, bits_of
 from native_core.kit.replaying import in_both, in_python
-from native_cutedsl.sorting.plan import DTYPES
+from native_ops_sort.ops import OPS
 from native_ops_sort.plan import rounding
+
+DTYPES = next(op.dtypes for op in OPS if op.name == "sort")
 
 pytestmark = pytest.mark.gpu
 

@@ -12,12 +12,13 @@ from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.plan import Context, Copy, View, contiguous_strides
 from native_cutedsl.device import A100, H100, Device
 from native_cutedsl.sorting import spec as sorting
-from native_cutedsl.sorting.plan import DTYPES
 from native_ops_sort import spec as selecting
 from native_ops_sort.kernels.network import comparators
+from native_ops_sort.ops import OPS
 from native_ops_sort.plan import rounding, select, sort
 from native_ops_sort.variants import variants
 
+DTYPES = next(op.dtypes for op in OPS if op.name == "sort")
 DEVICES = st.sampled_from([A100, H100, Device("sm_89", 89, 128, 99 * 1024)])
 
 
@@ -107,17 +108,21 @@ def records(launch, *types):
 def assert_teams_fit(launch, device):
     rows, teams = records(launch, sorting.Rows, sorting.Teams)
     assert teams.count * teams.lanes <= 1024 and teams.pitch % 16 == 0
-    assert sorting.HEADER_BYTES + teams.count * teams.pitch <= device.smem
+    assert sorting.SORT_HEADER_BYTES + teams.count * teams.pitch <= device.smem
     return rows, teams
 
 
 def assert_tiles_fit(launch, device):
-    rows, tiles = records(launch, sorting.Rows, sorting.Tiles)
+    rows, tiles = records(launch, sorting.Rows, sorting.OnesweepGrid)
     size = 32 * tiles.warps * tiles.items
-    assert tiles.warps % 2 and 32 * tiles.warps >= sorting.BINS and tiles.items <= launch.spec.most
+    assert (
+        tiles.warps % 2
+        and 32 * tiles.warps >= sorting.BINS
+        and tiles.items <= launch.spec.max_items
+    )
     assert (tiles.count - 1) * size < rows.length <= tiles.count * size < 2**30
-    assert (tiles.stretches - 1) * tiles.stretch < rows.length <= tiles.stretches * tiles.stretch
-    assert 0 < tiles.surveyors <= sorting.MOST_SURVEYORS
+    assert (tiles.splits - 1) * tiles.chunk < rows.length <= tiles.splits * tiles.chunk
+    assert 0 < tiles.setup_blocks <= sorting.MAX_SETUP_BLOCKS
     assert rows.count * (tiles.count + 8) * 64 < 2**31  # vectors of scratch to clear
     assert sorting.tile_bytes(launch.spec.dtype, tiles.warps, tiles.items) <= device.smem
     return rows
@@ -145,7 +150,7 @@ def test_every_sort_fits_the_gpu(x, device):
     rows, teams = assert_teams_fit(launch, device)
     assert rows.length <= teams.lanes * teams.items < 2**16 and not plan.scratch
     if plan.kernel == "held":
-        assert teams.lanes % 64 == 32 and teams.items <= launch.spec.most
+        assert teams.lanes % 64 == 32 and teams.items <= launch.spec.max_items
 
 
 @settings(max_examples=1000)
@@ -156,9 +161,11 @@ def test_every_selection_fits_the_gpu(x, device):
     if plan.kernel == "narrowing":
         assert_teams_fit(plan.launches[-1], device)
     elif plan.kernel == "passes":
-        rows, _, parts = records(plan.launches[-1], sorting.Rows, selecting.Wanted, selecting.Parts)
-        assert (parts.count - 1) * parts.size < rows.length <= parts.count * parts.size
-        assert parts.count <= selecting.MOST_PARTS
+        rows, _, grid = records(
+            plan.launches[-1], sorting.Rows, selecting.Request, selecting.SplitGrid
+        )
+        assert (grid.splits - 1) * grid.chunk < rows.length <= grid.splits * grid.chunk
+        assert grid.splits <= selecting.MAX_SPLITS
         assert plan.scratch[-1].shape[0] <= x.numel * ITEMSIZE[x.dtype]
 
 

@@ -15,7 +15,7 @@ from native_core.plugin import Decline
 from native_cutedsl.device import A100, B200, H100, Device
 from native_cutedsl.primitives.sizes import vector_width
 from native_ops_topk.cuda.plan import topk
-from native_ops_topk.cuda.spec import MAXIMA_THREADS, RADIX_THREADS, Groups, Partition, Register
+from native_ops_topk.cuda.spec import MAXIMA_THREADS, RADIX_THREADS, Grid, GroupsSpec, RegisterSpec
 from native_ops_topk.ops import DTYPES
 from native_ops_topk.plan import describe_problem
 from native_ops_topk.workloads import topk_arguments, workloads
@@ -84,30 +84,30 @@ def test_every_problem_has_a_plan_within_the_kernels_limits(call, device):
     problem, chosen = problem_of(*call), plan(*call, device=device, force=True)
     assume(chosen.kernel not in ("held", "onesweep"))  # whose limits are tested with `sort`
     spec, arguments = chosen.launches[-1]
-    tiling = Partition(*arguments[-len(Partition._fields) :])
+    tiling = Grid(*arguments[-len(Grid._fields) :])
     n, k, size = problem.n, problem.k, problem.itemsize
     assert (spec.dtype, spec.largest) == (problem.dtype, problem.largest)
     assert tiling.smem <= device.smem
     assert not getattr(spec, "overlap", False) or device.capability >= 90
 
-    if isinstance(spec, Register):
+    if isinstance(spec, RegisterSpec):
         assert n <= 4 * spec.quads * spec.lanes
-        assert k <= spec.maxima * spec.lanes and k < spec.slots * spec.lanes
+        assert k <= spec.maxima * spec.lanes and k < spec.candidates * spec.lanes
         return
     vectors = n // vector_width(size, spec.strided)
     assert tiling.groups % 4 == 0 and tiling.pitch % 16 == 0
-    if isinstance(spec, Groups):
+    if isinstance(spec, GroupsSpec):
         assert tiling.capacity >= min(n, k + k // 8 + 4)
         if tiling.groups:
-            assert k <= (vectors - 1) >> tiling.group_log
-            assert vectors <= tiling.groups << tiling.group_log
+            assert k <= (vectors - 1) >> tiling.group_bits
+            assert vectors <= tiling.groups << tiling.group_bits
         if spec.split:
-            assert tiling.groups and tiling.group_log >= 1
+            assert tiling.groups and tiling.group_bits >= 1
             grid = tiling.blocks * (MAXIMA_THREADS if spec.strided else problem.rows)
             assert grid < 2**31
     else:
         warps = tiling.blocks * RADIX_THREADS // 32
-        assert vectors <= warps * tiling.capacity << tiling.group_log
+        assert vectors <= warps * tiling.capacity << tiling.group_bits
 
     assert scratch_bytes(chosen) <= problem.rows * max(n * size // 4, 7 * k * (size + 8))
 

@@ -106,10 +106,10 @@ def test_radix_configuration_fits_the_kernel(data, dtype):
     decision = decide((3, n), k, dtype, force=True)
     if decision.kernel == "radix":
         ((spec, arguments),) = decision.launches
-        threads, log_lanes = spec.threads, arguments[5]
-        group = 16 // getattr(torch, dtype).itemsize << log_lanes
+        threads, group_bits = spec.threads, arguments[5]
+        group = 16 // getattr(torch, dtype).itemsize << group_bits
         assert threads in (256, 512, 1024) and k <= threads
-        assert log_lanes <= 4 and n // group <= GROUPS_PER_THREAD * threads
+        assert group_bits <= 4 and n // group <= GROUPS_PER_THREAD * threads
 
 
 def test_planning_imports_no_dsl():

@@ -41,9 +41,9 @@ def softmax_backward_data(
 def log_softmax_backward_data(
     result: Tensor, aten: Aten, grad: Tensor, y: Tensor, dim: int, dtype: Any, **out: Tensor
 ) -> None:
-    exact, shares = grad.double(), y.double().exp()
-    truth = exact - shares * exact.sum(dim, keepdim=True)
-    terms = _largest(shares, dim) * exact.abs().sum(dim, keepdim=True)
+    exact, probabilities = grad.double(), y.double().exp()
+    truth = exact - probabilities * exact.sum(dim, keepdim=True)
+    terms = _largest(probabilities, dim) * exact.abs().sum(dim, keepdim=True)
     _by_row(result, aten(grad, y, dim, dtype, **out), truth, terms, lambda t: t, dim)
 
 
@@ -80,7 +80,8 @@ native_group_norm_backward = fused_rms_norm_backward  # whose rstd and weight ha
 def _forward(
     results: Any, atens: Any, truths: Any, x: Tensor, parameters: Sequence[Tensor | None]
 ) -> None:
-    """Each of the three is the result, any mean, and rstd."""
+    """Each of `results`, `atens` and `truths` holds the result, the mean if there is one, and
+    rstd."""
 
     def as_rows(tensor: Tensor) -> Tensor:
         return tensor.reshape(truths[-1].numel(), -1)

@@ -1,4 +1,9 @@
-"""Everything that is compiled into a kernel."""
+"""What the plans and the kernels agree on: what is compiled in, and a call's run-time sizes.
+
+A plan lists the fields of the `Grid` records. The compiled host code reads that list and passes the
+records to the GPU by value, so a new shape compiles nothing. A field that ends in `_bits` is the
+base-2 logarithm of a count.
+"""
 
 from __future__ import annotations
 
@@ -7,31 +12,33 @@ from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
 
 from native_core.kit.dtypes import ITEMSIZE
-from native_cutedsl.primitives.sizes import MOST_CLUSTER, VECTOR_BYTES
+from native_cutedsl.primitives.sizes import MAX_CLUSTER, VECTOR_BYTES
 
 DTYPES = "float32", "bfloat16", "float16"
 
-MOST = 2**31 - 2**25
-"""Rows, columns, or elements in one of them. Counters are 32-bit and overshoot by a step."""
+MAX_LENGTH = 2**31 - 2**25
+"""The most rows, columns, or elements in one of them. Counters are 32-bit and overshoot by a
+step."""
 
-MOST_BLOCK_THREADS = 1024
+MAX_BLOCK_THREADS = 1024
 GRADIENT_THREADS = 512
 TOTAL_THREADS = 512
 
 SUMMARY_BYTES = 16
-"""Scratch for the summary of one piece of a row."""
+"""Scratch for the summary of one chunk of a row."""
 
 JOIN_BYTES = 256
 """Shared memory in which a block joins two sums."""
 
 # Shared memory ahead of the rows: a cluster's summaries, two joins, and a mailbox. The rows then
 # start on a whole line.
-JOINS = MOST_CLUSTER * SUMMARY_BYTES
+JOINS = MAX_CLUSTER * SUMMARY_BYTES
 MAILBOX = JOINS + 2 * JOIN_BYTES
 HEADER_BYTES = MAILBOX + 128
 
-MOST_GATHERED = 512
-"""Each block of a split row reads every piece's summary. More are first merged by a launch."""
+MAX_DIRECT_SPLITS = 512
+"""Up to this many splits, each block reads every chunk's summary. Beyond, a launch combines
+them."""
 
 Finish = Literal["block", "cluster", "split"]
 """What joins the work on one row: its block, its cluster of blocks, or a second launch."""
@@ -56,18 +63,18 @@ class Recipe(NamedTuple):
         return ITEMSIZE[self.source]
 
     @property
-    def vector(self) -> int:
+    def full_width(self) -> int:
         """The elements that both a load and a store of 16 bytes can take."""
         return VECTOR_BYTES // max(self.itemsize, ITEMSIZE[self.result])
 
     def loads_vectors(self, width: int) -> bool:
-        """Whether so many elements of an input are a whole load of 16 bytes."""
+        """Whether `width` elements of an input are a whole load of 16 bytes."""
         return width * self.itemsize == VECTOR_BYTES
 
     @property
     def widths(self) -> list[int]:
-        """What a thread can take together, widest first."""
-        return sorted({self.vector, 4, 1}, reverse=True)
+        """The load widths that kernels are compiled for, widest first."""
+        return sorted({self.full_width, 4, 1}, reverse=True)
 
     @property
     def parameters(self) -> int:
@@ -80,14 +87,8 @@ class Recipe(NamedTuple):
         return self.source if self.kind == "group" else "float32"
 
 
-class _Spec:
-    def build(self) -> Any:
-        name = type(self).__name__.removesuffix("Spec")
-        return resolve_name(f"native_ops_norm.kernels.{name.lower()}:{name}")(self)
-
-
 @dataclass(frozen=True)
-class RowsSpec(_Spec):
+class RowsSpec:
     recipe: Recipe
     width: int
     """Elements that a thread takes together, of which a row's length is a multiple."""
@@ -98,39 +99,51 @@ class RowsSpec(_Spec):
     """The second input has no part in the summary, and is not brought on chip."""
 
     @property
-    def held(self) -> int:
-        """The inputs that are."""
+    def staged_inputs(self) -> int:
+        """The inputs that are copied to shared memory."""
         return self.recipe.inputs - self.streams
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.rows:Rows")(self)
 
 
 @dataclass(frozen=True)
-class ColumnsSpec(_Spec):
+class ColumnsSpec:
     recipe: Recipe
     width: int
     """Neighbouring columns that a thread takes."""
-    depth: int
-    """Rows that it holds at once."""
+    unroll: int
+    """Rows that a thread holds at once."""
     finish: Finish
     overlap: bool = False
 
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.columns:Columns")(self)
+
 
 @dataclass(frozen=True)
-class GradientsSpec(_Spec):
+class GradientsSpec:
     recipe: Recipe
     width: int
-    slots: int
+    unroll: int
     """Loads of each input that a thread makes for a row."""
     whole: bool
     """A block sees whole rows, and writes the input's gradient too."""
     overlap: bool = False
 
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.gradients:Gradients")(self)
+
 
 @dataclass(frozen=True)
-class TotalsSpec(_Spec):
+class TotalsSpec:
     dtype: str
     planes: int
-    """The weight's gradient, and if there are two, the bias's."""
+    """1 for the weight's gradient alone, and 2 with the bias's."""
     overlap: bool = False
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.totals:Totals")(self)
 
 
 def column_threads(width: int) -> int:
@@ -144,21 +157,22 @@ class RowGrid(NamedTuple):
     blocks: Any
     threads: Any
     lane_bits: Any
-    """A *team* of so many threads shares a row. It is part of a warp, or the whole block."""
-    crew_bits: Any
-    """A *crew* copies a run of memory. It is a team, or a warp whose teams' rows adjoin."""
-    pieces: Any
+    """Log2 of the threads in a *team*, which shares a row: part of a warp, or the whole block."""
+    copy_bits: Any
+    """Log2 of the threads in a *copy group*, which copies one run of memory: a team, or a warp
+    whose teams' rows are adjacent."""
+    splits: Any
     """Blocks that share a row."""
-    piece: Any
-    """Elements in each but the last."""
-    room: Any
-    """Bytes of shared memory for one input of one crew."""
+    chunk: Any
+    """Elements that each of those blocks takes, except the last."""
+    buffer_bytes: Any
+    """Bytes of shared memory for one input of one copy group."""
     gathered: Any
     """A bit for each input that is fetched element by element: one that is not aligned for the
-    kernel's width, repeats its rows, or has gaps between a crew's rows."""
-    first: Any
-    """Bytes from the start of the first input to its end."""
-    second: Any
+    kernel's width, repeats its rows, or has gaps between a copy group's rows."""
+    first_bytes: Any
+    """From the start of the first input to its end."""
+    second_bytes: Any
 
 
 class ChannelGrid(NamedTuple):
@@ -167,34 +181,35 @@ class ChannelGrid(NamedTuple):
     groups: Any = 1
     per_group: Any = 1
     lane_bits: Any = 0
-    """For the weight gradients, so many threads sum a channel together..."""
-    way_bits: Any = 0
-    """...and so many such sets of threads share it, each with a partial sum of its own."""
+    """For the weight gradients, log2 of the threads in a subgroup, which sums a channel
+    together."""
+    subgroup_bits: Any = 0
+    """Log2 of the subgroups that share a channel, each with a partial sum of its own."""
     spans: Any = 1
-    """The most pieces that one channel can lie in."""
+    """The most chunks that one channel can lie in."""
 
 
 class ColumnGrid(NamedTuple):
     columns: Any
     """Counted in loads, over all the other dims."""
     lane_bits: Any
-    """Threads of a block that lie side by side. The others take further rows."""
+    """Log2 of a block's threads that lie side by side. The others take further rows."""
     block_columns: Any
     blocks: Any
     splits: Any
     tiles: Any
-    """That each block walks down."""
+    """Tiles that each block walks down."""
 
 
 class GradientGrid(NamedTuple):
     rows: Any
     length: Any
     first: Any
-    """Bytes from one row of the gradient to the next."""
+    """Bytes from one row of the gradient to the next. `second` is the same for the input."""
     second: Any
     threads: Any
     lanes: Any
-    """A team of so many threads shares a row."""
+    """Threads in a team, which shares a row."""
     across: Any
     """Blocks that share a row."""
     down: Any

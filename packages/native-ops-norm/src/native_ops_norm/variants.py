@@ -28,10 +28,12 @@ def variants(at: Context) -> Iterator[Spec]:
                 yield RowsSpec(recipe, width, finish, streams=True)
         if "softmax" in kind:
             for width in 1, COLUMN_WIDTH:
-                yield from (ColumnsSpec(recipe, width, depth, "block") for depth in COLUMN_UNROLLS)
+                yield from (
+                    ColumnsSpec(recipe, width, unroll, "block") for unroll in COLUMN_UNROLLS
+                )
                 yield ColumnsSpec(recipe, width, COLUMN_UNROLLS[-1], "split", overlap)
         elif backward:
             yield TotalsSpec(recipe.source, recipe.parameters, overlap)
-            widths = (1, recipe.vector) if kind != "group" else ()
+            widths = (1, recipe.full_width) if kind != "group" else ()
             for width, whole in product(widths, (False, True)):
                 yield GradientsSpec(recipe, width, gradients_unroll(width), whole, overlap)

@@ -42,11 +42,9 @@ def _peers(call: Callable[[Tensor], Any], x: Tensor) -> dict[str, Peer]:
 
 def _quack(op: str, arguments: tuple[Any, ...], x: Tensor) -> Peer | None:
     """Its other inputs are keywords, so that the timing rotates them as it does ours."""
-    softmaxes, norms, n = (
-        import_module("quack.softmax"),
-        import_module("quack.rmsnorm"),
-        x.shape[-1],
-    )
+    softmaxes = import_module("quack.softmax")
+    norms = import_module("quack.rmsnorm")
+    n = x.shape[-1]
     match op, arguments:
         case "_softmax", (_, -1, False):
             return lambda x: softmaxes.softmax_fwd(x.view(-1, n))

@@ -7,7 +7,7 @@ get aten's bits in one batch and ours in another.
 from __future__ import annotations
 
 from native_core.kit.plan import Decline, Trivial
-from native_ops_norm.spec import MOST, Recipe
+from native_ops_norm.spec import MAX_LENGTH, Recipe
 
 _TOO_SHORT = Decline("on rows this short, aten does less for each row than we do")
 _AT_THE_FLOOR = Decline("aten is at the memory floor on such rows")
@@ -16,7 +16,7 @@ _AT_THE_FLOOR = Decline("aten is at the memory floor on such rows")
 def out_of_range(rows: int, length: int) -> Decline | None:
     if rows == 0 or length < 2:
         return Decline(Trivial("there is nothing to normalise"))
-    if rows > MOST or length > MOST:
+    if rows > MAX_LENGTH or length > MAX_LENGTH:
         return Decline("there are too many rows, or they are too long")
     return None
 
@@ -48,8 +48,8 @@ def no_gain_on_group_gradient(per_group: int, area: int) -> Decline | None:
 
 
 def no_gain_on_parameters(rows: int, length: int, width: int) -> Decline | None:
-    """Of a layer or RMS norm's gradients for the weight and the bias alone, which add up the batch
-    and so may depend on it. aten needs one launch where we need two, and gives each block a few
-    columns. That is slow only for many short rows."""
+    """For a layer or RMS norm's weight and bias gradients alone. They sum over the batch, so this
+    may depend on its size. aten needs one launch where we need two, and gives each block a few
+    columns, which is slow only for many short rows."""
     gains = rows >= 8192 and length <= (256 if width == 1 else 2048)
     return None if gains else Decline("aten is as quick on so few rows, or such long ones")

@@ -8,7 +8,7 @@ DTYPES = "float32", "bfloat16", "float16", "float64"
 SMALLEST = 1 << 21
 """Elements of a result. On fewer, we would save the GPU less time than we cost the host."""
 SMALLEST_FOLLOWER = SMALLEST // 16
-"""Attention's keys are up to so many times smaller than its queries, and get the same ops."""
+"""Attention's keys are up to this many times smaller than its queries, and get the same ops."""
 
 _ARITHMETIC = "add", "sub", "mul", "div"
 _OPS = {

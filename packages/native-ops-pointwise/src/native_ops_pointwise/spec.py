@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.primitives.tiles import Access, Room
 
-MOST = 2**31 - 2**16
+MAX_ELEMENTS = 2**31 - 2**16
 """Elements that a tensor may span. Offsets are 32-bit, and counters overshoot by a block."""
 
-MOST_INPUTS = 4
+MAX_INPUTS = 4
 FLAT_THREADS = 128
-MOST_TILE_THREADS = 256
+MAX_TILE_THREADS = 256
 
 
 class Recipe(NamedTuple):
@@ -34,7 +34,8 @@ class Recipe(NamedTuple):
 
     @property
     def room(self) -> Room:
-        """A thread's runs of the sources lie side by side. Its results take their place."""
+        """The tile's shared memory. A thread's runs of the sources lie side by side, and its
+        results overwrite them."""
         *sources, result = self.itemsizes
         return Room(5 if max(self.itemsizes) == 2 else 4, max(sum(sources), result))
 
@@ -46,8 +47,8 @@ class FlatSpec:
     width: int
     """Neighbouring elements that a thread takes together."""
     rank: int
-    turns: int
-    """It has so many such loads of each source in flight."""
+    unroll: int
+    """Such loads of each source that a thread has in flight."""
 
     def build(self) -> Any:
         return resolve_name("native_ops_pointwise.kernels.flat:Flat")(self)
@@ -58,29 +59,29 @@ class TilesSpec:
     is_optional: ClassVar[bool] = True
     recipe: Recipe
     accesses: tuple[Access, ...]
-    """Of each source, and of the result."""
+    """One for each source, and one for the result."""
 
     def build(self) -> Any:
         return resolve_name("native_ops_pointwise.kernels.tiles:Tiled")(self)
 
 
-class Span(NamedTuple):
+class Grid(NamedTuple):
     """The work of one launch."""
 
     count: Any
-    """Steps of the spec's width, or tiles."""
+    """Vectors of the spec's width, or tiles."""
     start: Any = 0
     """Elements from the result's address to the first that is written."""
 
 
 class Part(NamedTuple):
-    """The places of a `cat`'s dim that come from one source."""
+    """The positions of a `cat`'s dim that come from one source."""
 
     start: Any = 0
     size: Any = 0
     shift: Any = 0
-    """Added to each offset, which counts those places from 0."""
+    """Added to each offset, which counts those positions from 0."""
 
 
-class Step(NamedTuple):
+class LevelStride(NamedTuple):
     stride: Any

@@ -14,7 +14,7 @@ from native_core.kit.plan import Context
 from native_cutedsl.primitives.sizes import VECTOR_BYTES
 from native_cutedsl.primitives.tiles import Access
 from native_ops_pointwise.spec import FlatSpec, Recipe, TilesSpec
-from native_ops_pointwise.tiling import choose_turns
+from native_ops_pointwise.tiling import choose_unroll
 
 _HALVES = "bfloat16", "float16"
 _KINDS: Sequence[Any] = "add", "mul", "div"
@@ -39,7 +39,7 @@ _TILED_ARITHMETIC: Accesses = [
 
 
 class Ranks(NamedTuple):
-    """Those of a recipe's flat kernels, at each width."""
+    """The ranks that a recipe's flat kernels are compiled for, at each width."""
 
     vectors: Sequence[int]
     elements: Sequence[int] = ()
@@ -58,7 +58,7 @@ def variants(at: Context) -> Iterator[FlatSpec | TilesSpec]:
     if name in ("copy", "cat"):
         yield from _copies()
     if name == "cat":
-        yield from _joins()
+        yield from _fused_cats()
     if (kind := "add" if name == "sub" else name) in _KINDS:
         yield from _arithmetic(kind)
 
@@ -76,7 +76,7 @@ def _copies() -> Iterator[FlatSpec | TilesSpec]:
         yield from _kernels(Recipe("copy", (source,), result, result), _FEW)
 
 
-def _joins() -> Iterator[FlatSpec | TilesSpec]:
+def _fused_cats() -> Iterator[FlatSpec | TilesSpec]:
     """A whole `cat` in one launch."""
     for dtype, parts in product(("int16", "int32"), (2, 3, 4)):
         recipe = Recipe("copy", (dtype,) * parts, dtype, dtype)
@@ -112,8 +112,10 @@ def _kernels(recipe: Recipe, ranks: Ranks, tiled: Accesses = ()) -> Iterator[Fla
     widest = VECTOR_BYTES // max(recipe.itemsizes)
     for width, listed in {4: ranks.half_vectors, widest: ranks.vectors, 1: ranks.elements}.items():
         if width <= widest:
-            yield from (FlatSpec(recipe, width, r, choose_turns(recipe, width)) for r in listed)
+            yield from (FlatSpec(recipe, width, r, choose_unroll(recipe, width)) for r in listed)
     yield from (TilesSpec(recipe, accesses) for accesses in tiled)
 
 
-KERNELS = frozenset([*_copies(), *_joins(), *(s for kind in _KINDS for s in _arithmetic(kind))])
+KERNELS = frozenset(
+    [*_copies(), *_fused_cats(), *(s for kind in _KINDS for s in _arithmetic(kind))]
+)

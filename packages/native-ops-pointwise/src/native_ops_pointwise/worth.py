@@ -9,7 +9,7 @@ from native_core.kit.axes import Axis, is_dense
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Decline, View
 from native_ops_pointwise.ops import SMALLEST
-from native_ops_pointwise.spec import MOST_INPUTS, TilesSpec
+from native_ops_pointwise.spec import MAX_INPUTS, TilesSpec
 from native_ops_pointwise.tiling import padding
 
 _FEW_TILES = Decline("too small to gain, in this layout")
@@ -24,16 +24,16 @@ def no_gain_on_cast(target: View, source: View) -> Decline | None:
 
 
 def no_gain_on_parts(launches: int, elements: int) -> Decline | None:
-    """Of a `cat` that takes a launch for each part, where aten needs only one."""
+    """For a `cat` that takes a launch for each part, where aten needs only one."""
     if launches > 1 and elements < launches << 21:
         return Decline("its parts are too small to pay for a launch each")
     return None
 
 
 def no_gain_on_part(spec: Spec, parts: int, elements: int) -> Decline | None:
-    """Of a `cat` of so many parts, whose result has so many elements."""
-    if not isinstance(spec, TilesSpec):  # launches that take turns fill lines of memory in pieces
-        return Decline("aten joins so many parts as quickly") if parts > MOST_INPUTS else None
+    """For one launch of a `cat` of `parts` tensors, whose result has `elements` elements."""
+    if not isinstance(spec, TilesSpec):  # separate launches each fill only part of a cache line
+        return Decline("aten joins so many parts as quickly") if parts > MAX_INPUTS else None
     if spec.accesses[-1] == "single":
         return Decline("its parts are transposed, and would be written out of line")
     return _FEW_TILES if elements < SMALLEST else None

@@ -1,6 +1,6 @@
 """Faster PyTorch reductions on NVIDIA GPUs. Installing the package is enough to use them.
 
-A call flows `ops` -> `plan` -> `kernels`. `reduce` runs a trait of your own.
+A call flows `ops` -> `plan` -> `tiling` -> `kernels`. `reduce` runs a trait of your own.
 """
 
 from typing import TYPE_CHECKING, Any

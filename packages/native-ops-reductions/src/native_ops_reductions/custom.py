@@ -24,7 +24,7 @@ from native_ops_reductions.plan.invariant import ordered_tiling
 from native_ops_reductions.plan.layout import coalesce, normalise_dims, output_shape
 from native_ops_reductions.plan.recipes import integer_for
 from native_ops_reductions.plan.reduction import assemble, too_deep
-from native_ops_reductions.plan.sharing import Shared
+from native_ops_reductions.plan.sharing import SharedKernel
 from native_ops_reductions.spec import Recipe
 from native_ops_reductions.tiling import choose_tiling
 from native_ops_reductions.traits import Trait
@@ -110,14 +110,14 @@ def _execution(
     recipe: Recipe, x: View, dims: frozenset[int], keepdim: bool, device: Device, invariant: bool
 ) -> Execution | Decline:
     layout = coalesce(x.shape, x.strides, dims, indexed=True)
-    if refusal := too_deep(layout):
-        return refusal
+    if reason := too_deep(layout):
+        return reason
     if invariant and x.numel:
         tiling = ordered_tiling(recipe, layout, x.align)
     else:
         tiling = choose_tiling(recipe, layout, x.align, device)
     outs = [(output_shape(x.shape, dims, keepdim), result) for result in recipe.results]
-    plan = assemble(x, Shared.by_none(recipe), layout, tiling, outs, 0.0, device)
+    plan = assemble(x, SharedKernel.unshared(recipe), layout, tiling, outs, 0.0, device)
     if isinstance(plan, Decline):
         return plan
     return Execution(plan if layout.outputs else plan._replace(launches=[]), tensors=1)

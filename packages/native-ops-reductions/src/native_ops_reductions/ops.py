@@ -83,9 +83,7 @@ def _common_calls(name: str) -> Sequence[tuple[Sequence[int], str]]:
 OPS = [
     Op(
         name,
-        plan={
-            "cutedsl": f"native_ops_reductions.plan.reduction:{'norm' if 'norm' in name else 'reduction'}"
-        },
+        plan={"cutedsl": _PLAN + ("norm" if "norm" in name else "reduction")},
         overloads=overloads,
         dtypes=ITEMSIZE,
         smallest=smallest,

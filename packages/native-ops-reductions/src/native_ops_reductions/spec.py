@@ -1,4 +1,8 @@
-"""Everything that is compiled into a kernel."""
+"""What the plan and the kernels agree on: what is compiled in, and a call's run-time sizes.
+
+A plan packs the sizes into a table of 64-bit integers. The compiled host code reads the table and
+passes its entries to the GPU by value, so a new shape compiles nothing.
+"""
 
 from __future__ import annotations
 
@@ -14,18 +18,24 @@ from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import reciprocal
 
 Family = Literal["rows", "short", "staged", "columns"]
-Finish = Literal["block", "cluster", "merge"]
+Finish = Literal["block", "cluster", "split"]
+_KERNELS = {
+    "rows": "rows:Rows",
+    "short": "short:Short",
+    "staged": "staged:Staged",
+    "columns": "columns:Columns",
+}
 
 COLUMN_THREADS = 256
-MERGE_THREADS = 512
-MERGE_UNROLL = 8
+COMBINE_THREADS = 512
+COMBINE_UNROLL = 8
 MAX_ROW_THREADS = 1024
 MAX_ORDERED_THREADS = 512
 MAX_LEVELS = 4
 """Nested loops, kept and reduced each: enough for any 4-d view and any contiguous 8-d tensor."""
 
 MAX_LENGTH = 2**31 - 2**25
-"""Of the outputs, and of the loads for one of them. Counters are 32-bit and overshoot by a step."""
+"""The most outputs, and the most loads per output. Counters are 32-bit and overshoot by a step."""
 
 
 # The traits that pick one of the elements, and so round nothing.
@@ -62,7 +72,8 @@ class Recipe(NamedTuple):
 
     @property
     def counts_in_64_bits(self) -> bool:
-        """As it must from 2**31 elements for each output."""
+        """Whether its counts or indices are 64-bit, as they must be from 2**31 elements per
+        output."""
         is_count = self.trait in ("CountNonzeroOps", "AnyOrAll")
         return (self.acc if is_count else self.idx) == "int64"
 
@@ -71,13 +82,13 @@ class Traversal(NamedTuple):
     """How a kernel goes through memory."""
 
     family: Family
-    vector: int
+    width: int
     """Elements in one load."""
     unroll: int
     """Loads that a thread issues before it uses the first."""
     levels: int = 1
     """Nested loops over the reduced dims. A layout may need fewer."""
-    finish: Finish = "merge"
+    finish: Finish = "split"
     """What joins the work on one output: its block, its cluster of blocks, or, in a call that
     gives it several blocks, a second launch."""
     tile: int = 0
@@ -86,12 +97,12 @@ class Traversal(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Spec:
+class ReductionSpec:
     """A recipe, and the fields of a `Traversal`."""
 
     recipe: Recipe
     family: Family
-    vector: int
+    width: int
     unroll: int
     levels: int
     finish: Finish
@@ -100,8 +111,8 @@ class Spec:
     """Whether the second launch may start before the first has ended."""
 
     @staticmethod
-    def of(recipe: Recipe, traversal: Traversal, device: Device) -> Spec:
-        return Spec(recipe, *traversal, traversal.finish == "merge" and device.can_overlap)
+    def of(recipe: Recipe, traversal: Traversal, device: Device) -> ReductionSpec:
+        return ReductionSpec(recipe, *traversal, traversal.finish == "split" and device.can_overlap)
 
     @property
     def itemsize(self) -> int:
@@ -112,8 +123,8 @@ class Spec:
         return isinstance(self.recipe.trait, str)
 
     def build(self) -> Any:
-        name = "ordered" if self.tile else self.family
-        return resolve_name(f"native_ops_reductions.kernels.{name}:{name.capitalize()}")(self)
+        kernel = "ordered:Ordered" if self.tile else _KERNELS[self.family]
+        return resolve_name(f"native_ops_reductions.kernels.{kernel}")(self)
 
 
 class Level(NamedTuple):
@@ -122,7 +133,7 @@ class Level(NamedTuple):
     size: Any
     stride: Any
     """In the input, in bytes."""
-    place: Any
+    out_stride: Any
     magic: Any
     shift: Any
 
@@ -140,7 +151,7 @@ class Grid(NamedTuple):
     splits: Any
     """Blocks that share an output."""
     block_outputs: Any
-    merge_bits: Any
+    combine_bits: Any
     """`lane_bits` of the second launch, which joins the splits."""
     plane: Any
     """Bytes of scratch for each field of the accumulator."""

@@ -6,7 +6,7 @@ from native_core.kit.dtypes import FLOATS, ITEMSIZE
 from native_core.kit.plan import Decline
 from native_ops_reductions.plan.layout import Layout
 from native_ops_reductions.spec import Recipe
-from native_ops_reductions.tiling import Tiling, column_vector
+from native_ops_reductions.tiling import Tiling, column_width
 
 # On rows this long and inputs under this size, a plain reduction gains a few microseconds on the
 # GPU, which is no more than taking the call costs the host.
@@ -37,13 +37,13 @@ def no_gain(recipe: Recipe, layout: Layout) -> Decline | None:
 
 
 def no_gain_on_tiling(recipe: Recipe, layout: Layout, tiling: Tiling, align: int) -> Decline | None:
-    traversal, vector = tiling.traversal, column_vector(layout, ITEMSIZE[recipe.source], align)
+    traversal, width = tiling.traversal, column_width(layout, ITEMSIZE[recipe.source], align)
     if traversal.family != "columns":
         reason = "columns under more than two nested loops would be read as rows"
-        return Decline(reason) if vector else None
+        return Decline(reason) if width else None
     is_widened = recipe.source not in FLOATS and recipe.trait in ("SumOps", "ProdOps")
     is_copied_by_aten = is_widened and recipe.source != recipe.results[0]
-    if traversal.vector < vector and _is_plain(recipe) and not is_copied_by_aten:
+    if traversal.width < width and _is_plain(recipe) and not is_copied_by_aten:
         return Decline(
             "aten reads several of these columns in one load, and our kernel for them does not"
         )
@@ -53,7 +53,7 @@ def no_gain_on_tiling(recipe: Recipe, layout: Layout, tiling: Tiling, align: int
             "short columns with transposed results are bound by scattered writes, as in aten"
         )
     if recipe.trait == "ProdOps" and recipe.compensated:
-        if traversal.vector == 1 and layout.outputs >= 1024:
+        if traversal.width == 1 and layout.outputs >= 1024:
             return Decline("a compensated product of many unaligned columns is bound by arithmetic")
     # Each thread of a warp then reads its own cache line. aten does that too at other widths.
     if _is_plain(recipe) and len(layout.kept) > 1 and ITEMSIZE[recipe.source] <= 4:
@@ -63,7 +63,7 @@ def no_gain_on_tiling(recipe: Recipe, layout: Layout, tiling: Tiling, align: int
 
 
 def _repeats_elements(layout: Layout) -> bool:
-    """As `expand` and `unfold` make it do."""
+    """Whether the view reads each element at least twice, as `expand` and `unfold` can."""
     axes = layout.kept + layout.reduced
     reach = 1 + sum((axis.size - 1) * axis.stride for axis in axes)
     return 2 * reach <= layout.count * layout.outputs
@@ -74,6 +74,6 @@ def _is_plain(recipe: Recipe) -> bool:
 
 
 def _costs_aten_more(recipe: Recipe) -> bool:
-    """It casts, counts and exponentiates in separate passes, and calls `pow` above order two."""
+    """aten casts, counts and exponentiates in separate passes, and calls `pow` above order two."""
     in_passes = recipe.cast or recipe.trait in ("CountNonzeroOps", "LogSumExpOps")
     return bool(in_passes or dict(recipe.options).get("p", 0) > 2)

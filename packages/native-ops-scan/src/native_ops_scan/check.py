@@ -45,7 +45,7 @@ def _assert_accurate(scan: Reference, result: Tensor, x: Tensor, dim: int) -> No
 
     # In a half type, aten's own result is too far off to bound anything.
     theirs = scan(x.float(), -1).to(dtype) if dtype.itemsize == 2 else scan(x, -1)
-    # On a GPU, a stretch of factors can overflow by itself even in float64.
+    # On a GPU, a run of factors can overflow by itself even in float64.
     truth = scan(x.double().cpu() if scan is torch.cumprod else x.double(), -1).to(x.device)
     rounded = truth.to(dtype)
     agrees = equal_or_nan(ours, rounded) | equal_or_nan(ours, theirs)

@@ -12,9 +12,9 @@ _OPS = {
     "cumsum_": ("accumulate", ("default",)),
     "cumprod": ("accumulate", ("default", "out")),
     "cumprod_": ("accumulate", ("default",)),
-    "logcumsumexp": ("in_its_dtype", ("default", "out")),
-    "cummax": ("in_its_dtype", ("out",)),
-    "cummin": ("in_its_dtype", ("out",)),
+    "logcumsumexp": ("keep_dtype", ("default", "out")),
+    "cummax": ("keep_dtype", ("out",)),
+    "cummin": ("keep_dtype", ("out",)),
 }
 
 # `native-ops warm` covers the workloads, and these: probabilities, and masks that become positions.

@@ -31,7 +31,7 @@ from native_cutedsl.primitives.sizes import (
 )
 from native_cutedsl.primitives.tiles import Access, Tiles
 from native_ops_scan import tiling
-from native_ops_scan.spec import MOST, NODES, Grid, Recipe, ScanSpec
+from native_ops_scan.spec import MAX_LENGTH, NODES, Grid, Recipe, ScanSpec
 from native_ops_scan.variants import has_kernel, moves_vectors
 from native_ops_scan.worth import no_gain
 
@@ -45,7 +45,7 @@ def accumulate(at: Context, x: View, dim: int, *, dtype: str | None = None) -> P
     return _plan(at, x, dim, result)
 
 
-def in_its_dtype(at: Context, x: View, dim: int) -> Plan | Decline:
+def keep_dtype(at: Context, x: View, dim: int) -> Plan | Decline:
     """`logcumsumexp`, `cummax` and `cummin`."""
     return _plan(at, x, dim, x.dtype)
 
@@ -70,7 +70,7 @@ def _plan(at: Context, x: View, dim: int, result: str) -> Plan | Decline:
     run_bits = tiling.choose_run_bits(kind, x.dtype, result, is_long_row)
     recipe = Recipe(kind, x.dtype, result, run_bits)
     layout = tiling.lay_out(x.shape, source.strides, dim)
-    if greatest(x.numel // x.shape[dim], x.shape[dim]) > MOST:
+    if greatest(x.numel // x.shape[dim], x.shape[dim]) > MAX_LENGTH:
         return Decline("there are too many rows, or they are too long")
     bits = tiling.choose_tile(recipe, layout, at.device)
     body, access = _choose_access(recipe, layout, bits, source.align)
@@ -81,7 +81,7 @@ def _plan(at: Context, x: View, dim: int, result: str) -> Plan | Decline:
     tail = x.shape[dim] - body.dims[0].size
     tiles, *across = layout.counts(bits)
     chains = prod(across) * prod(axis.size for axis in layout.rest)
-    if chains * tiles > MOST:
+    if chains * tiles > MAX_LENGTH:
         return Decline("there are too many rows, or they are too long")
 
     chained, scratch, nodes, vectors = tiles > 1, None, 0, 0
@@ -113,7 +113,7 @@ def _can_walk(x: View, dim: int) -> bool:
 def _choose_access(
     recipe: Recipe, layout: Tiles, bits: list[int], align: int
 ) -> tuple[Tiles, Access]:
-    """With the part of the layout that it covers: a lone row may have a tail."""
+    """The access, and the part of the layout that it covers: a single row may leave a tail."""
     if not moves_vectors(recipe):
         return layout, "single"
     sizes, (row, *across) = [ITEMSIZE[recipe.source], ITEMSIZE[recipe.result]], layout.dims

@@ -12,10 +12,10 @@ from native_cutedsl.primitives.tiles import Access, Room
 
 Kind = Literal["cumsum", "cumprod", "logcumsumexp", "cummax", "cummin"]
 
-MOST = 2**31 - 2**16
-"""Blocks, or elements in a dim. Places are 32-bit, and overshoot by a tile."""
+MAX_LENGTH = 2**31 - 2**16
+"""The most blocks, or elements in a dim. Indices are 32-bit, and overshoot by a tile."""
 
-MOST_THREADS = 512
+MAX_THREADS = 512
 CLEARING_THREADS = 256
 
 NODES = 128
@@ -29,7 +29,7 @@ class Recipe(NamedTuple):
     source: str
     result: str
     run_bits: int = 4
-    """A thread scans two to the power of so many consecutive elements."""
+    """A thread scans `2 ** run_bits` consecutive elements."""
 
     @property
     def outputs(self) -> list[str]:
@@ -37,13 +37,13 @@ class Recipe(NamedTuple):
 
     @property
     def room(self) -> Room:
-        """A thread's results take the place of its run."""
-        each = max(ITEMSIZE[self.source], sum(ITEMSIZE[dtype] for dtype in self.outputs))
-        return Room(self.run_bits, each)
+        """The tile's shared memory. A thread's results overwrite its run."""
+        element_bytes = max(ITEMSIZE[self.source], sum(ITEMSIZE[dtype] for dtype in self.outputs))
+        return Room(self.run_bits, element_bytes)
 
     @property
     def words(self) -> int:
-        """Of an accumulator."""
+        """The 32-bit words in an accumulator."""
         number = 2 if ITEMSIZE[self.result] == 8 else 1
         if self.kind == "logcumsumexp":
             return 2 * number
@@ -55,7 +55,8 @@ class Recipe(NamedTuple):
         return self.tile_start(threads) + self.room.nbytes(threads)
 
     def tile_start(self, threads: int) -> int:
-        """Ahead of it are the ticket, and an accumulator for each warp and each thread."""
+        """The tile's offset in shared memory, after the tile's number and an accumulator for each
+        warp and each thread."""
         return VECTOR_BYTES + 4 * self.words * (32 + threads)
 
 
@@ -74,12 +75,12 @@ class ScanSpec:
 
 class Grid(NamedTuple):
     tiles: Any
-    """Of a row."""
+    """Tiles per row."""
     ahead: Any
-    """A block has L2 fetch the tile of the block that starts so many after it."""
+    """The prefetch distance, in blocks: a block brings that later block's tile into L2."""
     tail: Any
     """Elements after a lone row's last whole vector, which the tile's extent leaves out."""
     nodes: Any
-    """For each row of a chain."""
-    first: Any
-    """Vectors of scratch."""
+    """Published totals per row of a chain."""
+    scratch_vectors: Any
+    """The 16-byte vectors of scratch to clear."""

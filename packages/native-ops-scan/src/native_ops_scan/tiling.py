@@ -10,16 +10,18 @@ from native_core.kit.integers import greatest, least
 from native_core.kit.plan import contiguous_strides
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.tiles import Tiles, bits_for
-from native_ops_scan.spec import MOST_THREADS, Recipe
+from native_ops_scan.spec import MAX_THREADS, Recipe
 
 _NONE = Axis(1, (0, 0))
 
-# A tile is at least so deep, if the rows are, since a chain reads a total for each of its runs.
+# Log2 of a tile's least extent along the scan, if rows are that long. A chain reads one total for
+# each run of a tile.
 _DEPTH_BITS = 8
 
 
 def lay_out(shape: Sequence[int], strides: Sequence[int], dim: int) -> Tiles:
-    """The scan, the outputs' innermost other axis, and the input's or else the next."""
+    """The tile's dims: the scan's, the outputs' innermost other axis, and the input's innermost
+    other axis, or else the next one."""
     row, batch = along(dim, shape, strides, contiguous_strides(shape))
     first, *others = batch or [_NONE]
     second = 0
@@ -37,19 +39,20 @@ def choose_run_bits(kind: str, source: str, result: str, is_long_row: bool) -> i
 
 
 def blocks_ahead(recipe: Recipe, bits: Sequence[int], device: Device) -> int:
-    """Memory then stays busy while blocks compute or wait. Much further, L2 drops the tile."""
+    """The prefetch distance. It keeps memory busy while blocks compute or wait. At a much greater
+    distance, L2 would drop the tile before its use."""
     return greatest(20 * 1024 * device.sms // ITEMSIZE[recipe.source] >> sum(bits), 1)
 
 
 def choose_tile(recipe: Recipe, tiles: Tiles, device: Device) -> list[int]:
-    """The bits of each of its dims."""
-    whole, run = tiles.whole, recipe.run_bits
-    _, *across = tiles.wanted([ITEMSIZE[recipe.source], ITEMSIZE[recipe.result]])
-    threads = MOST_THREADS
+    """Log2 of the tile's extent in each dim."""
+    whole, run = tiles.full_bits, recipe.run_bits
+    _, *across = tiles.line_bits([ITEMSIZE[recipe.source], ITEMSIZE[recipe.result]])
+    threads = MAX_THREADS
     while 2 * recipe.smem(threads) > device.smem and threads > 256:  # two blocks share an SM
         threads //= 2
     total = greatest(run + bits_for(128), whole[0] + sum(across))
     if total > run + bits_for(threads):  # a chain: along rows, smaller blocks wait less
         total = run + bits_for(threads) if sum(across) else 12
     total = greatest(least(total, sum(whole)), run + bits_for(32))
-    return tiles.share_out(total, [_DEPTH_BITS, *across])
+    return tiles.distribute(total, [_DEPTH_BITS, *across])

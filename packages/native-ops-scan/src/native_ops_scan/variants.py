@@ -46,18 +46,20 @@ def variants(at: Context) -> Iterator[ScanSpec]:
             usual, long = (choose_run_bits(kind, source, result, row) for row in (False, True))
             for run_bits in sorted({usual, long}):
                 recipe = Recipe(kind, source, result, run_bits)
-                for access, chained in _walks(recipe, run_bits == usual, run_bits == long):
+                for access, chained in _accesses(recipe, run_bits == usual, run_bits == long):
                     yield ScanSpec(recipe, access, chained, chained and at.device.can_overlap)
 
 
-def _walks(recipe: Recipe, for_the_rest: bool, for_long_rows: bool) -> list[tuple[Access, bool]]:
-    """Each access, with and without a chain. Only a long row makes a chain of vectors along it, and
-    only columns are moved across."""
-    walks: list[tuple[Access, bool]] = [("single", False), ("single", True)]
+def _accesses(
+    recipe: Recipe, for_other_shapes: bool, for_long_rows: bool
+) -> list[tuple[Access, bool]]:
+    """The (access, chained) pairs that a recipe is compiled for. Only long rows are chained with
+    vectors `along` the scan, and only columns are read `across` it."""
+    accesses: list[tuple[Access, bool]] = [("single", False), ("single", True)]
     if moves_vectors(recipe):
-        walks.append(("along", False))
+        accesses.append(("along", False))
         if for_long_rows:
-            walks.append(("along", True))
-        if for_the_rest:
-            walks += [("across", False), ("across", True)]
-    return walks
+            accesses.append(("along", True))
+        if for_other_shapes:
+            accesses += [("across", False), ("across", True)]
+    return accesses

@@ -18,7 +18,7 @@ _NEAR_THE_FLOOR = Decline("aten is near the memory floor in this shape")
 def no_gain(
     recipe: Recipe, x: View, dim: int, access: Access, padding: int, device: Device
 ) -> Decline | None:
-    """`padding` is the elements that our tiles cover, in percent of those that there are."""
+    """`padding` is the number of elements that our tiles cover, in percent of the tensor's."""
     length, inner = x.shape[dim], prod(x.shape[dim + 1 :])
     if recipe.kind == "logcumsumexp" and recipe.result == "float64" and inner > 1:
         if length <= 24 or x.numel // length >= 120 * device.sms:

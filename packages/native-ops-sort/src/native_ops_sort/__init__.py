@@ -1,5 +1,5 @@
 """Faster sorting and selection for PyTorch on NVIDIA GPUs. Installing the package is enough.
 
-A call flows `ops` -> `plans` -> `kernels`. Those are selection's: sorting's are in
-`native_cutedsl.sorting`, since top-k uses them too.
+A call flows `ops` -> `plan` -> `tiling` -> `kernels`. The kernels here select. Those that sort are
+in `native_cutedsl.sorting`, since top-k uses them too.
 """

@@ -64,7 +64,7 @@ def expected_quantile(
     skips_nans: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
-    """aten's, but also for rows that it refuses, and NaN for a `q` that is out of range."""
+    """aten's quantile, extended to rows that it refuses, and NaN for a `q` that is out of range."""
     rows = x.flatten() if dim is None else x.movedim(dim, -1)
     ordered, n = rows.gather(-1, stable_order(rows, -1)), rows.shape[-1]
     q = torch.as_tensor(q, dtype=x.dtype, device=x.device)

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from native_core.kit.dtypes import ITEMSIZE
 
-Goal = Literal["element", "quantile", "between"]
-"""An element of a whole rank, one of a quantile's rounded rank, or a point between two."""
+Mode = Literal["element", "quantile", "between"]
+"""What is selected: the element of a given rank, the element of a quantile's rounded rank, or an
+interpolation between two elements."""
 
 NANS_ARE_LAST, NAN_WINS, NANS_ARE_SKIPPED = range(3)
 DOWN, UP, NEAREST, HALFWAY, LINEAR = range(5)
@@ -26,39 +27,41 @@ TEAM_BYTES = 1024 + 32
 PASS_THREADS = 512
 PASS_TILE = 16 * PASS_THREADS
 DIGIT_BITS = 11
-MOST_PARTS = PASS_THREADS
-"""Blocks that share a row. One thread of the last launch reads each one's tally."""
+MAX_SPLITS = PASS_THREADS
+"""Blocks that share a row. One thread of the last launch reads each one's counts."""
 
 
-class Wanted(NamedTuple):
+class Request(NamedTuple):
+    """Which ranks a call asks for, at run time."""
+
     rank: Any = -1
-    """From 0. A negative one means the lower middle."""
+    """Counted from 0. A negative rank means the lower median."""
     nans: Any = NANS_ARE_LAST
     interpolation: Any = DOWN
     queries: Any = 1
     """Quantiles for each row. Their results lie side by side."""
-    first: Any = 0
+    stride: Any = 0
     """Bytes from one `q` to the next."""
     longest_in_float32: Any = 0
 
 
-class Parts(NamedTuple):
-    """Of a row, for `passes`."""
+class SplitGrid(NamedTuple):
+    """How `passes` splits a row: into `splits` chunks of `chunk` elements."""
 
-    count: Any
-    size: Any
-    first: Any
+    splits: Any
+    chunk: Any
+    stride: Any
     """Bytes of scratch for each rank that is sought."""
 
 
-def ranks_in(goal: Goal) -> int:
-    return 2 if goal == "between" else 1
+def ranks_in(mode: Mode) -> int:
+    return 2 if mode == "between" else 1
 
 
 @dataclass(frozen=True)
 class NetworkSpec:
     dtype: str
-    goal: Goal
+    mode: Mode
     size: int
 
     def build(self) -> Any:
@@ -68,7 +71,7 @@ class NetworkSpec:
 @dataclass(frozen=True)
 class NarrowingSpec:
     dtype: str
-    goal: Goal
+    mode: Mode
 
     def build(self) -> Any:
         return resolve_name("native_ops_sort.kernels.narrowing:Narrowing")(self)
@@ -76,10 +79,11 @@ class NarrowingSpec:
 
 @dataclass(frozen=True)
 class PassesSpec:
-    """A search's scratch has a state and a histogram for each pass, and then each part's tally."""
+    """A search's scratch has a state and a histogram for each pass, and then each block's
+    counts."""
 
     dtype: str
-    goal: Goal
+    mode: Mode
     overlap: bool
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 from native_core.kit.plan import Context
 from native_cutedsl.sorting.plan import sort_specs
 from native_ops_sort.ops import OPS
-from native_ops_sort.spec import NETWORK_SIZES, Goal, NarrowingSpec, NetworkSpec, PassesSpec
+from native_ops_sort.spec import NETWORK_SIZES, Mode, NarrowingSpec, NetworkSpec, PassesSpec
 
 
 def variants(at: Context) -> Iterator[Any]:
@@ -17,8 +17,8 @@ def variants(at: Context) -> Iterator[Any]:
     if at.op == "sort":
         yield from (spec for dtype in dtypes for spec in sort_specs(dtype, at.device))
         return
-    goals: list[Goal] = ["quantile", "between"] if "quantile" in at.op else ["element"]
-    for dtype, goal in product(dtypes, goals):
-        yield from (NetworkSpec(dtype, goal, size) for size in NETWORK_SIZES)
-        yield NarrowingSpec(dtype, goal)
-        yield PassesSpec(dtype, goal, at.device.can_overlap)
+    modes: list[Mode] = ["quantile", "between"] if "quantile" in at.op else ["element"]
+    for dtype, mode in product(dtypes, modes):
+        yield from (NetworkSpec(dtype, mode, size) for size in NETWORK_SIZES)
+        yield NarrowingSpec(dtype, mode)
+        yield PassesSpec(dtype, mode, at.device.can_overlap)

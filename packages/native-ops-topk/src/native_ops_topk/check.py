@@ -28,5 +28,6 @@ def assert_exact(
 
 
 def check_override(result: Any, reference: Any, /, *args: Any, **out: Tensor) -> None:
-    """For NATIVE_OPS_CHECK=1. aten is no reference here, because it leaves ties open."""
+    """For NATIVE_OPS_CHECK=1. aten cannot be the reference, since it breaks ties in no fixed
+    way."""
     assert_exact(result, *args)

@@ -1,4 +1,4 @@
-"""A top-k call reduced to what a plan needs: rows of n elements, and where they lie."""
+"""The first step of both vendors' plans: a call as rows of n elements, and where they lie."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Problem(NamedTuple):
     largest: bool
     sorted: bool
     stride: int
-    """Between the elements of a row, in the input."""
+    """Elements between neighbours of a row, in the input."""
     out_stride: int
     """The same in the outputs, which are contiguous, as aten's are."""
     batch: tuple[Axis, ...]

@@ -22,7 +22,7 @@ def thread() -> Int32:
 
 
 def index() -> Int32:
-    """This block's place in a one-dimensional grid."""
+    """This block's position in a one-dimensional grid."""
     return Int32(cute.arch.block_idx()[0])
 
 

@@ -15,7 +15,7 @@ from native_cutedsl.ptx import compute, emit
 
 
 def rank() -> Int32:
-    """This block's place in its cluster."""
+    """This block's position in its cluster."""
     return Int32(cute.arch.block_idx()[1])
 
 

@@ -1,4 +1,4 @@
-"""A block's histogram of rank keys, and the search for a bar that about k of them reach."""
+"""A block's histogram of rank keys, and the search for a threshold that about k of them reach."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,14 +47,14 @@ class Window:
 
 @dataclass(frozen=True)
 class Histogram:
-    """The start of a block's shared memory. Thread t owns `held` consecutive bins."""
+    """The start of a block's shared memory. Thread t owns `bins_per_thread` consecutive bins."""
 
     threads: int
-    held: int = 4
+    bins_per_thread: int = 4
 
     @property
     def bins(self) -> int:
-        return self.threads * self.held
+        return self.threads * self.bins_per_thread
 
     def address(self, bin: Int32) -> Int32:
         return shared_base() + HEADER_BYTES + 4 * bin
@@ -66,17 +66,17 @@ class Histogram:
         return block.reduce(operations, values, self.threads, shared_base())
 
     def load_own(self) -> list[Int32]:
-        first = self.address(self.held * block.thread())
-        quads = [load_shared(first + at, 16) for at in range(0, 4 * self.held, 16)]
+        first = self.address(self.bins_per_thread * block.thread())
+        quads = [load_shared(first + at, 16) for at in range(0, 4 * self.bins_per_thread, 16)]
         return [Int32(word) for quad in quads for word in quad]
 
     def store_own(self, counts: list[Int32]) -> None:
-        first = self.address(self.held * block.thread())
-        for at in range(0, self.held, 4):
+        first = self.address(self.bins_per_thread * block.thread())
+        for at in range(0, self.bins_per_thread, 4):
             store_shared(first + 4 * at, counts[at : at + 4])
 
     def clear(self) -> None:
-        self.store_own([0] * self.held)
+        self.store_own([0] * self.bins_per_thread)
 
     def add(self, window: Window, keys: list[Uint64], valid: list[Boolean]) -> None:
         for key, real in zip(keys, valid, strict=True):
@@ -99,7 +99,7 @@ class Histogram:
         found = shared_base() + _FOUND
         for i, (start, count) in enumerate(zip(starts, counts, strict=True)):
             here = Uint32(wanted - 1 - start) < Uint32(count)
-            store_shared(found, [self.held * block.thread() + i, start, count, 0], here)
+            store_shared(found, [self.bins_per_thread * block.thread() + i, start, count, 0], here)
         block.sync()
         bin, before, count, _ = map(Int32, load_shared(found, 16))
         return bin, before, count, total
@@ -116,10 +116,10 @@ class Histogram:
     ) -> Uint64:
         """A rank key that between k and `most` of the swept keys reach.
 
-        `sweep(visit)` calls `visit(keys, valid)` on all keys, of which none is above `top` and
-        at least k reach `floor`. Each sweep zooms in on the bin of the k-th key, so crowded data
-        costs another sweep or two, and distinct keys end the search. It starts from `guess`,
-        because a few very low keys would stretch the bins. The bins start and end cleared.
+        `sweep(visit)` calls `visit(keys, valid)` on all keys, of which none is above `top` and at
+        least k reach `floor`. Each sweep zooms in on the bin of the k-th key, so crowded data costs
+        another sweep or two, and distinct keys end the search. It starts from `guess`, because a
+        few very low keys would widen the bins. The bins start and end cleared.
         """
         # The lowest value is often a mask, and shared by most of the row. Leaving it out at first
         # means that a second sweep, if there is one, goes straight to its ties.

@@ -106,12 +106,12 @@ class Joiner:
         thread, half = block.thread(), larger(apart, Int32(warp.SIZE))
         starts = [k * slots.capacity // len(accs) for k in range(len(accs))]
         while half < span:
-            place = thread & 2 * half - apart
-            if place == half:  # once per thread, so no slot is reused
+            position = thread & 2 * half - apart
+            if position == half:  # once per thread, so no slot is reused
                 for k in cutlass.range_constexpr(len(accs)):
                     self._store(store_shared, slots, starts[k] + thread, accs[k])
             block.sync()
-            if place == 0:
+            if position == 0:
                 others = [self._load(slots, start + thread + half) for start in starts]
                 accs = [self.add(a, b) for a, b in zip(accs, others, strict=True)]
             half <<= 1

@@ -1,4 +1,4 @@
-"""Run-time control flow for code that is plain Python, and a row's place under nested loops."""
+"""Run-time control flow for code that is plain Python, and a row's offsets under nested loops."""
 
 from __future__ import annotations
 
@@ -17,24 +17,24 @@ State = TypeVar("State")
 
 
 class Walk(NamedTuple):
-    """The places from `start` to `stop`. A thread reads `batch` of them before it uses one."""
+    """The positions from `start` to `stop`. A thread reads `unroll` of them before it uses one."""
 
     start: Int32
     stop: Int32
     step: Int32
-    batch: int = 1
+    unroll: int = 1
 
 
 @cute.jit
 def sweep(walk: Walk, visit: Callable[[list[Int32], State], State], state: State) -> State:
-    at = walk.start
-    if cutlass.const_expr(walk.batch > 1):
-        while at < walk.stop - (walk.batch - 1) * walk.step:
-            state = visit([at + k * walk.step for k in range(walk.batch)], state)
-            at += walk.batch * walk.step
-    while at < walk.stop:
-        state = visit([at], state)
-        at += walk.step
+    position = walk.start
+    if cutlass.const_expr(walk.unroll > 1):
+        while position < walk.stop - (walk.unroll - 1) * walk.step:
+            state = visit([position + k * walk.step for k in range(walk.unroll)], state)
+            position += walk.unroll * walk.step
+    while position < walk.stop:
+        state = visit([position], state)
+        position += walk.step
     return state
 
 

@@ -118,7 +118,7 @@ def start_copy(
 ) -> None:
     """Copy 16 aligned bytes from global to shared memory, holding no registers meanwhile.
 
-    With `nbytes`, only so many are read, and zeros take the place of the rest.
+    With `nbytes`, only this many are read, and zeros take the place of the rest.
     """
     if nbytes is None:
         _predicated("cp.async.cg.shared.global [$0], [$1], 16;", [], [shared, source], where)
@@ -149,7 +149,7 @@ def end_batch() -> None:
 
 
 def await_batches(but: int) -> None:
-    """Wait for this thread's batches of copies, all `but` the latest so many."""
+    """Wait for this thread's batches of copies, except for the latest `but`."""
     emit(f"cp.async.wait_group {but};", [])
 
 

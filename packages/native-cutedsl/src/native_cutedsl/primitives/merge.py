@@ -38,13 +38,14 @@ _MERGE_THREADS = 256
 _TILE = _MERGE_THREADS * MERGE_SLICE  # divides RUN_KEYS, so a tile lies in one pair of runs
 
 
-def _load(keys: Int64, place: Int32, where: Boolean) -> Uint64:
-    return ptx.join(*load_global(keys + KEY_BYTES * Int64(place), KEY_BYTES, where))
+def _load(keys: Int64, position: Int32, where: Boolean) -> Uint64:
+    return ptx.join(*load_global(keys + KEY_BYTES * Int64(position), KEY_BYTES, where))
 
 
 @cute.jit
 def _taken_from_left(keys: Int64, middle: Int32, end: Int32, count: Int32) -> Int32:
-    """How many of the best `count` of two runs are in the first. A warp probes 32 places a step."""
+    """How many of the best `count` of two runs are in the first. A warp probes 32 positions a
+    step."""
     low, high = ptx.larger(count - (end - middle), 0), ptx.smaller(count, middle)
     while low < high:
         step = (high - low + warp.SIZE - 1) >> 5
@@ -124,15 +125,16 @@ class GridSort:
         histogram.clear()
         first = run * RUN_KEYS
         count = ptx.smaller(n - first, RUN_KEYS)
-        keys, held = self.half(arguments, n, number, 0), shared_base() + histogram_end(RUN_THREADS)
+        keys = self.half(arguments, n, number, 0)
+        staged = shared_base() + histogram_end(RUN_THREADS)
         block.follow_previous_launch(self.overlap, is_followed=runs > 1)
 
-        places = [block.thread() + i * RUN_THREADS for i in range(MERGE_SLICE)]
-        loaded = [_load(keys, first + place, place < count) for place in places]
+        positions = [block.thread() + i * RUN_THREADS for i in range(MERGE_SLICE)]
+        loaded = [_load(keys, first + position, position < count) for position in positions]
         for i in cutlass.range_constexpr(MERGE_SLICE):
-            store_key(held, places[i], loaded[i])
+            store_key(staged, positions[i], loaded[i])
         block.sync()
-        sorter = Sorter(histogram, held, held + KEY_BYTES * RUN_KEYS, count)
+        sorter = Sorter(histogram, staged, staged + KEY_BYTES * RUN_KEYS, count)
         bottom, top = sorter.bounds()
         sorter.write_best(count, bottom, top, partial(self.write, finish, keys, runs == 1, first))
 
@@ -157,18 +159,18 @@ class GridSort:
         left, left_end = map(Int32, load_shared(shared_base(), 8))
         lefts, right = left_end - left, middle + (first - left)
 
-        held = shared_base() + 16
-        merged = held + KEY_BYTES * _TILE
-        places = [block.thread() + i * _MERGE_THREADS for i in range(MERGE_SLICE)]
+        staged = shared_base() + 16
+        merged = staged + KEY_BYTES * _TILE
+        positions = [block.thread() + i * _MERGE_THREADS for i in range(MERGE_SLICE)]
         loaded = [
             _load(pair, ptx.select(at < lefts, left + at, right + (at - lefts)), at < count)
-            for at in places
+            for at in positions
         ]
         for i in cutlass.range_constexpr(MERGE_SLICE):
-            store_key(held, places[i], loaded[i])
+            store_key(staged, positions[i], loaded[i])
         block.sync()
         if block.thread() * MERGE_SLICE < count:
-            merge_slice(held, lefts, count, block.thread() * MERGE_SLICE, merged)
+            merge_slice(staged, lefts, count, block.thread() * MERGE_SLICE, merged)
         block.sync()
         target = self.half(arguments, n, number, level + 1)
         for at in range(block.thread(), count, _MERGE_THREADS):

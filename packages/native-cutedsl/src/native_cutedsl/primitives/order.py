@@ -37,7 +37,7 @@ _SIGN = 1 << 31
 
 
 def maximum(a: Number, b: Number) -> Number:
-    """Of two numbers of one type. NaN wins, here and in `minimum`, as in aten."""
+    """The larger of two numbers of one type. NaN wins, here and in `minimum`, as in aten."""
     if type(a) is Float32:  # the DSL's own takes four instructions
         return compute("max.NaN.f32", Float32, a, b)
     return cute.math.max(a, b, propagate_nan=True)
@@ -93,10 +93,11 @@ class Order:
             words = [reduce(lambda a, b: compute(opcode, Uint32, a, b), words)]
         return reduce(self.better, self.values(words))
 
-    def may_reach(self, value: Number, bar: Number) -> Boolean:
-        """True if `value` is at least as good as the value `bar`, and also if either is NaN."""
+    def may_reach(self, value: Number, threshold: Number) -> Boolean:
+        """True if `value` is at least as good as the value `threshold`, and also if either is
+        NaN."""
         test = ("ge" if self.largest else "le") + ("u.f32" if self.is_float else ".s32")
-        return compute(f"setp.{test}", Boolean, value, bar)
+        return compute(f"setp.{test}", Boolean, value, threshold)
 
     def key(self, value: Number) -> Uint32:
         if self.is_float:

@@ -37,7 +37,7 @@ class RankedRow(RowWalk):
         return self.order.key(self.value(element))
 
     def keys(self, words: Words) -> list[Uint32]:
-        """Of one or more vectors."""
+        """The keys of one or more vectors."""
         if self.strided:
             return [self.key(element) for element in self.strided_elements(words)]
         return [self.order.key(value) for value in self.values(words)]
@@ -48,9 +48,9 @@ class RankedRow(RowWalk):
             return reduce(self.order.better, map(self.value, self.strided_elements(words)))
         return self.order.best(words)
 
-    def load_ragged(self, place: Int32) -> tuple[Uint32, Int32, Boolean]:
-        """The key and index of the `place`-th ragged element, and whether it exists."""
-        index = self.ragged_index(place)
+    def load_ragged(self, position: Int32) -> tuple[Uint32, Int32, Boolean]:
+        """The key and index of the `position`-th ragged element, and whether it exists."""
+        index = self.ragged_index(position)
         exists = index < self.n
         return self.key(self.load_element(index, exists)), index, exists
 

@@ -28,10 +28,10 @@ from native_cutedsl.ptx import larger, select, smaller
 Position = Any
 """A length or an index in a row: an `Int32`, or an `Int64` if the row's length is one."""
 
-State = list[Number]
+RowState = list[Number]
 """What a walk carries from one visit to the next."""
 
-Visit = Callable[[list[Number], Position, Boolean, State], State]
+Visit = Callable[[list[Number], Position, Boolean, RowState], RowState]
 """`visit(items, first_index, valid, state)` gives the next state."""
 
 
@@ -79,17 +79,18 @@ class RowWalk:
     def ragged_count(self) -> Int32:
         return Int32(self.n) - self.vectors * self.width
 
-    def ragged_index(self, place: Int32) -> Position:
-        """Of the `place`-th ragged element, head first. Past the last, it is `n` or more."""
-        skipped = select(place < self.head, 0, _like(self.n, self.vectors) * self.width)
-        return _like(self.n, place) + skipped
+    def ragged_index(self, position: Int32) -> Position:
+        """The index of the `position`-th ragged element, head first. Past the last, it is `n` or
+        more."""
+        skipped = select(position < self.head, 0, _like(self.n, self.vectors) * self.width)
+        return _like(self.n, position) + skipped
 
     def load_element(self, index: Position, where: Where = None, fill: Word = 0) -> Words:
         stride = self.stride if self.strided else self.itemsize
         return load_input(self.start + Int64(index) * stride, self.itemsize, where, fill)
 
     def vector_address(self, vector: Int32) -> Int64:
-        """In a contiguous row."""
+        """The address of a vector, in a contiguous row."""
         body = self.start + Int64(_like(self.n, self.head) * self.itemsize)
         return body + Int64(vector) * VECTOR_BYTES
 
@@ -121,8 +122,8 @@ class RowWalk:
         count: Int32,
         decode: Callable[[Words], list[Number]],
         visit: Visit,
-        state: State,
-    ) -> State:
+        state: RowState,
+    ) -> RowState:
         """Load all of `vectors` at once, then visit what `decode` makes of the first `count`.
 
         Those past the end of the row are not valid. The loop stays rolled: unrolled, the assembler

@@ -1,11 +1,11 @@
 """Scan with any associative function: over lanes, then warps, then the blocks that share a row.
 
-A thread holds accumulators of consecutive stretches, and its last one covers all of its elements.
+A thread holds accumulators of consecutive ranges, and its last one covers all of its elements.
 Each step puts what lies earlier in front of every one of them.
 
-The steps follow one binary tree over the threads' places (Sklansky's): the upper half of each node
-is preceded by the lower half's total. So the order of operations depends on a place alone, and not
-on timing or on how places are dealt to warps and blocks.
+The steps follow one binary tree over the threads' positions (Sklansky's): the upper half of each
+node is preceded by the lower half's total. So the order of operations depends on a position alone,
+and not on timing or on how positions are assigned to warps and blocks.
 
 A *team* is a power of two of neighbouring threads. The whole block must make each call together.
 """
@@ -31,11 +31,11 @@ from native_cutedsl.primitives.memory import (
 from native_cutedsl.primitives.sizes import FLAGGED_BYTES
 from native_cutedsl.ptx import popcount, smaller
 
-Held = list[Fields]
+Accumulators = list[Fields]
 
 
 class Chain(NamedTuple):
-    """The tiles of one row, each of which is a team's in another block.
+    """The tiles of one row, each in another block.
 
     A block waits for earlier tiles, so tiles must be handed out in order, by a counter.
     """
@@ -57,24 +57,26 @@ class Scanner:
         self.words = sum(number.width // 32 for number in types)
 
     @cute.jit
-    def over_team(self, held: Held, team: Int32, scratch: Int32) -> Held:
+    def over_team(self, accs: Accumulators, team: Int32, scratch: Int32) -> Accumulators:
         """`scratch` is shared memory for an accumulator of each warp."""
         lane, half = warp.lane(), Int32(1)
         while half < smaller(team, warp.SIZE):
-            earlier = _of_lane(held[-1], (lane & -half) - 1)
+            earlier = _of_lane(accs[-1], (lane & -half) - 1)
             if lane & half != 0:
-                held = self._prepend(earlier, held)
+                accs = self._prepend(earlier, accs)
             half <<= 1
         if team > warp.SIZE:
-            place = block.warp_index() & (team >> 5) - 1
-            self._store(scratch, block.warp_index(), held[-1], lane == warp.SIZE - 1)
+            position = block.warp_index() & (team >> 5) - 1
+            self._store(scratch, block.warp_index(), accs[-1], lane == warp.SIZE - 1)
             block.sync()
-            peer = self._load(scratch, block.warp_index() - place + lane, lane < place)
-            held = self._follow(held, peer, Int32(0), place)
-        return held
+            peer = self._load(scratch, block.warp_index() - position + lane, lane < position)
+            accs = self._prepend_peers(accs, peer, Int32(0), position)
+        return accs
 
     @cute.jit
-    def over_chain(self, held: Held, team: Int32, chain: Chain, scratch: Int32) -> Held:
+    def over_chain(
+        self, accs: Accumulators, team: Int32, chain: Chain, scratch: Int32
+    ) -> Accumulators:
         """After `over_team`, for teams of two or more. `scratch` has room for each thread.
 
         A tile's number is read in digits, as wide as a team has lanes in one warp. For each digit,
@@ -83,36 +85,41 @@ class Scanner:
         """
         lanes = smaller(team, warp.SIZE)
         member, lane = block.thread() & team - 1, block.thread() & lanes - 1
-        nodes, shift, turn = chain.nodes, Int32(0), Int32(0)
+        nodes, shift, parity = chain.nodes, Int32(0), Int32(0)
         while (chain.tiles - 1) >> shift != 0:
             group = chain.tile >> shift
-            place, ends_group = group & lanes - 1, (chain.tile + 1) >> shift != group
-            self._publish(nodes, group, held[-1], ends_group & (member == team - 1))
-            fetches = (member >= team - lanes) & (lane < place)  # more would crowd one line of L2
-            peer = self._await(nodes, group - place + lane, fetches)
+            position, ends_group = group & lanes - 1, (chain.tile + 1) >> shift != group
+            self._publish(nodes, group, accs[-1], ends_group & (member == team - 1))
+            fetches = (member >= team - lanes) & (
+                lane < position
+            )  # more would crowd one line of L2
+            peer = self._await(nodes, group - position + lane, fetches)
             if team > warp.SIZE:
-                slot = block.thread() - member + turn + lane
+                slot = block.thread() - member + parity + lane
                 self._store(scratch, slot, peer, fetches)
                 block.sync()
-                peer = self._load(scratch, slot, lane < place)
-            held = self._follow(held, peer, warp.lane() - lane, place)
+                peer = self._load(scratch, slot, lane < position)
+            accs = self._prepend_peers(accs, peer, warp.lane() - lane, position)
             nodes += wide(chain.tiles >> shift) * (self.words * FLAGGED_BYTES)
-            shift, turn = smaller(shift + popcount(lanes - 1), 31), turn ^ warp.SIZE
-        return held
+            shift, parity = smaller(shift + popcount(lanes - 1), 31), parity ^ warp.SIZE
+        return accs
 
     @cute.jit
-    def _follow(self, held: Held, peer: Fields, first_lane: Int32, place: Int32) -> Held:
-        """Prepend the `peer` of so many lanes. `place` is the same in the whole warp."""
+    def _prepend_peers(
+        self, accs: Accumulators, peer: Fields, first_lane: Int32, position: Int32
+    ) -> Accumulators:
+        """Prepend the `peer` values of the `position` lanes from `first_lane`. `position` is the
+        same in the whole warp."""
         half = Int32(1)
-        while half <= place:
-            if place & half != 0:
-                held = self._prepend(_of_lane(peer, first_lane + (place & -half) - 1), held)
+        while half <= position:
+            if position & half != 0:
+                accs = self._prepend(_of_lane(peer, first_lane + (position & -half) - 1), accs)
             peer = self.combine(_of_lane(peer, warp.lane() - half), peer)
             half <<= 1
-        return held
+        return accs
 
-    def _prepend(self, earlier: Fields, held: Held) -> Held:
-        return [self.combine(earlier, acc) for acc in held]
+    def _prepend(self, earlier: Fields, accs: Accumulators) -> Accumulators:
+        return [self.combine(earlier, acc) for acc in accs]
 
     def _publish(self, nodes: Int64, node: Int32, acc: Fields, where: Boolean) -> None:
         for address, word in zip(self._addresses(nodes, node), _words_of(acc), strict=True):

@@ -11,8 +11,9 @@ from native_core.kit.integers import least
 VECTOR_BYTES = 16
 KEY_BYTES = 8  # a rank key
 
-MOST_CLUSTER = 8
-"""Blocks. A whole H100 takes 16, but a part of one, such as a green context, may refuse them."""
+MAX_CLUSTER = 8
+"""The most blocks in a cluster. A whole H100 takes 16, but a part of one, such as a green context,
+may refuse them."""
 
 # Shared memory that block-wide scans and reductions use, ahead of the histogram.
 HEADER_BYTES = 1024
@@ -37,7 +38,7 @@ def reciprocal(divisor: int) -> tuple[int, int]:
 LEVELS = 3
 """Nested loops over a tensor's rows: enough for any view of four dims."""
 
-WIDE = "first", "second"
+WIDE = "first", "second", "stride", "out_stride"
 """The fields of a record that stay 64-bit on the GPU."""
 
 
@@ -48,7 +49,7 @@ class Level(NamedTuple):
     magic: Any
     shift: Any
     first: Any = 0
-    """Its stride in one tensor."""
+    """The loop's stride in one tensor. `second` is its stride in another."""
     second: Any = 0
 
     @staticmethod
@@ -57,7 +58,7 @@ class Level(NamedTuple):
 
 
 def levels_of(axes: Sequence[Axis], *units: int) -> list[Level]:
-    """`LEVELS` of them, with each tensor's strides multiplied by its unit."""
+    """The axes as `LEVELS` levels, with each tensor's strides multiplied by its unit."""
     return [
         Level.of(axis.size, *(s * unit for s, unit in zip(axis.strides, units, strict=False)))
         for axis in (*axes, *[Axis(1, ())] * (LEVELS - len(axes)))

@@ -31,18 +31,18 @@ WriteRanked = Callable[[Int32, Uint64, Boolean], None]
 """`write(rank, key, where)`: true in `where` once for each rank, in any thread and order."""
 
 
-def load_key(keys: Int32, place: Int32, where: Where = None) -> Uint64:
+def load_key(keys: Int32, position: Int32, where: Where = None) -> Uint64:
     """A skipped load gives 0, which is below every key."""
-    return ptx.join(*load_shared(keys + KEY_BYTES * place, KEY_BYTES, where))
+    return ptx.join(*load_shared(keys + KEY_BYTES * position, KEY_BYTES, where))
 
 
-def store_key(keys: Int32, place: Int32, key: Uint64, where: Where = None) -> None:
-    store_shared(keys + KEY_BYTES * place, ptx.split(key), where)
+def store_key(keys: Int32, position: Int32, key: Uint64, where: Where = None) -> None:
+    store_shared(keys + KEY_BYTES * position, ptx.split(key), where)
 
 
 @cute.jit
 def merge_slice(keys: Int32, middle: Int32, end: Int32, first: Int32, out: Int32) -> None:
-    """Write places `first` to `first + MERGE_SLICE` of the merge of two descending runs, which
+    """Write positions `first` to `first + MERGE_SLICE` of the merge of two descending runs, which
     are `keys[:middle]` and `keys[middle:end]`."""
     left, high = ptx.larger(first - (end - middle), 0), ptx.smaller(first, middle)
     while left < high:  # how many of the first `first` come from the left run
@@ -55,19 +55,19 @@ def merge_slice(keys: Int32, middle: Int32, end: Int32, first: Int32, out: Int32
         wins = a > b
         store_key(out, first + step, ptx.select(wins, a, b), first + step < end)
         left, right = left + Int32(wins), right + 1 - Int32(wins)
-        place = ptx.select(wins, left, right)
-        following = load_key(keys, place, place < ptx.select(wins, middle, end))
+        position = ptx.select(wins, left, right)
+        following = load_key(keys, position, position < ptx.select(wins, middle, end))
         a, b = ptx.select(wins, following, a), ptx.select(wins, b, following)
 
 
 def _sort_slice(keys: Int32, first: Int32, count: Int32) -> None:
-    places = [first + i for i in range(MERGE_SLICE)]
-    held = [load_key(keys, place, place < count) for place in places]
-    for turn in range(MERGE_SLICE):  # odd-even transposition
-        for i in range(turn % 2, MERGE_SLICE - 1, 2):
-            warp.order_pair(held, i, i + 1)
-    for place, key in zip(places, held, strict=True):
-        store_key(keys, place, key, place < count)
+    positions = [first + i for i in range(MERGE_SLICE)]
+    items = [load_key(keys, position, position < count) for position in positions]
+    for phase in range(MERGE_SLICE):  # odd-even transposition
+        for i in range(phase % 2, MERGE_SLICE - 1, 2):
+            warp.order_pair(items, i, i + 1)
+    for position, key in zip(positions, items, strict=True):
+        store_key(keys, position, key, position < count)
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,8 @@ class Sorter:
     def bounds(self) -> tuple[Uint64, Uint64]:
         """Rank keys that none of the keys is below, and above."""
         low, high = Uint32(0xFFFFFFFF), Uint32(0)
-        for place in range(block.thread(), self.count, self.histogram.threads):
-            key = ptx.split(load_key(self.keys, place))[1]
+        for position in range(block.thread(), self.count, self.histogram.threads):
+            key = ptx.split(load_key(self.keys, position))[1]
             low, high = ptx.smaller(low, key), ptx.larger(high, key)
         low, high = self.histogram.reduce(["min", "max"], [low, high])
         return ptx.join(0, low), ptx.join(-1, high)
@@ -103,43 +103,43 @@ class Sorter:
 
     @cute.jit
     def rank_all_pairs(self, k: Int32, write: WriteRanked) -> None:
-        """So few keys that a team of lanes can compare one with all the others."""
+        """For few keys: a team of lanes compares each with all the others."""
         threads = self.histogram.threads
         lanes = min(max(threads // 64, 1), 4)
         lane, team = block.thread() & (lanes - 1), block.thread() >> (lanes.bit_length() - 1)
         for first in range(block.warp_index() * (warp.SIZE // lanes), self.count, threads // lanes):
-            place = first + (team & (warp.SIZE // lanes - 1))
-            key = load_key(self.keys, place, place < self.count)
+            position = first + (team & (warp.SIZE // lanes - 1))
+            key = load_key(self.keys, position, position < self.count)
             rank = _count_better(self.keys, lane, self.count, lanes, key)
             rank = warp.butterfly(rank, Int32.__add__, lanes)
             write(rank, key, (lane == 0) & (rank < k))  # a missing key ranks below all
 
     @cute.jit
     def count_bins(self, window: Window, k: Int32) -> Boolean:
-        """Leave each bin's first place in the histogram. True if one that matters is crowded."""
+        """Leave each bin's first position in the histogram. True if one that matters is crowded."""
         histogram = self.histogram
-        for place in range(block.thread(), self.count, histogram.threads):
-            increment_shared(histogram.address(window.bin(load_key(self.keys, place))))
+        for position in range(block.thread(), self.count, histogram.threads):
+            increment_shared(histogram.address(window.bin(load_key(self.keys, position))))
         block.sync()
         counts = histogram.load_own()
         starts, _ = histogram.starts(counts)
         histogram.store_own(starts)
         crowded = Boolean(False)
-        for i in cutlass.range_constexpr(histogram.held):
+        for i in cutlass.range_constexpr(histogram.bins_per_thread):
             crowded |= (starts[i] < k) & (counts[i] > _CROWDED)
         return block.sync_any(crowded)
 
     @cute.jit
     def rank_in_bins(self, window: Window, k: Int32, write: WriteRanked) -> None:
         histogram = self.histogram
-        for place in range(block.thread(), self.count, histogram.threads):
-            key = load_key(self.keys, place)
+        for position in range(block.thread(), self.count, histogram.threads):
+            key = load_key(self.keys, position)
             store_key(self.spare, fetch_add_shared(histogram.address(window.bin(key)), 1), key)
         block.sync()  # each bin now holds its end, which is the next one's start
-        for place in range(
+        for position in range(
             block.thread(), ptx.smaller(self.count, k + _CROWDED), histogram.threads
         ):
-            key = load_key(self.spare, place)
+            key = load_key(self.spare, position)
             bin = window.bin(key)
             start = Int32(load_shared(histogram.address(bin - 1), 4, bin > 0)[0])
             end = Int32(load_shared(histogram.address(bin), 4, start < k)[0])
@@ -174,7 +174,7 @@ class Sorter:
 @cute.jit
 def _count_better(keys: Int32, start: Int32, end: Int32, step: int, key: Uint64) -> Int32:
     better = Int32(0)
-    for place in cutlass.range(start, end, 4 * step, unroll=1):
-        others = [load_key(keys, place + i * step, place + i * step < end) for i in range(4)]
+    for position in cutlass.range(start, end, 4 * step, unroll=1):
+        others = [load_key(keys, position + i * step, position + i * step < end) for i in range(4)]
         better = reduce(ptx.count_if, [other > key for other in others], better)
     return better

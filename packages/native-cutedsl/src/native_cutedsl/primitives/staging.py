@@ -1,8 +1,9 @@
 """Moving a tile between a tensor of any strides and shared memory, where rows lie end to end.
 
-Threads take the tile's elements in the order of the tensor's memory. An element's index in that
-order is its thread's bits beside its turn's, so its addresses are sums of two parts. The host works
-out each turn's, and a thread only its own.
+Threads take the tile's elements in the order of the tensor's memory, in several unrolled accesses.
+An element's index in that order is a thread's part plus an access's part, in separate bits, so its
+addresses are sums of two parts too. The host computes the part of each access, and a thread only
+its own.
 """
 
 from __future__ import annotations
@@ -35,102 +36,105 @@ class Tile(NamedTuple):
     extents: tuple[Extent, ...]
 
 
-class Spot(NamedTuple):
-    """Where an element is, from the tile's first."""
+class Offsets(NamedTuple):
+    """Where an element is, relative to the tile's first."""
 
-    places: tuple[Any, ...]
+    positions: tuple[Any, ...]
     offset: Any
-    home: Any
-    """Both in bytes: in the tensor, and in shared memory."""
+    smem: Any
+    """`offset` is in the tensor, and `smem` in shared memory. Both are in bytes."""
 
 
-class Operand(NamedTuple):
+class StagedTensor(NamedTuple):
     address: Any
     strides: tuple[Stride, ...]
-    turns: tuple[Spot, ...]
-    homes: tuple[Any, ...]
-    """Of the elements of a vector that lies across rows."""
+    accesses: tuple[Offsets, ...]
+    smem_rows: tuple[Any, ...]
+    """The shared-memory offsets of the elements of a vector that lies across rows."""
     repeats: Any
     """The tensor is broadcast along one of the tile's dims."""
 
 
-class Corner(NamedTuple):
+class Origin(NamedTuple):
     """Where a block's tile starts, in one tensor."""
 
-    places: Sequence[Int32]
+    positions: Sequence[Int32]
     offset: Int64
-    """Of the tensor's other dims, in elements."""
-    home: Int32
+    """The offset that the tensor's other dims give, in elements."""
+    smem: Int32
 
 
 class Stage:
-    """For one of the tensors."""
+    """Moves the tiles of one tensor."""
 
     def __init__(self, room: Room, access: Access, dtype: str) -> None:
         self.room, self.access, self.itemsize = room, access, ITEMSIZE[dtype]
         self.width = 1 if access == "single" else VECTOR_BYTES // self.itemsize
         self.nbytes = self.width * self.itemsize
 
-    def describe(self, tile: Tile, address: Int64, strides: Sequence[Stride]) -> Operand:
-        """In host code."""
+    def describe(self, tile: Tile, address: Int64, strides: Sequence[Stride]) -> StagedTensor:
+        """In host code: compute the offsets that are the same for every thread."""
         firsts = range(0, 1 << self.room.run_bits, self.width)
-        turns = [self._spot(tile, strides, tile.team.threads * first) for first in firsts]
+        accesses = [self._offsets(tile, strides, tile.team.threads * first) for first in firsts]
         rows = range(self.width if self.access == "across" else 0)
-        homes = [self.home(tile, Int32(row) << tile.extents[0].bits) for row in rows]
+        smem_rows = [self.smem_offset(tile, Int32(row) << tile.extents[0].bits) for row in rows]
         a, b, c = (
-            (s.first == 0) & (e.size > 1) for s, e in zip(strides, tile.extents, strict=True)
+            (s.stride == 0) & (e.size > 1) for s, e in zip(strides, tile.extents, strict=True)
         )
-        return Operand(address, tuple(strides), tuple(turns), tuple(homes), Int32(a | b | c))
+        return StagedTensor(
+            address, tuple(strides), tuple(accesses), tuple(smem_rows), Int32(a | b | c)
+        )
 
-    def home(self, tile: Tile, index: Int32) -> Int32:
-        """The skew puts the rows that a warp reaches together on different banks."""
+    def smem_offset(self, tile: Tile, index: Int32) -> Int32:
+        """Where element `index` lies. The skew puts the rows that a warp reads on different
+        banks."""
         run, within = index >> self.room.run_bits, index & (1 << self.room.run_bits) - 1
         skew = (run >> tile.team.skew_bits) * VECTOR_BYTES
         return run * self.room.pitch + skew + within * self.itemsize
 
-    def request(self, tile: Tile, operand: Operand, corner: Corner) -> Callable[[], None]:
-        """Start reading. The result finishes that, and a barrier must follow it.
+    def request(self, tile: Tile, tensor: StagedTensor, origin: Origin) -> Callable[[], None]:
+        """Start reading. Call the returned function to finish, and then pass a barrier.
 
-        What lies outside the tensor is left as it may be.
+        Shared memory is undefined for what lies outside the tensor.
         """
-        turns = list(self._turns(tile, operand, corner))
+        accesses = list(self._addresses(tile, tensor, origin))
         if self.access == "along":
-            for address, home, inside in turns:
-                start_copy(home, address, where=inside & (operand.repeats == 0))
-                start_cached_copy(home, address, inside & (operand.repeats != 0))
+            for address, smem, inside in accesses:
+                start_copy(smem, address, where=inside & (tensor.repeats == 0))
+                start_cached_copy(smem, address, inside & (tensor.repeats != 0))
             return await_copies
-        loaded = [load_input(address, self.nbytes, inside) for address, _, inside in turns]
+        loaded = [load_input(address, self.nbytes, inside) for address, _, inside in accesses]
 
         def deposit() -> None:
-            for (_, home, _), words in zip(turns, loaded, strict=True):
+            for (_, smem, _), words in zip(accesses, loaded, strict=True):
                 for row, element in enumerate(self._elements(words)):
-                    at = home + operand.homes[row] if row else home
+                    at = smem + tensor.smem_rows[row] if row else smem
                     store_shared(at, element, nbytes=self.itemsize)
 
         return deposit
 
-    def prefetch(self, tile: Tile, operand: Operand, corner: Corner) -> None:
+    def prefetch(self, tile: Tile, tensor: StagedTensor, origin: Origin) -> None:
         """Start bringing a tile into L2, for a later block."""
-        for address, _, inside in self._turns(tile, operand, corner):
-            prefetch_global(address, inside & (operand.repeats == 0))
+        for address, _, inside in self._addresses(tile, tensor, origin):
+            prefetch_global(address, inside & (tensor.repeats == 0))
 
-    def read_run(self, home: Int32) -> Words:
+    def read_run(self, smem: Int32) -> Words:
         vectors = range(0, self.itemsize << self.room.run_bits, VECTOR_BYTES)
-        return [word for at in vectors for word in load_shared(home + at, VECTOR_BYTES)]
+        return [word for at in vectors for word in load_shared(smem + at, VECTOR_BYTES)]
 
-    def flush(self, tile: Tile, operand: Operand, corner: Corner) -> None:
-        turns = list(self._turns(tile, operand, corner))
-        for first in range(0, len(turns), 8):  # more at once would take too many registers
-            batch = turns[first : first + 8]
-            loaded = [self._gather(operand, home) for _, home, _ in batch]
+    def flush(self, tile: Tile, tensor: StagedTensor, origin: Origin) -> None:
+        accesses = list(self._addresses(tile, tensor, origin))
+        for first in range(0, len(accesses), 8):  # more at once would take too many registers
+            batch = accesses[first : first + 8]
+            loaded = [self._gather(tensor, smem) for _, smem, _ in batch]
             for (address, _, inside), words in zip(batch, loaded, strict=True):
                 store_global(address, words, inside, self.nbytes)
 
-    def _gather(self, operand: Operand, home: Int32) -> Words:
+    def _gather(self, tensor: StagedTensor, smem: Int32) -> Words:
         if self.access != "across":
-            return load_shared(home, self.nbytes)
-        homes = [home, *(home + further for further in operand.homes[1:])]
-        parts = [word for at in homes for word in load_shared(at, self.itemsize)]
+            return load_shared(smem, self.nbytes)
+        smem_rows = [smem, *(smem + apart for apart in tensor.smem_rows[1:])]
+        parts = [word for at in smem_rows for word in load_shared(at, self.itemsize)]
         each = len(parts) // 4
         return [
             sum(part << 32 // each * k for k, part in enumerate(parts[word * each :][:each]))
@@ -143,26 +147,39 @@ class Stage:
         shifts = range(0, 32, 8 * self.itemsize)
         return [[word >> shift] for word in words for shift in shifts][: self.width]
 
-    def _turns(
-        self, tile: Tile, operand: Operand, corner: Corner
+    def _addresses(
+        self, tile: Tile, tensor: StagedTensor, origin: Origin
     ) -> Iterator[tuple[Int64, Int32, Boolean]]:
         """This thread's addresses in both memories, and whether they are inside the tensor."""
-        own = self._spot(tile, operand.strides, block.thread() * self.width)
-        places = [start + place for start, place in zip(corner.places, own.places, strict=True)]
-        room = [extent.size - place for extent, place in zip(tile.extents, places, strict=True)]
-        offset = corner.offset + _offset(places, operand.strides)
-        address, home = operand.address + offset * self.itemsize, corner.home + own.home
-        for turn in operand.turns:
-            a, b, c = (place < left for place, left in zip(turn.places, room, strict=True))
-            yield address + turn.offset, home + turn.home, a & b & c
+        own = self._offsets(tile, tensor.strides, block.thread() * self.width)
+        positions = [
+            start + position
+            for start, position in zip(origin.positions, own.positions, strict=True)
+        ]
+        remaining = [
+            extent.size - position for extent, position in zip(tile.extents, positions, strict=True)
+        ]
+        offset = origin.offset + _offset(positions, tensor.strides)
+        address, smem = tensor.address + offset * self.itemsize, origin.smem + own.smem
+        for access in tensor.accesses:
+            a, b, c = (
+                position < left for position, left in zip(access.positions, remaining, strict=True)
+            )
+            yield address + access.offset, smem + access.smem, a & b & c
 
-    def _spot(self, tile: Tile, strides: Sequence[Stride], index: Int32) -> Spot:
+    def _offsets(self, tile: Tile, strides: Sequence[Stride], index: Int32) -> Offsets:
         dims = list(zip(tile.extents, strides, strict=True))
-        places = [index >> stride.shift & (Int32(1) << extent.bits) - 1 for extent, stride in dims]
-        on_chip = sum(place << e.home for place, e in zip(places, tile.extents, strict=True))
-        offset = _offset(places, strides) * self.itemsize
-        return Spot(tuple(places), offset, self.home(tile, on_chip))
+        positions = [
+            index >> stride.shift & (Int32(1) << extent.bits) - 1 for extent, stride in dims
+        ]
+        on_chip = sum(
+            position << e.shift for position, e in zip(positions, tile.extents, strict=True)
+        )
+        offset = _offset(positions, strides) * self.itemsize
+        return Offsets(tuple(positions), offset, self.smem_offset(tile, on_chip))
 
 
-def _offset(places: Sequence[Int32], strides: Sequence[Stride]) -> Int64:
-    return sum(wide(place) * stride.first for place, stride in zip(places, strides, strict=True))
+def _offset(positions: Sequence[Int32], strides: Sequence[Stride]) -> Int64:
+    return sum(
+        wide(position) * stride.stride for position, stride in zip(positions, strides, strict=True)
+    )

@@ -106,15 +106,15 @@ def sort_descending(keys: Sequence[Number], width: int = SIZE) -> list[Number]:
     A bitonic network. Each merge starts by comparing mirrored positions, so every comparator points
     the same way, and the most frequent ones stay inside a lane.
     """
-    held, keys = len(keys), list(keys)
-    for half in butterfly_offsets(held * width, ascending=True):
+    items, keys = len(keys), list(keys)
+    for half in butterfly_offsets(items * width, ascending=True):
         for bit, mask in [(half, 2 * half - 1), *((b, b) for b in butterfly_offsets(half))]:
-            if bit < held:
-                for i in range(held):
+            if bit < items:
+                for i in range(items):
                     if not i & bit:
                         order_pair(keys, i, i ^ mask)
                 continue
-            later = (lane() & (bit // held)) != 0
-            others = [exchange(keys[i ^ (mask % held)], mask // held) for i in range(held)]
+            later = (lane() & (bit // items)) != 0
+            others = [exchange(keys[i ^ (mask % items)], mask // items) for i in range(items)]
             keys = [select((b > a) ^ later, b, a) for a, b in zip(keys, others, strict=True)]
     return keys

@@ -4,5 +4,6 @@
     held      rows that fit shared memory: a radix sort there
     onesweep  longer rows: a radix sort through global memory, a launch for each digit
 
-`spec`, `lines` and `plan` do not import the DSL. `lines` and `seats` serve selection's kernels too.
+`spec`, `layout` and `plan` do not import the DSL. `layout` and `teams` serve selection's kernels
+too.
 """

@@ -24,11 +24,11 @@ from native_cutedsl.primitives.keys import (
 )
 from native_cutedsl.primitives.memory import Where, Words, shared_base, store_global, wide
 from native_cutedsl.ptx import compute, larger, select, smaller
-from native_cutedsl.sorting.spec import HEADER_BYTES, Order
+from native_cutedsl.sorting.spec import SORT_HEADER_BYTES, SortOptions
 from native_cutedsl.sorting.teams import Row, load_element
 
 PADDING = 0xFFFFFFFF
-"""A word that stays behind every element, since it also starts behind them."""
+"""The word of padding. It sorts after every element, since it also starts after them."""
 
 WORD_PASSES = 4
 
@@ -37,33 +37,36 @@ class Outputs(NamedTuple):
     values: Any
     indices: Any
     stride: Any
-    order: Order
+    options: SortOptions
 
 
-class Code(NamedTuple):
+class KeyCode(NamedTuple):
+    """A key is sorted as `(key ^ flip) - least`, which has `passes` bytes."""
+
     flip: Key
     least: Key
     passes: Int32
 
 
-def plain_code(dtype: str, order: Order) -> Code:
+def plain_code(dtype: str, options: SortOptions) -> KeyCode:
     zero = key_type(dtype)(0)
-    flip = select(order.descending != 0, last_key(dtype), zero)
-    return Code(flip, zero, Int32(ITEMSIZE[dtype]))
+    flip = select(options.descending != 0, last_key(dtype), zero)
+    return KeyCode(flip, zero, Int32(ITEMSIZE[dtype]))
 
 
-def coded(element: Words, dtype: str, code: Code) -> Key:
+def coded(element: Words, dtype: str, code: KeyCode) -> Key:
     return (key_of(element, dtype) ^ code.flip) - code.least
 
 
-def word_for(element: Words, dtype: str, code: Code, number: Int32) -> Uint32:
+def word_for(element: Words, dtype: str, code: KeyCode, number: Int32) -> Uint32:
     """The word that pass `number` sorts by."""
     words = words_of(coded(element, dtype, code))
     return select(number < WORD_PASSES, words[0], words[-1])
 
 
 def digit_of(word: Uint32, byte: Int32, again: bool = False) -> Int32:
-    """`again` spells it another way, or the compiler would keep each digit in a register."""
+    """A byte of the word. `again=True` spells the same instruction differently, so that the
+    compiler recomputes the digit and does not keep it in a register."""
     return compute("prmt.b32", Int32, word, 0, Int32(byte) | (0x5550 if again else 0x4440))
 
 
@@ -85,15 +88,15 @@ def widen_range(so_far: Fields, key: Key, exists: Boolean) -> Fields:
 
 
 def range_of_block(own: Fields, warps: Int32) -> Fields:
-    """In every thread. Contains one barrier."""
-    slots = Slots(shared_base() + HEADER_BYTES // 2, warp.SIZE)
+    """The range of the block's keys, for every thread. Contains one barrier."""
+    slots = Slots(shared_base() + SORT_HEADER_BYTES // 2, warp.SIZE)
     return RANGE.over_block(RANGE.over_lanes([own], warp.SIZE)[0], warps, slots, everywhere=True)
 
 
-def code_for(plain: Code, bounds: Fields, carries: bool = False) -> Code:
-    """For keys within `bounds`, which were found with the `plain` code.
+def code_for(plain: KeyCode, bounds: Fields, carries: bool = False) -> KeyCode:
+    """The code for keys within `bounds`, which were found with the `plain` code.
 
-    A sort that `carries` the high word along copies it as it is, so nothing is taken from it.
+    A sort that `carries` the high word along copies it unchanged, so no minimum is subtracted.
     """
     low, high = (Uint64(bound) ^ Uint64(_BIAS) for bound in bounds)
     spread = high - low
@@ -101,11 +104,13 @@ def code_for(plain: Code, bounds: Fields, carries: bool = False) -> Code:
         is_wide = spread >> 32 != 0
         low, spread = select(is_wide, 0, low), select(is_wide, high ^ low, spread)
     bits = 64 - compute("clz.b64", Int32, spread)
-    return Code(plain.flip, type(plain.flip)(low), larger(bits + 7 >> 3, Int32(1)))
+    return KeyCode(plain.flip, type(plain.flip)(low), larger(bits + 7 >> 3, Int32(1)))
 
 
-def decode(row: Row, dtype: str, code: Code, word: Uint32, index: Int32, where: Boolean) -> Words:
-    """An element, which is read again if its word does not say all of its bits."""
+def decode(
+    row: Row, dtype: str, code: KeyCode, word: Uint32, index: Int32, where: Boolean
+) -> Words:
+    """The element of a word. It is read again if the word does not determine all of its bits."""
     key = (key_type(dtype)(word) + code.least) ^ code.flip
     unknown = code.passes > WORD_PASSES if dtype == "int64" else is_shared(key, dtype)
     again = load_element(row, dtype, index, where & unknown)
@@ -115,6 +120,6 @@ def decode(row: Row, dtype: str, code: Code, word: Uint32, index: Int32, where: 
 def write_result(
     outputs: Outputs, row: Row, dtype: str, rank: Int32, element: Words, index: Int32, where: Where
 ) -> None:
-    place, itemsize = row.target + wide(rank) * outputs.stride, ITEMSIZE[dtype]
-    store_global(outputs.values + place * itemsize, element, where, itemsize)
-    store_global(outputs.indices + place * 8, [index, 0], where)
+    position, itemsize = row.target + wide(rank) * outputs.stride, ITEMSIZE[dtype]
+    store_global(outputs.values + position * itemsize, element, where, itemsize)
+    store_global(outputs.indices + position * 8, [index, 0], where)

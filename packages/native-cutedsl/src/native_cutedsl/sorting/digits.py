@@ -1,6 +1,6 @@
-"""A team of warps finds each element's place in a stable order by one digit.
+"""A team of warps finds each element's position in a stable order by one digit.
 
-Each warp has a stretch of the elements, and takes 32 at a time, in order. It counts its digits, the
+Each warp has a range of the elements, and takes 32 at a time, in order. It counts its digits, the
 team scans the counts, and each warp then places its elements. The counters lie as [digit][warp], so
 the scan is one over consecutive words. The number of warps is odd, which spreads each warp's
 counters over all the banks.
@@ -40,7 +40,7 @@ def counter(counters: Counters, digit: Int32, of_warp: Int32) -> Int32:
 
 
 def clear(counters: Counters) -> None:
-    """This warp's, which it may then count in."""
+    """Zero this warp's counters."""
     for k in range(_EACH):
         store_shared(counter(counters, warp.lane() + k * warp.SIZE, counters.own), [0])
     warp.sync()
@@ -63,7 +63,7 @@ def before_in_team(total: Int32, warps: Int32, own: Int32) -> Int32:
 
 
 def scan(counters: Counters) -> None:
-    """Between two barriers, turn each count into the first place of those elements."""
+    """Between two barriers, turn each count into the first position of those elements."""
     mine = counters.start + 4 * _EACH * (counters.own * warp.SIZE + warp.lane())
     counts = [Int32(word) for at in range(0, 4 * _EACH, 16) for word in load_shared(mine + at, 16)]
     before, total = warp.scan(sum(counts))
@@ -73,8 +73,8 @@ def scan(counters: Counters) -> None:
         store_shared(mine + 4 * at, starts[at : at + 4])
 
 
-def place(counters: Counters, digit: Int32) -> Int32:
-    """Of the warp's next 32 elements, one in each lane."""
+def rank(counters: Counters, digit: Int32) -> Int32:
+    """The sorted position of each of the warp's next 32 elements, one in each lane."""
     peers, address = _peers(digit), counter(counters, digit, counters.own)
     so_far = (Uint32(2) << Uint32(block.thread() & warp.SIZE - 1)) - 1  # the lanes up to this one
     end = Int32(load_shared(address, 4)[0]) + popcount(peers & so_far)
@@ -87,7 +87,8 @@ def place(counters: Counters, digit: Int32) -> Int32:
 def _peers(digit: Int32) -> Uint32:
     """The lanes with the same digit. The `match` instruction is slower where digits differ.
 
-    This is most of a pass, and the logic unit bounds it. So the multiplier inverts the votes.
+    This is most of a pass, and it is bound by the logic unit. So the votes are inverted with a
+    multiply-add.
     """
     votes = "".join(
         f"and.b32 v{bit}, $1, {1 << bit}; setp.ne.u32 p, v{bit}, 0; "

@@ -31,18 +31,18 @@ from native_cutedsl.primitives.memory import (
 from native_cutedsl.primitives.sizes import Level
 from native_cutedsl.ptx import divide, join, select, smaller, split
 from native_cutedsl.sorting import coding
-from native_cutedsl.sorting.coding import Code, Outputs
+from native_cutedsl.sorting.coding import KeyCode, Outputs
 from native_cutedsl.sorting.spec import (
     BINS,
-    HEADER_BYTES,
+    HISTOGRAM_THREADS,
+    HISTOGRAM_TILE,
     HISTOGRAMS,
     RANGES,
-    SURVEY_THREADS,
-    SURVEY_TILE,
+    SORT_HEADER_BYTES,
     TICKETS,
+    OnesweepGrid,
     OnesweepSpec,
     Rows,
-    Tiles,
     is_ranged,
 )
 from native_cutedsl.sorting.teams import Row, load_element, row_at
@@ -53,11 +53,12 @@ class Job(NamedTuple):
     outputs: Outputs
     buffers: tuple[Any, Any]
     """For (word, index) pairs. The last pass reads the first, so the second may be the indices."""
-    halves: Any
-    """Two more, of 4 bytes an element, for the word of a 64-bit key that is not being sorted by."""
+    other_words: Any
+    """Two more buffers, of 4 bytes an element, for the word of a 64-bit key that is not being
+    sorted."""
     scratch: Any
     rows: Rows
-    tiles: Tiles
+    tiles: OnesweepGrid
     levels: tuple[Level, ...]
     first_row: Any
     """The launch sorts `rows.count` of the call's rows, from this one on."""
@@ -69,19 +70,19 @@ def row_of(job: Job, number: Int32) -> Row:
 
 
 def histogram(job: Job, dtype: str, row: Int32, number: Int32) -> Int64:
-    """Past the last row's lie the statuses."""
+    """The address of a row's histogram for pass `number`. The statuses follow the last row's."""
     return job.scratch + HISTOGRAMS + (wide(row) * ITEMSIZE[dtype] + wide(number)) * (4 * BINS)
 
 
-def saved_code(job: Job, dtype: str) -> Code:
-    code = coding.plain_code(dtype, job.outputs.order)
+def saved_code(job: Job, dtype: str) -> KeyCode:
+    code = coding.plain_code(dtype, job.outputs.options)
     if not is_ranged(dtype):
         return code
     low, high, passes, _ = load_global(job.scratch, 16)
-    return Code(code.flip, type(code.flip)(join(low, high)), Int32(passes))
+    return KeyCode(code.flip, type(code.flip)(join(low, high)), Int32(passes))
 
 
-class Survey:
+class Histograms:
     def __init__(self, spec: OnesweepSpec) -> None:
         self.dtype, self.overlap, self.digits = spec.dtype, spec.overlap, ITEMSIZE[spec.dtype]
 
@@ -91,65 +92,65 @@ class Survey:
         rows, tiles = job.rows, job.tiles
         start = histogram(job, self.dtype, Int32(0), Int32(0))
         vectors = rows.count * (self.digits + tiles.count) * (BINS // 4)
-        at = block.index() * SURVEY_THREADS + block.thread()
+        at = block.index() * HISTOGRAM_THREADS + block.thread()
         store_global(job.scratch + TICKETS + 16 * wide(at), [0] * 4, at < 2)
         while at < vectors:
             store_global(start + 16 * wide(at), [0] * 4)
-            at += tiles.surveyors * SURVEY_THREADS
+            at += tiles.setup_blocks * HISTOGRAM_THREADS
         if cutlass.const_expr(is_ranged(self.dtype)):
             self.find_range(job)
 
     def find_range(self, job: Job) -> None:
-        plain = coding.plain_code(self.dtype, job.outputs.order)
+        plain = coding.plain_code(self.dtype, job.outputs.options)
 
         def widen(key: Key, exists: Boolean, bounds: Fields) -> Fields:
             return coding.widen_range(bounds, key, exists)
 
-        stretches = Walk(block.index(), job.rows.count * job.tiles.stretches, job.tiles.surveyors)
+        walk = Walk(block.index(), job.rows.count * job.tiles.splits, job.tiles.setup_blocks)
         own = sweep(
-            stretches, lambda at, b: self.visit(job, plain, at[0], widen, b), coding.RANGE.empty()
+            walk, lambda at, b: self.visit(job, plain, at[0], widen, b), coding.RANGE.empty()
         )
-        bounds = coding.range_of_block(own, Int32(SURVEY_THREADS // 32))
+        bounds = coding.range_of_block(own, Int32(HISTOGRAM_THREADS // 32))
         address = job.scratch + RANGES + 16 * wide(block.index())
         put(store_global, address, bounds, "int64", block.thread() == 0)
 
     def visit(
         self,
         job: Job,
-        code: Code,
-        stretch: Int32,
+        code: KeyCode,
+        index: Int32,
         visit: Callable[[Key, Boolean, State], State],
         state: State,
     ) -> State:
-        """This thread's keys of one stretch, and whether each exists."""
-        number, part = divide(stretch, job.tiles.stretches)
-        row, start = row_of(job, number), part * job.tiles.stretch
-        stop = smaller(start + job.tiles.stretch, row.length)
+        """Visit this thread's keys of chunk `index`, with whether each exists."""
+        number, part = divide(index, job.tiles.splits)
+        row, start = row_of(job, number), part * job.tiles.chunk
+        stop = smaller(start + job.tiles.chunk, row.length)
 
         def tile(first: list[Int32], state: State) -> State:
-            indices = [first[0] + offset for offset in range(0, SURVEY_TILE, SURVEY_THREADS)]
+            indices = [first[0] + offset for offset in range(0, HISTOGRAM_TILE, HISTOGRAM_THREADS)]
             loads = [(load_element(row, self.dtype, i, i < stop), i < stop) for i in indices]
             for element, exists in loads:
                 state = visit(coding.coded(element, self.dtype, code), exists, state)
             return state
 
-        return sweep(Walk(start + block.thread(), stop, Int32(SURVEY_TILE)), tile, state)
+        return sweep(Walk(start + block.thread(), stop, Int32(HISTOGRAM_TILE)), tile, state)
 
     @cute.kernel
     def count_digits(self, job: Job) -> None:
         self.count(job)
 
     def count(self, job: Job) -> None:
-        """From the last stretch to the first, which the first pass then finds in L2."""
-        bins, thread = shared_base() + HEADER_BYTES, block.thread()
-        own = [thread + first for first in range(0, self.digits * BINS, SURVEY_THREADS)]
+        """Count from the last chunk to the first, which the first pass then finds in L2."""
+        bins, thread = shared_base() + SORT_HEADER_BYTES, block.thread()
+        own = [thread + first for first in range(0, self.digits * BINS, HISTOGRAM_THREADS)]
         for bin in own:
             store_shared(bins + 4 * bin, [0], bin < self.digits * BINS)
         block.sync()
-        code = coding.plain_code(self.dtype, job.outputs.order)
+        code = coding.plain_code(self.dtype, job.outputs.options)
         if is_ranged(self.dtype):
             block.follow_previous_launch(self.overlap, is_followed=True)
-            code = self.settle_code(job, code)
+            code = self.code_from_ranges(job, code)
 
         def add(key: Key, exists: Boolean, nothing: Fields) -> Fields:
             for number in range(self.digits):
@@ -159,22 +160,24 @@ class Survey:
                 )
             return nothing
 
-        stretch = job.rows.count * job.tiles.stretches - 1 - block.index()
-        self.visit(job, code, stretch, add, ())
+        index = job.rows.count * job.tiles.splits - 1 - block.index()
+        self.visit(job, code, index, add, ())
         if not is_ranged(self.dtype):
             block.follow_previous_launch(self.overlap, is_followed=True)
         block.sync()
-        totals = histogram(job, self.dtype, divide(stretch, job.tiles.stretches)[0], Int32(0))
+        totals = histogram(job, self.dtype, divide(index, job.tiles.splits)[0], Int32(0))
         for bin in own:
             (count,) = load_shared(bins + 4 * bin, 4, bin < self.digits * BINS)
             add_global(totals + 4 * wide(bin), count, count != 0)
 
-    def settle_code(self, job: Job, plain: Code) -> Code:
+    def code_from_ranges(self, job: Job, plain: KeyCode) -> KeyCode:
         thread = block.thread()
-        address = job.scratch + RANGES + 16 * wide(select(thread < job.tiles.surveyors, thread, 0))
+        address = (
+            job.scratch + RANGES + 16 * wide(select(thread < job.tiles.setup_blocks, thread, 0))
+        )
         own = tuple(unpack(load_global(address, 16), "int64", 2))
         code = coding.code_for(
-            plain, coding.range_of_block(own, Int32(SURVEY_THREADS // 32)), carries=True
+            plain, coding.range_of_block(own, Int32(HISTOGRAM_THREADS // 32)), carries=True
         )
         saved = [*split(Uint64(code.least)), code.passes, 0]
         store_global(job.scratch, saved, (block.index() == 0) & (thread == 0))

@@ -14,7 +14,7 @@ from native_cutedsl.primitives.sizes import Level, levels_of, table
 from native_cutedsl.sorting.spec import Rows, Teams
 
 
-class Lines(NamedTuple):
+class RowLayout(NamedTuple):
     """The rows along one dim. Each axis has a stride in the input, and one in the outputs."""
 
     dtype: str
@@ -22,22 +22,22 @@ class Lines(NamedTuple):
     batch: tuple[Axis, ...]
 
     @staticmethod
-    def of(x: View, dim: int, strides: Sequence[int], out_strides: Sequence[int]) -> Lines:
+    def of(x: View, dim: int, strides: Sequence[int], out_strides: Sequence[int]) -> RowLayout:
         """Neighbouring rows are neighbours in the input's memory too."""
         row, batch = along(dim, x.shape, strides, out_strides)
-        return Lines(x.dtype, row, merged(sorted(batch, key=lambda axis: axis.stride)))
+        return RowLayout(x.dtype, row, merged(sorted(batch, key=lambda axis: axis.stride)))
 
     @property
     def rows(self) -> int:
         return prod(axis.size for axis in self.batch)
 
     @property
-    def lie_across(self) -> bool:
+    def is_interleaved(self) -> bool:
         """Whether neighbouring rows are closer than a row's elements."""
         return bool(self.batch) and 0 < self.batch[0].stride < self.row.stride
 
     @property
-    def are_written_in_order(self) -> bool:
+    def has_contiguous_output(self) -> bool:
         """Whether the rows lie back to back in the outputs, in the order of their numbers."""
         axes = merged(Axis(axis.size, (axis.out_stride,)) for axis in (self.row, *self.batch))
         return len(axes) == 1 and axes[0].stride == 1
@@ -47,9 +47,9 @@ class Lines(NamedTuple):
         rows = Rows(self.rows, self.row.size, self.row.stride * size, self.row.out_stride)
         return rows, levels_of(self.batch, size, 1)
 
-    def layout(self, count: int, lanes: int, items: int, nbytes: int) -> list[int]:
-        """The table of a `Layout`, for teams that each need `nbytes` of shared memory."""
-        (rows, levels), across = self.records(), self.lie_across
+    def team_table(self, count: int, lanes: int, items: int, nbytes: int) -> list[int]:
+        """The table of a `TeamGrid`, for teams that each need `nbytes` of shared memory."""
+        (rows, levels), across = self.records(), self.is_interleaved
         teams = Teams(count, lanes, items, team_pitch(nbytes), int(across))
         return table(rows, teams, Level.of(count if across else lanes), *levels)
 

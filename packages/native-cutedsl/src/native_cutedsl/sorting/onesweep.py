@@ -1,8 +1,9 @@
 """Long rows: a radix sort through global memory, in one launch for each digit.
 
 A block orders a tile by the digit in shared memory, and so writes each digit's elements as one run.
-Where the run starts depends on all earlier tiles. So each tile publishes its counts as soon as it
-has them, and later its running totals, and a tile adds up counts backwards until it meets totals.
+Where the run starts depends on all earlier tiles. So, in a decoupled look-back, each tile publishes
+its counts as soon as it has them, and later its running totals, and a tile adds up counts backwards
+until it meets totals.
 
 Tiles are handed out by a counter, so a block waits only for blocks that have started. The sums are
 integers, so timing changes nothing.
@@ -41,18 +42,18 @@ from native_cutedsl.primitives.memory import (
 from native_cutedsl.primitives.sizes import LEVELS, WIDE, Level
 from native_cutedsl.ptx import divide, join, select, smaller, split
 from native_cutedsl.sorting import coding, digits
-from native_cutedsl.sorting.coding import PADDING, WORD_PASSES, Code, Outputs
-from native_cutedsl.sorting.histograms import Job, Survey, histogram, row_of, saved_code
+from native_cutedsl.sorting.coding import PADDING, WORD_PASSES, KeyCode, Outputs
+from native_cutedsl.sorting.histograms import Histograms, Job, histogram, row_of, saved_code
 from native_cutedsl.sorting.spec import (
     BINS,
-    HEADER_BYTES,
-    SURVEY_THREADS,
+    HISTOGRAM_THREADS,
+    SORT_HEADER_BYTES,
     TICKETS,
-    Offsets,
+    BatchOffsets,
+    OnesweepGrid,
     OnesweepSpec,
-    Order,
     Rows,
-    Tiles,
+    SortOptions,
     tile_bytes,
 )
 from native_cutedsl.sorting.teams import Row, load_element
@@ -63,32 +64,32 @@ _ODD_PASS, _RUNNING_TOTAL = 1 << 31, 1 << 30
 _LOOK_BACK = 8  # statuses read at once
 
 # Shared memory: the header, where each digit's run goes, the counters, and the tile.
-_TICKET = HEADER_BYTES // 2
-_COUNTERS = HEADER_BYTES + 4 * BINS
+_TICKET = SORT_HEADER_BYTES // 2
+_COUNTERS = SORT_HEADER_BYTES + 4 * BINS
 
 
-class Tile(NamedTuple):
+class OnesweepTile(NamedTuple):
     row_number: Int32
     row: Row
     number: Int32
     start: Int32
     count: Int32
     pairs: Int32
-    halves: Int32
-    """Both in shared memory."""
+    other_words: Int32
+    """This and `pairs` are addresses in shared memory."""
 
 
 class Item(NamedTuple):
     rank: Int32
-    """In the row, after this pass."""
+    """Its position in the row, after this pass."""
     word: Uint32
     index: Int32
-    half: Uint32 | None
+    other_word: Uint32 | None
 
 
 class Onesweep:
     def __init__(self, spec: OnesweepSpec) -> None:
-        self.spec, self.dtype, self.survey = spec, spec.dtype, Survey(spec)
+        self.spec, self.dtype, self.histograms = spec, spec.dtype, Histograms(spec)
 
     @cute.jit
     def __call__(
@@ -98,34 +99,34 @@ class Onesweep:
         indices: Int64,
         first: Int64,
         second: Int64,
-        halves: Int64,
+        other_words: Int64,
         scratch: Int64,
         table: Int64,
         stream: CUstream,
     ) -> None:
-        records = [Rows, Tiles, Order, Offsets, *[Level] * LEVELS]
-        rows, tiles, order, offsets, *levels = read_records(table, records, WIDE)
-        outputs, pitch = Outputs(values, indices, rows.second, order), 8 * wide(rows.length)
+        records = [Rows, OnesweepGrid, SortOptions, BatchOffsets, *[Level] * LEVELS]
+        rows, tiles, options, offsets, *levels = read_records(table, records, WIDE)
+        outputs, pitch = Outputs(values, indices, rows.out_stride, options), 8 * wide(rows.length)
         buffers = (
             first + wide(offsets.first_buffer) * pitch,
             second + wide(offsets.second_buffer) * pitch,
         )
-        halves += wide(offsets.halves) * pitch
+        other_words += wide(offsets.other_words) * pitch
         job = Job(
-            source, outputs, buffers, halves, scratch, rows, tiles, tuple(levels), offsets.rows
+            source, outputs, buffers, other_words, scratch, rows, tiles, tuple(levels), offsets.rows
         )
-        self.survey.prepare(job).launch(
-            grid=(tiles.surveyors, 1, 1),
-            block=(SURVEY_THREADS, 1, 1),
-            smem=HEADER_BYTES,
+        self.histograms.prepare(job).launch(
+            grid=(tiles.setup_blocks, 1, 1),
+            block=(HISTOGRAM_THREADS, 1, 1),
+            smem=SORT_HEADER_BYTES,
             stream=stream,
         )
-        self.survey.count_digits(job).launch(
-            grid=(rows.count * tiles.stretches, 1, 1),
-            block=(SURVEY_THREADS, 1, 1),
+        self.histograms.count_digits(job).launch(
+            grid=(rows.count * tiles.splits, 1, 1),
+            block=(HISTOGRAM_THREADS, 1, 1),
             min_blocks_per_mp=3,
             preferred_smem_carveout=DEFAULT_CARVEOUT,
-            smem=HEADER_BYTES + 4 * BINS * ITEMSIZE[self.dtype],
+            smem=SORT_HEADER_BYTES + 4 * BINS * ITEMSIZE[self.dtype],
             use_pdl=self.spec.overlap,
             stream=stream,
         )
@@ -152,10 +153,10 @@ class Onesweep:
         if number < code.passes:
             self.sort_tile(job, code, counters, self.take_tile(job, number), number)
 
-    def take_tile(self, job: Job, number: Int32) -> Tile:
-        tiles, leads = job.tiles, block.thread() == 0
-        ticket = fetch_add_global(job.scratch + TICKETS + 4 * wide(number), 1, leads)
-        store_shared(shared_base() + _TICKET, [ticket], leads)
+    def take_tile(self, job: Job, number: Int32) -> OnesweepTile:
+        tiles, is_leader = job.tiles, block.thread() == 0
+        ticket = fetch_add_global(job.scratch + TICKETS + 4 * wide(number), 1, is_leader)
+        store_shared(shared_base() + _TICKET, [ticket], is_leader)
         block.sync()
         row_number, tile = divide(Int32(load_shared(shared_base() + _TICKET, 4)[0]), tiles.count)
         row = row_of(job, row_number)
@@ -163,28 +164,28 @@ class Onesweep:
         pairs = shared_base() + _COUNTERS + 4 * BINS * tiles.warps
         start = tile * size
         count = smaller(row.length - start, size)
-        return Tile(row_number, row, tile, start, count, pairs, pairs + 8 * size)
+        return OnesweepTile(row_number, row, tile, start, count, pairs, pairs + 8 * size)
 
     @cute.jit
     def sort_tile(
-        self, job: Job, code: Code, counters: digits.Counters, tile: Tile, number: Int32
+        self, job: Job, code: KeyCode, counters: digits.Counters, tile: OnesweepTile, number: Int32
     ) -> None:
         items, byte, digit = job.tiles.items, number & WORD_PASSES - 1, block.thread()
         pairs = self.load(job, code, tile, number)
-        for k in cutlass.range_constexpr(self.spec.most):
+        for k in cutlass.range_constexpr(self.spec.max_items):
             digits.count(counters, coding.digit_of(pairs[k][0], byte), k < items)
         block.sync()
         count = before = Int32(0)
         if digit < BINS:
-            count, before = self.announce(job, counters, tile, number)
+            count, before = self.publish_count(job, counters, tile, number)
         digits.scan(counters)
         block.sync()
 
-        for k in cutlass.range_constexpr(self.spec.most):
+        for k in cutlass.range_constexpr(self.spec.max_items):
             if k < items:
-                place = digits.place(counters, coding.digit_of(pairs[k][0], byte, again=True))
-                store_shared(tile.pairs + 8 * place, pairs[k])
-                self.carry(job, code, tile, number, k, place)
+                position = digits.rank(counters, coding.digit_of(pairs[k][0], byte, again=True))
+                store_shared(tile.pairs + 8 * position, pairs[k])
+                self.carry(job, code, tile, number, k, position)
         if (digit < BINS) & (tile.number > 0):
             before = self.look_back(job, tile, number)
             publish(self.status(job, tile, tile.number), _status(number, before + count, True))
@@ -193,33 +194,33 @@ class Onesweep:
         block.sync()
         if digit < BINS:  # the last warp's counter now holds the end of the digit's run
             end = Int32(load_shared(digits.counter(counters, digit, counters.warps - 1), 4)[0])
-            store_shared(shared_base() + HEADER_BYTES + 4 * digit, [before - (end - count)])
+            store_shared(shared_base() + SORT_HEADER_BYTES + 4 * digit, [before - (end - count)])
         block.sync()
         if number == code.passes - 1:
             self.write(job, code, tile, number, True)
         else:
             self.write(job, code, tile, number, False)
 
-    def buffer(self, job: Job, code: Code, tile: Tile, number: Int32) -> Int64:
+    def buffer(self, job: Job, code: KeyCode, tile: OnesweepTile, number: Int32) -> Int64:
         """The row's pairs, as they are before pass `number`."""
         base = select((code.passes - number) & 1 == 1, *job.buffers)
         return base + 8 * wide(tile.row_number) * wide(job.rows.length)
 
-    def halves(self, job: Job, tile: Tile, number: Int32) -> Int64:
+    def other_words(self, job: Job, tile: OnesweepTile, number: Int32) -> Int64:
         """The row's other words, as they are before pass `number`."""
         row = wide(number & 1) * wide(job.rows.count) + wide(tile.row_number)
-        return job.halves + 4 * row * wide(job.rows.length)
+        return job.other_words + 4 * row * wide(job.rows.length)
 
-    def first_place(self, job: Job) -> Int32:
-        """Of this thread, in its tile. Its others follow a warp's width apart."""
+    def first_position(self, job: Job) -> Int32:
+        """The position in the tile of this thread's first item. The others follow 32 apart."""
         return block.warp_index() * warp.SIZE * job.tiles.items + warp.lane()
 
     @cute.jit
-    def load(self, job: Job, code: Code, tile: Tile, number: Int32) -> list[Words]:
+    def load(self, job: Job, code: KeyCode, tile: OnesweepTile, number: Int32) -> list[Words]:
         """This thread's (word, index) pairs."""
-        first = tile.start + self.first_place(job)
+        first = tile.start + self.first_position(job)
         left = smaller(tile.row.length - first, warp.SIZE * job.tiles.items)
-        offsets = [warp.SIZE * k for k in range(self.spec.most)]
+        offsets = [warp.SIZE * k for k in range(self.spec.max_items)]
         pairs = [[Uint32(0), Uint32(0)] for _ in offsets]
         if number > 0:
             start = self.buffer(job, code, tile, number) + 8 * wide(first)
@@ -228,31 +229,34 @@ class Onesweep:
             pairs = [self.read(tile.row, code, first + at, at < left) for at in offsets]
         return pairs
 
-    def read(self, row: Row, code: Code, index: Int32, exists: Boolean) -> Words:
+    def read(self, row: Row, code: KeyCode, index: Int32, exists: Boolean) -> Words:
         element = load_element(row, self.dtype, index, exists)
         word = coding.word_for(element, self.dtype, code, Int32(0))
         return [select(exists, word, Uint32(PADDING)), Uint32(index)]
 
-    def carry(self, job: Job, code: Code, tile: Tile, number: Int32, k: int, place: Int32) -> None:
-        """Start copying the other word of this thread's item `k` to its `place`."""
+    def carry(
+        self, job: Job, code: KeyCode, tile: OnesweepTile, number: Int32, k: int, position: Int32
+    ) -> None:
+        """Start copying the other word of this thread's item `k` to its `position`."""
         if self.dtype == "int64":
-            start = select(number > 0, self.halves(job, tile, number), tile.row.start + 4)
+            start = select(number > 0, self.other_words(job, tile, number), tile.row.start + 4)
             step = select(number > 0, 4, tile.row.stride)
-            at = tile.start + self.first_place(job) + warp.SIZE * k
+            at = tile.start + self.first_position(job) + warp.SIZE * k
             wanted = (code.passes > WORD_PASSES) & (at < tile.row.length)
-            start_word_copy(tile.halves + 4 * place, start + wide(at) * step, wanted)
+            start_word_copy(tile.other_words + 4 * position, start + wide(at) * step, wanted)
 
-    def status(self, job: Job, tile: Tile, number: Int32) -> Int64:
-        """Of this thread's digit, in tile `number` of the row."""
+    def status(self, job: Job, tile: OnesweepTile, number: Int32) -> Int64:
+        """The address of the status of this thread's digit, in tile `number` of the row."""
         statuses = histogram(job, self.dtype, job.rows.count, Int32(0))
         index = Int64(tile.row_number * job.tiles.count + number) * BINS + wide(block.thread())
         return statuses + 4 * index
 
     @cute.jit
-    def announce(
-        self, job: Job, counters: digits.Counters, tile: Tile, number: Int32
+    def publish_count(
+        self, job: Job, counters: digits.Counters, tile: OnesweepTile, number: Int32
     ) -> tuple[Int32, Int32]:
-        """The tile's count of this thread's digit, and in a row's first, where the digit starts."""
+        """Publish the tile's count of this thread's digit. Returns that count and, in a row's first
+        tile, where the digit starts."""
         digit, count, before = block.thread(), Int32(0), Int32(0)
         for other in cutlass.range(counters.warps):
             count += Int32(load_shared(digits.counter(counters, digit, other), 4)[0])
@@ -273,15 +277,17 @@ class Onesweep:
         return warp.reduce("add", sum(earlier)) + warp.scan(Int32(count))[0]
 
     @cute.jit
-    def look_back(self, job: Job, tile: Tile, number: Int32) -> Int32:
-        """Where this thread's digit goes on, after the earlier tiles."""
+    def look_back(self, job: Job, tile: OnesweepTile, number: Int32) -> Int32:
+        """Where this tile's run of this thread's digit starts, after those of the earlier tiles."""
         before, unseen = Int32(0), tile.number
         while unseen > 0:
-            before, unseen = self.absorb(self.status(job, tile, unseen), number, before, unseen)
+            before, unseen = self.read_statuses(
+                self.status(job, tile, unseen), number, before, unseen
+            )
         return before
 
-    def absorb(self, beyond: Int64, number: Int32, before: Int32, unseen: Int32) -> Fields:
-        """Some statuses, backwards, up to a running total or one that is not yet written."""
+    def read_statuses(self, beyond: Int64, number: Int32, before: Int32, unseen: Int32) -> Fields:
+        """Add a few statuses, backwards, up to a running total or one that is not yet written."""
         steps = range(1, _LOOK_BACK + 1)
         words = [load_published(beyond - 4 * BINS * k, k <= unseen) for k in steps]
         going = Boolean(True)
@@ -292,46 +298,54 @@ class Onesweep:
             unseen = select(going, select(word >= _RUNNING_TOTAL, 0, unseen - 1), unseen)
         return before, unseen
 
-    def write(self, job: Job, code: Code, tile: Tile, number: Int32, is_last: bool) -> None:
-        def fetch(place: Int32) -> Item:
-            word, index = load_shared(tile.pairs + 8 * place, 8)
+    def write(
+        self, job: Job, code: KeyCode, tile: OnesweepTile, number: Int32, is_last: bool
+    ) -> None:
+        def fetch(position: Int32) -> Item:
+            word, index = load_shared(tile.pairs + 8 * position, 8)
             digit = coding.digit_of(word, number & WORD_PASSES - 1)
-            rank = place + Int32(load_shared(shared_base() + HEADER_BYTES + 4 * digit, 4)[0])
-            half = None
+            rank = position + Int32(
+                load_shared(shared_base() + SORT_HEADER_BYTES + 4 * digit, 4)[0]
+            )
+            other_word = None
             if self.dtype == "int64":
-                (half,) = load_shared(tile.halves + 4 * place, 4, code.passes > WORD_PASSES)
-            return Item(rank, word, Int32(index), half)
+                (other_word,) = load_shared(
+                    tile.other_words + 4 * position, 4, code.passes > WORD_PASSES
+                )
+            return Item(rank, word, Int32(index), other_word)
 
-        def copy(places: list[Int32], nothing: Fields) -> Fields:
-            items = list(map(fetch, places))
+        def copy(positions: list[Int32], nothing: Fields) -> Fields:
+            items = list(map(fetch, positions))
             if is_last:
                 self.finish(job.outputs, code, tile.row, items)
             for item in () if is_last else items:
-                self.hand_on(job, code, tile, number, item)
+                self.store_pair(job, code, tile, number, item)
             return nothing
 
         sweep(Walk(block.thread(), tile.count, warp.SIZE * job.tiles.warps, 4), copy, ())
 
-    def hand_on(self, job: Job, code: Code, tile: Tile, number: Int32, item: Item) -> None:
-        word, half = item.word, item.half
-        if half is not None:
-            high = split(coding.coded([word, half], self.dtype, code))[1]
+    def store_pair(
+        self, job: Job, code: KeyCode, tile: OnesweepTile, number: Int32, item: Item
+    ) -> None:
+        word, other_word = item.word, item.other_word
+        if other_word is not None:
+            high = split(coding.coded([word, other_word], self.dtype, code))[1]
             swaps = number == WORD_PASSES - 1
-            word, half = select(swaps, high, word), select(swaps, word, half)
-            target = self.halves(job, tile, number + 1) + 4 * wide(item.rank)
-            store_global(target, [half], code.passes > WORD_PASSES)
+            word, other_word = select(swaps, high, word), select(swaps, word, other_word)
+            target = self.other_words(job, tile, number + 1) + 4 * wide(item.rank)
+            store_global(target, [other_word], code.passes > WORD_PASSES)
         target = self.buffer(job, code, tile, number + 1) + 8 * wide(item.rank)
         store_global(target, [word, item.index])
 
-    def finish(self, outputs: Outputs, code: Code, row: Row, items: list[Item]) -> None:
+    def finish(self, outputs: Outputs, code: KeyCode, row: Row, items: list[Item]) -> None:
         def element(item: Item, kept: Boolean) -> Words:
-            if item.half is None:
+            if item.other_word is None:
                 return coding.decode(row, self.dtype, code, item.word, item.index, kept)
-            whole, short = join(item.half, item.word), Uint64(item.word) + code.least
+            whole, short = join(item.other_word, item.word), Uint64(item.word) + code.least
             key = select(code.passes > WORD_PASSES, whole, short)
             return element_of(key ^ code.flip, self.dtype)
 
-        kept = [item.rank < outputs.order.keep for item in items]
+        kept = [item.rank < outputs.options.keep for item in items]
         for item, words, where in zip(items, list(map(element, items, kept)), kept, strict=True):
             coding.write_result(outputs, row, self.dtype, item.rank, words, item.index, where)
 

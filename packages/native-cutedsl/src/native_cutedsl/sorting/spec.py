@@ -13,22 +13,23 @@ WARP = 32
 BINS = 256
 """A digit is a byte."""
 
-HEADER_BYTES = 1024
-"""Shared memory ahead of the teams': for a scan's totals, and for a join of two 64-bit numbers."""
+SORT_HEADER_BYTES = 1024
+"""Shared memory ahead of the teams' own: for a scan's totals, and to join two 64-bit numbers."""
 
-SURVEY_THREADS = 512
-SURVEY_TILE = 8 * SURVEY_THREADS
-MOST_SURVEYORS = SURVEY_THREADS
+HISTOGRAM_THREADS = 512
+HISTOGRAM_TILE = 8 * HISTOGRAM_THREADS
+MAX_SETUP_BLOCKS = HISTOGRAM_THREADS
 """Blocks that each find the range of some keys. One thread of a later block then reads each."""
 
 # The start of `onesweep`'s scratch, in bytes: the least key and the passes, a ticket counter for
-# each pass, and the surveyors' ranges. The rows' histograms follow, and then the tiles' statuses.
+# each pass, and the setup blocks' ranges. The rows' histograms follow, and then the tiles'
+# statuses.
 TICKETS, RANGES = 16, 64
-HISTOGRAMS = RANGES + 16 * MOST_SURVEYORS
+HISTOGRAMS = RANGES + 16 * MAX_SETUP_BLOCKS
 
 
 def is_ranged(dtype: str) -> bool:
-    """Whether keys are measured from the least, which leaves small integers few digits."""
+    """Whether the least key is subtracted from all, which leaves small integers few digits."""
     return dtype in ("int32", "int64")
 
 
@@ -40,15 +41,15 @@ def is_packed(dtype: str) -> bool:
 def tile_bytes(dtype: str, warps: Any, items: Any) -> Any:
     """The shared memory of a `onesweep` block."""
     each = 12 if dtype == "int64" else 8
-    return HEADER_BYTES + 4 * BINS + warps * (4 * BINS + WARP * items * each)
+    return SORT_HEADER_BYTES + 4 * BINS + warps * (4 * BINS + WARP * items * each)
 
 
 class Rows(NamedTuple):
     count: Any
     length: Any
-    first: Any
+    stride: Any
     """Bytes between a row's elements in the input. The levels' are in the same units."""
-    second: Any
+    out_stride: Any
     """Elements between them in the outputs."""
 
 
@@ -65,46 +66,47 @@ class Teams(NamedTuple):
     """1 if neighbouring rows lie closer than a row's elements do."""
 
 
-class Order(NamedTuple):
+class SortOptions(NamedTuple):
     descending: Any
     keep: Any
-    """Only so many results of each row are written."""
+    """Only this many results of each row are written."""
 
 
-class Tiles(NamedTuple):
-    """`onesweep`'s, for each row."""
+class OnesweepGrid(NamedTuple):
+    """How `onesweep` cuts each row into `count` tiles, and into `splits` chunks for its
+    histograms."""
 
     warps: Any
     items: Any
     count: Any
-    stretch: Any
-    """Elements that one block surveys."""
-    stretches: Any
-    surveyors: Any
-    """In all."""
+    chunk: Any
+    """Elements that one block counts for the histograms."""
+    splits: Any
+    setup_blocks: Any
+    """Blocks of the first launch, which clears scratch and finds the keys' range."""
 
 
-class Offsets(NamedTuple):
+class BatchOffsets(NamedTuple):
     """Where one launch of `onesweep` starts, counted in rows."""
 
     rows: Any = 0
-    """Among all the call's."""
+    """The first row, among all the call's."""
     first_buffer: Any = 0
     second_buffer: Any = 0
-    halves: Any = 0
+    other_words: Any = 0
 
 
-class Layout(NamedTuple):
-    """Of a launch that gives each row a team."""
+class TeamGrid(NamedTuple):
+    """The sizes of a launch that gives each row a team."""
 
     rows: Rows
     teams: Teams
-    dealer: Level
+    divisor: Level
     """Divides a thread's number into its team and its lane, for moving elements."""
     levels: tuple[Level, ...]
 
 
-LAYOUT = [Rows, Teams, *[Level] * (1 + LEVELS)]
+TEAM_RECORDS = [Rows, Teams, *[Level] * (1 + LEVELS)]
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class CountedSpec:
 @dataclass(frozen=True)
 class HeldSpec:
     dtype: str
-    most: int
+    max_items: int
     """Items that a thread has registers for."""
 
     def build(self) -> Any:
@@ -128,7 +130,7 @@ class HeldSpec:
 @dataclass(frozen=True)
 class OnesweepSpec:
     dtype: str
-    most: int
+    max_items: int
     overlap: bool
 
     def build(self) -> Any:

@@ -1,1 +1,1 @@
-"""CuTeDSL kernels. `rows`, `columns`, `gradients` and `totals` are launched; the rest are parts."""
+"""CuTeDSL kernels. `rows`, `columns`, `gradients` and `totals` are launched, and use the rest."""

@@ -1,4 +1,4 @@
-"""A team's piece of a row: where it lies, bringing it on chip, and reading it there."""
+"""A team's chunk of a row: where it lies, copying it to shared memory, and reading it there."""
 
 from __future__ import annotations
 
@@ -33,22 +33,22 @@ from native_ops_norm.spec import HEADER_BYTES, ChannelGrid, RowGrid, RowsSpec
 class RowJob(NamedTuple):
     tensors: Tensors
     summaries: Any
-    """Scratch, where a row is split."""
+    """Scratch for the chunks' summaries, if rows are split."""
     eps: Any
     grid: RowGrid
     levels: tuple[Level, ...]
     channels: ChannelGrid
     channel: Level
-    """The elements of one channel."""
-    piece: Level
-    """The elements of a whole piece."""
+    """Divides by the elements in a channel."""
+    chunk: Level
+    """Divides by the elements in a whole chunk."""
 
 
-class Piece:
-    """Piece `number` of the rows from `first_row`, one for each team of the block.
+class Chunk:
+    """Chunk `number` of the rows from `first_row`, one for each team of the block.
 
-    A *place* counts the piece's elements in steps of the spec's width. A team past the last row is
-    not `live`: it works on whatever its shared memory holds, and writes nothing.
+    A *position* counts the chunk's elements in steps of the spec's width. A team past the last row
+    is not `active`: it works on whatever its shared memory holds, and writes nothing.
     """
 
     def __init__(self, spec: RowsSpec, job: RowJob, first_row: Int32, number: Int32) -> None:
@@ -57,38 +57,41 @@ class Piece:
         self.lanes = Int32(1) << grid.lane_bits
         self.lane = block.thread() & self.lanes - 1
         self.row = first_row + (block.thread() >> grid.lane_bits)
-        self.live = self.row < grid.rows
-        self.start = number * grid.piece
-        self.count = smaller(grid.length - self.start, grid.piece)
+        self.active = self.row < grid.rows
+        self.start = number * grid.chunk
+        self.count = smaller(grid.length - self.start, grid.chunk)
         if self.recipe.kind == "group":
             self.sample, group = divide(self.row, job.channels.groups)
             self.first_channel = group * job.channels.per_group
 
-        self.crew = (block.thread() & (1 << grid.crew_bits) - 1, Int32(1) << grid.crew_bits)
-        self.rank = self.crew[0] >> grid.lane_bits  # of its team in its crew
-        rows = smaller(grid.rows - self.row + self.rank, self.crew[1] >> grid.lane_bits)
+        self.copy_group = (block.thread() & (1 << grid.copy_bits) - 1, Int32(1) << grid.copy_bits)
+        self.rank = self.copy_group[0] >> grid.lane_bits  # of its team in its copy group
+        rows = smaller(grid.rows - self.row + self.rank, self.copy_group[1] >> grid.lane_bits)
         self.run_bytes = larger(rows, 0) * self.count * self.recipe.itemsize
 
     def fetch(self, inputs: int) -> None:
-        """Start copying so many of the inputs."""
+        """Start copying the first `inputs` inputs to shared memory."""
         job, grid, itemsize = self.job, self.job.grid, self.recipe.itemsize
         offsets = locate(job.levels, self.row - self.rank)
-        rooms = shared_base() + HEADER_BYTES
-        rooms += (block.thread() >> grid.crew_bits) * self.spec.held * grid.room
+        buffers = shared_base() + HEADER_BYTES
+        buffers += (block.thread() >> grid.copy_bits) * self.spec.staged_inputs * grid.buffer_bytes
         sources = [
             base + offset + wide(self.start) * itemsize
             for base, offset in zip(job.tensors.inputs, offsets, strict=True)
         ]
-        self.runs = [self._fetch_input(k, sources[k], rooms + k * grid.room) for k in range(inputs)]
-        self.homes = [run + self.rank * self.count * itemsize for run in self.runs]
+        self.runs = [
+            self._fetch_input(k, sources[k], buffers + k * grid.buffer_bytes) for k in range(inputs)
+        ]
+        self.smem_rows = [run + self.rank * self.count * itemsize for run in self.runs]
         self.second = sources[1]
 
-    def _fetch_input(self, k: int, source: Int64, room: Int32) -> Int32:
-        """Where the crew's run of input `k` will lie. No result depends on how it gets there."""
+    def _fetch_input(self, k: int, source: Int64, buffer: Int32) -> Int32:
+        """Where the copy group's run of input `k` will lie. No result depends on how it gets
+        there."""
         job, itemsize = self.job, self.recipe.itemsize
-        run = source, self.run_bytes, room, *self.crew
-        rows = job.piece._replace(first=(job.levels[0].first, job.levels[0].second)[k])
-        limit = job.tensors.inputs[k] + (job.grid.first, job.grid.second)[k]
+        run = source, self.run_bytes, buffer, *self.copy_group
+        rows = job.chunk._replace(first=(job.levels[0].first, job.levels[0].second)[k])
+        limit = job.tensors.inputs[k] + (job.grid.first_bytes, job.grid.second_bytes)[k]
 
         def in_vectors(_: Int32) -> Int32:
             if self.recipe.loads_vectors(self.width):
@@ -96,11 +99,12 @@ class Piece:
             return copies.fetch(*run, limit, itemsize)
 
         is_gathered = job.grid.gathered & 1 << k != 0
-        home = when(~is_gathered, in_vectors, room)
-        return when(is_gathered, lambda _: copies.gather(*run, rows, itemsize, self.width), home)
+        smem = when(~is_gathered, in_vectors, buffer)
+        return when(is_gathered, lambda _: copies.gather(*run, rows, itemsize, self.width), smem)
 
     def prefetch_second(self) -> None:
-        """Where it is streamed: L2 fetches it while the cluster's blocks wait for one another."""
+        """Prefetch a streamed second input into L2, while the cluster's blocks wait for one
+        another."""
 
         def ask(offsets: list[Int32], nothing: Any) -> Any:
             prefetch_global(self.second + wide(offsets[0]))
@@ -113,28 +117,28 @@ class Piece:
         _sync(self.lanes)
 
     def walk(self) -> Walk:
-        return Walk(self.lane, self.places(self.count), self.lanes, 4 if self.width == 1 else 2)
+        return Walk(self.lane, self.positions(self.count), self.lanes, 4 if self.width == 1 else 2)
 
-    def places(self, elements: Int32) -> Int32:
+    def positions(self, elements: Int32) -> Int32:
         return elements >> self.width.bit_length() - 1
 
-    def read(self, fields: int, place: Int32) -> list[Element]:
-        """The elements at `place`, with their first so many fields."""
+    def read(self, fields: int, position: Int32) -> list[Element]:
+        """The elements at `position`, with only their first `fields` fields read."""
         recipe, nbytes = self.recipe, self.width * self.recipe.itemsize
         columns: list[Sequence[Any]] = [[None] * self.width] * len(Element._fields)
-        for k, home in enumerate(self.homes[:fields]):
+        for k, smem in enumerate(self.smem_rows[:fields]):
             columns[k] = unpack(
-                load_shared(home + place * nbytes, nbytes), recipe.source, self.width
+                load_shared(smem + position * nbytes, nbytes), recipe.source, self.width
             )
         if self.spec.streams and fields > 1:
-            words = load_input(self.second + wide(place * nbytes), nbytes)
+            words = load_input(self.second + wide(position * nbytes), nbytes)
             columns[1] = unpack(words, recipe.source, self.width)
         for which in range(min(recipe.parameters, fields - 2, 2 - recipe.backward)):
-            columns[2 + which] = self._parameter(which, self.start + place * self.width)
+            columns[2 + which] = self._parameter(which, self.start + position * self.width)
         return [Element(*values) for values in zip(*columns, strict=True)]
 
     def channel_of(self, column: Int32) -> Int32:
-        """Counted from the group's first."""
+        """The channel of a column, counted from the group's first."""
         return quotient(column, self.job.channel.magic, self.job.channel.shift)
 
     def _parameter(self, which: int, column: Int32) -> list[Float32]:
@@ -153,26 +157,28 @@ class Piece:
         return self.width == 1 and self.recipe.result == self.recipe.source
 
     def write_only_if(self, wanted: Boolean) -> None:
-        self.live &= wanted
+        self.active &= wanted
         self.run_bytes = select(wanted, self.run_bytes, 0)
 
     def begin_writing(self) -> None:
         if self.writes_on_chip:
             _sync(self.lanes)  # other threads may have read this one's elements
 
-    def write(self, place: Int32, results: list[Float32]) -> None:
+    def write(self, position: Int32, results: list[Float32]) -> None:
         dtype = self.recipe.result
-        offset = place * self.width * ITEMSIZE[dtype]
+        offset = position * self.width * ITEMSIZE[dtype]
         if self.writes_on_chip:
-            put(store_shared, self.homes[0] + offset, results, dtype)
+            put(store_shared, self.smem_rows[0] + offset, results, dtype)
         else:
-            put(store_global, self._target(self.row) + wide(offset), results, dtype, self.live)
+            put(store_global, self._target(self.row) + wide(offset), results, dtype, self.active)
 
     def end_writing(self) -> None:
         if self.writes_on_chip:
             _sync(self.lanes)
             target = self._target(self.row - self.rank)
-            copies.flush(self.runs[0], self.run_bytes, target, *self.crew, self.recipe.itemsize)
+            copies.flush(
+                self.runs[0], self.run_bytes, target, *self.copy_group, self.recipe.itemsize
+            )
 
     def _target(self, row: Int32) -> Int64:
         index = wide(row) * wide(self.job.grid.length) + wide(self.start)

@@ -1,6 +1,6 @@
 """Moving a run of elements between global and shared memory in 16-byte accesses, at any alignment.
 
-A crew of `lanes` threads moves one run, and `lane` is this thread's place in it.
+A copy group of `lanes` threads moves one run, and `lane` is this thread's position in it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Folding over some of a row's items, wherever they lie: in registers, or spread over threads.
+"""Reducing some of a row's items, wherever they lie: in registers, or in memory.
 
 Which items meet, and in what order, depends only on the sizes, so results are repeatable.
 """
@@ -24,7 +24,7 @@ from native_ops_norm.kernels.operands import word_of
 from native_ops_norm.spec import JOIN_BYTES
 
 Item = Any
-"""An element of a row, or the summary of a piece of one."""
+"""An element of a row, or the summary of a chunk of one."""
 
 Term = Callable[[Item], Float32]
 
@@ -41,10 +41,10 @@ class Operation(NamedTuple):
         )
 
 
-SUM, PEAK = Operation(operator.add, 0.0), Operation(maximum, -math.inf)
+SUM, MAX = Operation(operator.add, 0.0), Operation(maximum, -math.inf)
 
 
-class Share(Protocol):
+class Items(Protocol):
     def first(self) -> Item: ...
 
     def fold(self, operation: Operation, *terms: Term) -> Fields:
@@ -60,16 +60,17 @@ class Team:
 
     def __init__(self, lanes: Int32, scratch: Int32, number: Int32 | None = None) -> None:
         self.lanes, self.number = lanes, number
-        self._places = (scratch + turn * JOIN_BYTES for turn in count())
+        self._scratch = (scratch + call * JOIN_BYTES for call in count())
 
     def join(self, operation: Operation, values: Fields) -> Fields:
         in_warp = partial(operation.joiner(len(values)).over_lanes, lanes=self.lanes)
-        in_warps = partial(self._over_warps, operation, next(self._places))
+        in_warps = partial(self._over_warps, operation, next(self._scratch))
         values = when(self.lanes <= warp.SIZE, lambda values: in_warp([values])[0], values)
         return when(self.lanes > warp.SIZE, in_warps, values)
 
     def _over_warps(self, operation: Operation, scratch: Int32, values: Fields) -> Fields:
-        """With no branch or loop, unlike a `Joiner`: a thread has few elements to pay for them."""
+        """Unlike a `Joiner`, this has no branch or loop: a thread has too few elements to pay for
+        one."""
         nbytes, lane = 4 * len(values), block.thread() & warp.SIZE - 1
         values = tuple(warp.butterfly(value, operation.combine) for value in values)
         put(store_shared, scratch + block.warp_index() * nbytes, values, "float32", lane == 0)
@@ -84,7 +85,7 @@ class Team:
         return tuple(warp.butterfly(value, operation.combine) for value in warps)
 
 
-class Held(NamedTuple):
+class InRegisters(NamedTuple):
     """Items in this thread's registers, and with a `team`, in those of its other threads."""
 
     items: Sequence[Item]
@@ -98,8 +99,8 @@ class Held(NamedTuple):
         return self.team.join(operation, own) if self.team else own
 
 
-class Spread(NamedTuple):
-    """Items in memory, which a team reads. `read` gives those at one place."""
+class InMemory(NamedTuple):
+    """Items in memory, which a team reads. `read` gives those at one position."""
 
     read: Callable[[Int32], Sequence[Item]]
     walk: Walk
@@ -111,8 +112,8 @@ class Spread(NamedTuple):
     def fold(self, operation: Operation, *terms: Term) -> Fields:
         joiner = operation.joiner(len(terms))
 
-        def absorb(places: list[Int32], so_far: Fields) -> Fields:
-            items = [item for place in places for item in self.read(place)]
-            return joiner.add(so_far, Held(items).fold(operation, *terms))
+        def accumulate(positions: list[Int32], so_far: Fields) -> Fields:
+            items = [item for position in positions for item in self.read(position)]
+            return joiner.add(so_far, InRegisters(items).fold(operation, *terms))
 
-        return self.team.join(operation, sweep(self.walk, absorb, joiner.empty()))
+        return self.team.join(operation, sweep(self.walk, accumulate, joiner.empty()))

@@ -1,7 +1,7 @@
 """What each op computes, in float32.
 
-`summarise` folds a piece of a row into a few numbers, and `merge` folds the pieces' summaries into
-one. `conclude` turns that into the constants with which `result` maps each element.
+`summarise` folds a chunk of a row into a few numbers, and `combine` folds the chunks' summaries
+into one. `finalise` turns that into the constants with which `result` maps each element.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from cutlass import Float32, cute
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.order import maximum
 from native_cutedsl.ptx import select
-from native_ops_norm.kernels.fold import PEAK, SUM, Share
+from native_ops_norm.kernels.fold import MAX, SUM, Items
 from native_ops_norm.spec import Recipe
 
 _LOWEST = -3.4028234663852886e38
@@ -36,7 +36,7 @@ class Element(NamedTuple):
 
 @dataclass
 class Formula:
-    """For one row."""
+    """An op's arithmetic, for one row."""
 
     exact: bool
     """The result is float32, which shows the error of an approximate instruction."""
@@ -51,15 +51,15 @@ class Formula:
     padding: ClassVar[float] = 0.0
     """An input that leaves a softmax's summary as it is."""
     summarised: ClassVar[int] = 1
-    """So many of an element's fields enter the summary."""
+    """How many of an element's fields enter the summary."""
 
-    def summarise(self, elements: Share, count: Float32) -> Fields:
+    def summarise(self, elements: Items, count: Float32) -> Fields:
         raise NotImplementedError
 
-    def merge(self, summaries: Share) -> Fields:
+    def combine(self, summaries: Items) -> Fields:
         return summaries.fold(SUM, *map(itemgetter, range(len(self.empty))))
 
-    def conclude(self, summary: Fields) -> Fields:
+    def finalise(self, summary: Fields) -> Fields:
         return summary
 
     def result(self, element: Element, constants: Fields) -> Float32:
@@ -83,23 +83,23 @@ class Formula:
 class Softmax(Formula):
     """The summary (peak, total) stands for a sum of exponentials, exp(peak) * total.
 
-    A piece that is all -inf has a total of 0. Only a whole such row is NaN, as its -inf less its
-    peak is.
+    A chunk that is all -inf has a total of 0. A whole row of -inf gives NaN, since that is -inf
+    minus its peak.
     """
 
     empty, padding = (-math.inf, 0.0), -math.inf
 
-    def summarise(self, elements: Share, count: Float32) -> Fields:
-        (peak,) = elements.fold(PEAK, lambda e: e.x)
+    def summarise(self, elements: Items, count: Float32) -> Fields:
+        (peak,) = elements.fold(MAX, lambda e: e.x)
         shift = maximum(peak, Float32(_LOWEST))
         return peak, *elements.fold(SUM, lambda e: self.exp(e.x - shift))
 
-    def merge(self, summaries: Share) -> Fields:
-        (peak,) = summaries.fold(PEAK, lambda s: s[0])
+    def combine(self, summaries: Items) -> Fields:
+        (peak,) = summaries.fold(MAX, lambda s: s[0])
         shift = maximum(peak, Float32(_LOWEST))
         return peak, *summaries.fold(SUM, lambda s: s[1] * self.exp(s[0] - shift))
 
-    def conclude(self, summary: Fields) -> Fields:
+    def finalise(self, summary: Fields) -> Fields:
         peak, total = summary
         return peak, self.over(Float32(1 if self.exact else 2.0**-24), total)
 
@@ -112,7 +112,7 @@ class Softmax(Formula):
 
 
 class LogSoftmax(Softmax):
-    def conclude(self, summary: Fields) -> Fields:
+    def finalise(self, summary: Fields) -> Fields:
         return summary[0], cute.math.log(summary[1])
 
     def result(self, element: Element, constants: Fields) -> Float32:
@@ -123,7 +123,7 @@ class LogSoftmax(Softmax):
 class SoftmaxBackward(Formula):
     summarised = 2
 
-    def summarise(self, elements: Share, count: Float32) -> Fields:
+    def summarise(self, elements: Items, count: Float32) -> Fields:
         return elements.fold(SUM, lambda e: e.x * e.saved)
 
     def result(self, element: Element, constants: Fields) -> Float32:
@@ -131,7 +131,7 @@ class SoftmaxBackward(Formula):
 
 
 class LogSoftmaxBackward(Formula):
-    def summarise(self, elements: Share, count: Float32) -> Fields:
+    def summarise(self, elements: Items, count: Float32) -> Fields:
         return elements.fold(SUM, lambda e: e.x)
 
     def result(self, element: Element, constants: Fields) -> Float32:
@@ -150,14 +150,14 @@ class Layer(Formula):
 
     empty = 0.0, 0.0, 0.0, 0.0
 
-    def summarise(self, elements: Share, count: Float32) -> Fields:
+    def summarise(self, elements: Items, count: Float32) -> Fields:
         pivot = elements.first().x
         (offset,) = elements.fold(SUM, lambda e: _units_from(pivot, e.x))
         centre = _fma(offset, _UNIT * _roughly_one_over(count), pivot)
         sums = elements.fold(SUM, lambda e: e.x - centre, lambda e: _square(e.x - centre))
         return _moments(centre, sums, count)
 
-    def merge(self, summaries: Share) -> Fields:
+    def combine(self, summaries: Items) -> Fields:
         pivot = summaries.first()[0]
         (offset,) = summaries.fold(SUM, lambda s: s[3] * _units_from(pivot, s[0]))
         centre = _fma(offset, _UNIT * _roughly_one_over(self.length), pivot)
@@ -170,7 +170,7 @@ class Layer(Formula):
 
         return _moments(centre, summaries.fold(SUM, distances, squares), self.length)
 
-    def conclude(self, summary: Fields) -> Fields:
+    def finalise(self, summary: Fields) -> Fields:
         centre, distances, squares, _ = summary
         correction = distances * _roughly_one_over(self.length)
         variance = _fma(correction, -correction, self.over(squares, self.length))
@@ -186,10 +186,10 @@ class Layer(Formula):
 
 
 class Rms(Formula):
-    def summarise(self, elements: Share, count: Float32) -> Fields:
+    def summarise(self, elements: Items, count: Float32) -> Fields:
         return elements.fold(SUM, lambda e: _square(e.x))
 
-    def conclude(self, summary: Fields) -> Fields:
+    def finalise(self, summary: Fields) -> Fields:
         return (self.inverse_root(self.over(summary[0], self.length)),)
 
     def result(self, element: Element, constants: Fields) -> Float32:
@@ -200,7 +200,7 @@ class Rms(Formula):
 
 
 class RmsBackward(Formula):
-    """The weighted gradient, less its part along the normalised row."""
+    """The weighted gradient, minus its projection on the normalised row."""
 
     summarised = 3
 
@@ -214,10 +214,10 @@ class RmsBackward(Formula):
     def along(self, element: Element) -> Float32:
         return element.x * element.weight * self.normalised(element)
 
-    def summarise(self, elements: Share, count: Float32) -> Fields:
+    def summarise(self, elements: Items, count: Float32) -> Fields:
         return elements.fold(SUM, self.along)
 
-    def conclude(self, summary: Fields) -> Fields:
+    def finalise(self, summary: Fields) -> Fields:
         return tuple(-self.over(total, self.length) for total in summary)
 
     def result(self, element: Element, constants: Fields) -> Float32:
@@ -225,7 +225,7 @@ class RmsBackward(Formula):
 
 
 class LayerBackward(RmsBackward):
-    """The same, and less its mean."""
+    """As `RmsBackward`, and also minus the weighted gradient's mean."""
 
     empty = 0.0, 0.0
 
@@ -235,7 +235,7 @@ class LayerBackward(RmsBackward):
     def for_parameters(self, element: Element) -> Fields:
         return *super().for_parameters(element), element.x
 
-    def summarise(self, elements: Share, count: Float32) -> Fields:
+    def summarise(self, elements: Items, count: Float32) -> Fields:
         return elements.fold(SUM, self.along, lambda e: e.x * e.weight)
 
     def result(self, element: Element, constants: Fields) -> Float32:
@@ -259,7 +259,7 @@ def _units_from(pivot: Float32, value: Float32) -> Float32:
 
 
 def _moments(centre: Float32, sums: Fields, count: Float32) -> Fields:
-    """Beside infinite squares, the distances may be infinite or NaN, and would spread that."""
+    """If the squares overflow, the distances may be infinite or NaN, so they are dropped."""
     distances, squares = sums
     return centre, select(squares < math.inf, distances, 0.0), squares, count
 

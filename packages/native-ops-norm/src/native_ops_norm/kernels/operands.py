@@ -23,7 +23,7 @@ class Tensors(NamedTuple):
     rstd: Any
     result: Any
     partials: Any
-    """Of the parameters' gradients, for `totals`."""
+    """Scratch for the partial sums of the parameters' gradients, which `totals` adds."""
 
 
 def word_of(value: float, dtype: str) -> int:
@@ -43,12 +43,12 @@ def load_parameter(
     return load_input(base + wide(index) * itemsize, count * itemsize, (base != 0) & where, neutral)
 
 
-def load_statistics(tensors: Tensors, recipe: Recipe, row: Int32, live: Boolean) -> list[Float32]:
-    """The mean and rstd that the forward op saved. They are 0 for a row that is not `live`."""
+def load_statistics(tensors: Tensors, recipe: Recipe, row: Int32, active: Boolean) -> list[Float32]:
+    """The mean and rstd that the forward op saved. They are 0 for a row that is not `active`."""
     dtype = recipe.statistics
 
     def load(base: Int64) -> Float32:
-        words = load_input(base + wide(row) * ITEMSIZE[dtype], ITEMSIZE[dtype], live)
+        words = load_input(base + wide(row) * ITEMSIZE[dtype], ITEMSIZE[dtype], active)
         return unpack(words, dtype, 1)[0]
 
     return [Float32(0) if recipe.kind == "rms" else load(tensors.mean), load(tensors.rstd)]

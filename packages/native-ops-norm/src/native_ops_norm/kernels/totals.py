@@ -15,7 +15,7 @@ from native_cutedsl.ptx import select
 from native_ops_norm.kernels.fold import SUM
 from native_ops_norm.spec import TOTAL_THREADS, TotalGrid, TotalsSpec
 
-_BATCH = 8
+_UNROLL = 8
 
 
 class Totals:
@@ -51,21 +51,24 @@ class Totals:
         planes, slices = self.spec.planes, Int32(TOTAL_THREADS) >> grid.lane_bits
 
         def read(part: Int32) -> Fields:
-            """Zeros past the last part, so that a short walk too waits for memory once."""
+            """Gives zeros past the last partial sum, so that all of a step's loads can be issued
+            together."""
             starts = [wide(part * planes + plane) * wide(grid.columns) for plane in range(planes)]
             addresses = [partials + 4 * (start + wide(column)) for start in starts]
             return tuple(get(load_global, at, Float32, part < grid.parts) for at in addresses)
 
-        def absorb(places: list[Int32], so_far: Fields) -> Fields:
-            batch = [read(places[0] + k * slices) for k in range(_BATCH)]
+        def accumulate(positions: list[Int32], so_far: Fields) -> Fields:
+            batch = [read(positions[0] + k * slices) for k in range(_UNROLL)]
             return self.joiner.add(so_far, tree(self.joiner.add, batch))
 
         stop = select(column < grid.columns, grid.parts, 0)
-        walk = Walk(block.thread() >> grid.lane_bits, stop, _BATCH * slices, 1)
-        return sweep(walk, absorb, self.joiner.empty())
+        walk = Walk(block.thread() >> grid.lane_bits, stop, _UNROLL * slices, 1)
+        return sweep(walk, accumulate, self.joiner.empty())
 
-    def write(self, results: tuple[Int64, Int64], column: Int32, sums: Fields, leads: bool) -> None:
+    def write(
+        self, results: tuple[Int64, Int64], column: Int32, sums: Fields, is_leader: bool
+    ) -> None:
         dtype = self.spec.dtype
         for base, total in zip(results, sums, strict=False):
-            where = leads & (base != 0)
+            where = is_leader & (base != 0)
             put(store_global, base + wide(column) * ITEMSIZE[dtype], [total], dtype, where)

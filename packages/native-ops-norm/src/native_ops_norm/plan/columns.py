@@ -1,4 +1,4 @@
-"""How the `columns` kernel's work is dealt to threads and blocks."""
+"""The launch of the `columns` kernel."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _block_columns(lanes: int, inner: int) -> int:
 
 
 def add_columns(steps: Steps, recipe: Recipe, views: Sequence[View], dim: int) -> None:
-    """With the op's output."""
+    """Add the launch, and the op's output."""
     shape, itemsize = views[0].shape, recipe.itemsize
     outer, length, inner = prod(shape[:dim]), shape[dim], prod(shape[dim + 1 :])
     sources = [
@@ -44,7 +44,7 @@ def add_columns(steps: Steps, recipe: Recipe, views: Sequence[View], dim: int) -
         COLUMN_WIDTH, itemsize, [s.align for s in sources], [inner, *down, *beyond]
     )
     width = COLUMN_WIDTH if aligned and views[0].numel >= _SMALL else 1
-    depth, slices, tiles, splits = columns_tiling(length, inner)
+    unroll, slices, tiles, splits = columns_tiling(length, inner)
     inner, lanes = inner // width, column_threads(width) // slices
     columns, taken = inner * outer, _block_columns(lanes, inner)
     grid = ColumnGrid(
@@ -55,10 +55,10 @@ def add_columns(steps: Steps, recipe: Recipe, views: Sequence[View], dim: int) -
         Level.of(length, *(stride * itemsize for stride in down)),
         Level.of(inner, *(stride * itemsize for stride in beyond)),
     )
-    summaries, spec = None, ColumnsSpec(recipe, width, depth, "block")
+    summaries, spec = None, ColumnsSpec(recipe, width, unroll, "block")
     if splits > 1:
         summaries = steps.scratch([splits, 1 if recipe.backward else 2, columns * width])
-        spec = ColumnsSpec(recipe, width, depth, "split", steps.device.can_overlap)
+        spec = ColumnsSpec(recipe, width, unroll, "split", steps.device.can_overlap)
     result = steps.output(shape, recipe.result, align=width * ITEMSIZE[recipe.result])
     inputs = sources[0].reference, sources[-1].reference
     steps.launches.append(Launch(spec, [*inputs, result, summaries, sizes]))

@@ -1,4 +1,4 @@
-"""How the `gradients` and `totals` kernels' work is dealt to threads and blocks."""
+"""The launches of the `gradients` and `totals` kernels."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def add_totals(
     columns: int,
     totals: Sequence[Reference | None],
 ) -> None:
-    # A thread takes one batch of parts, unless a block would then read less than a sector of each.
+    # A thread adds up to 8 partial sums, unless a block would then read less than a sector of each.
     slices = least(power_above(ceil_div(parts, 8)), TOTAL_THREADS)
     lanes = greatest(TOTAL_THREADS // slices, least(power_below(columns // 32), 8))
     spec = TotalsSpec(recipe.source, recipe.parameters, steps.device.can_overlap)

@@ -42,8 +42,8 @@ def forward(
     eps: float,
 ) -> Plan | Decline:
     sizes = Sizes(samples, channels, area, groups)
-    if unfit := _unfit(x, (weight, bias), sizes):
-        return unfit
+    if reason := _unsupported(x, (weight, bias), sizes):
+        return reason
     steps = Steps(at.device)
     result = steps.output(x.shape, x.dtype)
     mean, rstd = (steps.output((samples, groups), x.dtype) for _ in range(2))
@@ -68,29 +68,27 @@ def backward(
     sizes = Sizes(samples, channels, area, groups)
     if (grad.shape, grad.dtype) != (x.shape, x.dtype):
         return Decline("the gradient and the input differ in shape or dtype")
-    if unfit := _unfit(x, (weight,), sizes):
-        return unfit
+    if reason := _unsupported(x, (weight,), sizes):
+        return reason
     for saved in mean, rstd:
         fits = saved.dtype == x.dtype and saved.numel == samples * groups
         if not (fits and is_run(saved.shape, saved.strides)):
             return Decline("the statistics are not as the forward op gives them")
     if not any(mask) or (any(mask[1:]) and not weight):  # whether aten can depends on its version
         return Decline("the mask asks for nothing, or for more than the input's with no weight")
-    if not at.force and (slow := no_gain_on_group_gradient(channels // groups, area)):
-        return slow
+    if not at.force and (reason := no_gain_on_group_gradient(channels // groups, area)):
+        return reason
 
     steps = Steps(at.device)
     result = steps.output_if(mask[0], x.shape, x.dtype)
     totals = [steps.output_if(wanted, (channels,), x.dtype) for wanted in mask[1:]]
-    recipe, norm = (
-        Recipe("group", True, x.dtype, x.dtype),
-        Norm(dense(steps, weight), None, mean, rstd),
-    )
+    recipe = Recipe("group", True, x.dtype, x.dtype)
+    norm = Norm(dense(steps, weight), None, mean, rstd)
     _add_launches(steps, recipe, [grad, x], sizes, norm, result, totals)
     return steps.plan()
 
 
-def _unfit(x: View, parameters: Sequence[View | None], sizes: Sizes) -> Decline | None:
+def _unsupported(x: View, parameters: Sequence[View | None], sizes: Sizes) -> Decline | None:
     samples, channels, area, groups = sizes
     if x.shape[:2] != (samples, channels) or prod(x.shape[2:]) != area:
         return Decline("the sizes are not the input's")
@@ -118,7 +116,7 @@ def _add_launches(
     layout = packed(sources, samples * groups, sizes.length)
     tiling = rows_tiling(recipe, width_for(recipe, area), sizes.length, steps.device, area)
     grid = rows.channel_grid(groups, channels // groups, area, tiling)
-    parts = samples * grid.spans << grid.way_bits
+    parts = samples * grid.spans << grid.subgroup_bits
     partials = steps.scratch([parts, 2, channels]) if any(totals) else None
     rows.add_rows(steps, recipe, layout, tiling, result, norm, rows.Channels(grid, area, partials))
     if partials:

@@ -61,7 +61,7 @@ def rms_backward(
     return _backward(at, recipe, grad, x, shape, None, rstd, (weight,), mask)
 
 
-def _unfit(x: View, shape: Shape, parameters: Sequence[View | None]) -> Decline | None:
+def _unsupported(x: View, shape: Shape, parameters: Sequence[View | None]) -> Decline | None:
     dim = len(x.shape) - len(shape)
     if not shape or dim < 0 or x.shape[dim:] != shape:
         return Decline("the normalised shape is not the end of the input's")
@@ -79,8 +79,8 @@ def _forward(
     bias: View | None,
     eps: float,
 ) -> Plan | Decline:
-    if unfit := _unfit(x, shape, (weight, bias)):
-        return unfit
+    if reason := _unsupported(x, shape, (weight, bias)):
+        return reason
     dim, steps = len(x.shape) - len(shape), Steps(at.device)
     result, kept = steps.output(x.shape, x.dtype), (*x.shape[:dim], *[1] * len(shape))
     mean = steps.output(kept, "float32") if recipe.kind == "layer" else None
@@ -101,8 +101,8 @@ def _backward(
     parameters: Sequence[View | None],
     mask: Sequence[bool],
 ) -> Plan | Decline:
-    if unfit := _unfit(x, shape, parameters):
-        return unfit
+    if reason := _unsupported(x, shape, parameters):
+        return reason
     dim = len(x.shape) - len(shape)
     if (grad.shape, grad.dtype) != (x.shape, x.dtype):
         return Decline("the gradient and the input differ in shape or dtype")
@@ -114,31 +114,34 @@ def _backward(
         return Decline("the mask asks for nothing, or for the gradient of an absent tensor")
     count, length = prod(x.shape[:dim]), prod(shape)
     width = _width(at, recipe, length, parameters[:1])
-    held = width if width == recipe.vector else 1
-    if not (mask[0] or at.force) and (slow := no_gain_on_parameters(count, length, held)):
-        return slow
+    gradient_width = width if width == recipe.full_width else 1
+    if not (mask[0] or at.force) and (
+        reason := no_gain_on_parameters(count, length, gradient_width)
+    ):
+        return reason
 
     steps = Steps(at.device)
     result: Reference | None = steps.output_if(mask[0], x.shape, x.dtype)
     totals = [steps.output_if(wanted, shape, x.dtype) for wanted in mask[1:]]
     norm = Norm(dense(steps, parameters[0], width), None, mean, rstd)
     # The two kernels round the input's gradient differently, so the mask has no say in the choice.
-    is_fused = sees_whole_rows(length, held)
+    is_fused = sees_whole_rows(length, gradient_width)
     if not (is_fused or any(totals)):
         rows.add_rows_of(steps, recipe, [grad, x], dim, width, result, norm)
         return steps.plan()
-    layout = lay_out(steps, [grad, x], dim, 1, [held, held])
+    layout = lay_out(steps, [grad, x], dim, 1, [gradient_width, gradient_width])
     if result and not is_fused:
         tiling = rows_tiling(recipe, width, length, at.device)
         rows.add_rows(steps, recipe, layout, tiling, result, norm)
         result = None
-    gradients.add_gradients(steps, recipe, layout, held, norm, result, totals)
+    gradients.add_gradients(steps, recipe, layout, gradient_width, norm, result, totals)
     return steps.plan()
 
 
 def _width(at: Context, recipe: Recipe, length: int, parameters: Sequence[View | None]) -> int:
-    """A weight that is not aligned, as a slice of a flat parameter may be, narrows it for every
-    batch alike. aten's results depend on that too. In the batch-invariant mode it is copied."""
+    """The load width. A weight that is not aligned, as a slice of a flat parameter may be, narrows
+    it for every batch alike, and changes aten's results too. The batch-invariant mode copies such a
+    weight instead."""
     read_in_place = (view for view in parameters if view and is_run(view.shape, view.strides))
     aligns = [] if at.invariant else [view.align // view.itemsize for view in read_in_place]
     return width_for(recipe, length, *aligns)

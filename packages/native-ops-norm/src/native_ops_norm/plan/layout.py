@@ -61,5 +61,5 @@ def lay_out(
 
 
 def packed(sources: Sequence[Source], rows: int, length: int) -> Layout:
-    """Of rows that lie back to back."""
+    """The layout of rows that lie back to back."""
     return Layout(sources, length, merged([Axis(rows, (length,) * len(sources))]))

@@ -31,17 +31,17 @@ def dense(steps: Steps, view: View | None, width: int = 1) -> Source | None:
 
 
 def width_for(recipe: Recipe, *sizes: int) -> int:
-    """The widest of which these sizes are multiples. It orders a row's additions."""
+    """The largest width that divides all of `sizes`. It affects the order of a row's additions."""
     return next(width for width in recipe.widths if gcd(width, *sizes) == width)
 
 
 def starts_on(width: int, view: View) -> bool:
-    """Whether its address is a multiple of so many elements."""
+    """Whether the view's address is aligned to `width` elements."""
     return width == 1 or are_multiples(width, view.itemsize, [view.align], ())
 
 
 def are_multiples(
     elements: int, itemsize: int, aligns: Iterable[int], sizes: Iterable[int]
 ) -> bool:
-    """Whether accesses of so many elements are aligned, given these addresses and strides."""
+    """Whether accesses of `elements` elements are aligned, given these addresses and strides."""
     return gcd(elements, *(align // itemsize for align in aligns), *sizes) == elements

@@ -1,4 +1,4 @@
-"""How the `rows` kernel's work is dealt to threads and blocks."""
+"""The launch of the `rows` kernel."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from native_ops_norm.tiling import WARP, RowsTiling, rows_tiling
 
 
 class Channels(NamedTuple):
-    """A group norm's."""
+    """A group norm's channels."""
 
     grid: ChannelGrid = ChannelGrid()
     size: int = 1
@@ -50,7 +50,7 @@ def add_rows(
     split = tiling.finish == "split"
     summaries = steps.scratch([grid.blocks * SUMMARY_BYTES], "uint8") if split else None
     levels = levels_of(layout.axes, recipe.itemsize, recipe.itemsize)
-    sizes = table(grid, channels.grid, Level.of(channels.size), Level.of(tiling.piece), *levels)
+    sizes = table(grid, channels.grid, Level.of(channels.size), Level.of(tiling.chunk), *levels)
     inputs = [layout.sources[0].reference, layout.sources[-1].reference]
     tensors = [*inputs, *norm.parameters, norm.mean, norm.rstd, result, channels.partials]
     overlap = is_followed(recipe, tiling.finish) and steps.device.can_overlap
@@ -68,7 +68,7 @@ def add_rows_of(
     result: Reference | None,
     norm: Norm = Norm(),  # noqa: B008
 ) -> None:
-    """For rows of the dims from `dim` on. What the kernel cannot walk is copied first."""
+    """Add the launch for rows of the dims from `dim` on. A layout that it cannot read is copied."""
     tiling = rows_tiling(recipe, width, prod(views[0].shape[dim:]), steps.device)
     levels = 1 if tiling.needs_its_warp(recipe) else LEVELS
     layout = lay_out(steps, views, dim, levels, [1, width if tiling.streams else 1])
@@ -76,44 +76,50 @@ def add_rows_of(
 
 
 def is_followed(recipe: Recipe, finish: Finish) -> bool:
-    """By another launch of the same call."""
+    """Whether another launch of the same call follows this one."""
     return finish == "split" or (recipe.kind == "group" and recipe.backward)
 
 
 def _grid(recipe: Recipe, layout: Layout, tiling: RowsTiling) -> RowGrid:
-    width, lanes, piece, finish, _ = tiling
+    width, lanes, chunk, finish, _ = tiling
     rows, length, inputs = layout.rows, layout.length, range(recipe.inputs)
     threads = lanes if lanes > WARP or finish != "block" else 128
-    pieces = ceil_div(length, piece)
-    blocks = rows * pieces if finish == "split" else ceil_div(rows, threads // lanes)
+    splits = ceil_div(length, chunk)
+    blocks = rows * splits if finish == "split" else ceil_div(rows, threads // lanes)
 
-    crew, gathered = lanes, [not layout.suits(k, width, recipe.itemsize) for k in inputs]
+    copy_group, gathered = lanes, [not layout.suits(k, width, recipe.itemsize) for k in inputs]
     if recipe.loads_vectors(width):
         # An odd number of the team's loads keeps the teams of a warp on different banks.
         stride = least(lanes, 8) * VECTOR_BYTES
-        room = (ceil_div(piece * recipe.itemsize, stride) | 1) * stride
+        buffer_bytes = (ceil_div(chunk * recipe.itemsize, stride) | 1) * stride
     else:
         has_gaps = [any(axis.strides[k] != length for axis in layout.axes) for k in inputs]
         if lanes < WARP and len(layout.axes) <= 1:
             if tiling.needs_its_warp(recipe) or not any(has_gaps):
-                crew, gathered = WARP, [gathered[k] or has_gaps[k] for k in inputs]
+                copy_group, gathered = WARP, [gathered[k] or has_gaps[k] for k in inputs]
         # One vector more for a run's alignment, and for the word that is read past it.
-        room = round_up(crew // lanes * piece * recipe.itemsize, VECTOR_BYTES) + 2 * VECTOR_BYTES
-    bits = lanes.bit_length() - 1, crew.bit_length() - 1
+        buffer_bytes = (
+            round_up(copy_group // lanes * chunk * recipe.itemsize, VECTOR_BYTES) + 2 * VECTOR_BYTES
+        )
+    bits = lanes.bit_length() - 1, copy_group.bit_length() - 1
     mask = sum(1 << k for k in inputs if gathered[k])
     first, second = (
         (length + sum((axis.size - 1) * axis.strides[k] for axis in layout.axes)) * recipe.itemsize
         for k in (0, -1)
     )
-    return RowGrid(rows, length, blocks, threads, *bits, pieces, piece, room, mask, first, second)
+    return RowGrid(
+        rows, length, blocks, threads, *bits, splits, chunk, buffer_bytes, mask, first, second
+    )
 
 
 def channel_grid(groups: int, per_group: int, size: int, tiling: RowsTiling) -> ChannelGrid:
-    """For channels of `size` elements."""
-    lanes, piece = tiling.lanes, tiling.piece
-    places = ceil_div(least(size, piece), tiling.width)
-    sharing = least(power_below(lanes // ceil_div(piece, size)), power_above(places))
-    together = least(greatest(sharing, least(power_below(places // 4), lanes)), WARP)
-    ways = greatest(sharing // together, 1)
-    spans = least(ceil_div(size, piece) + 1, ceil_div(per_group * size, piece))
-    return ChannelGrid(groups, per_group, together.bit_length() - 1, ways.bit_length() - 1, spans)
+    """How threads share channels of `size` elements, for the weight and bias gradients."""
+    lanes, chunk = tiling.lanes, tiling.chunk
+    positions = ceil_div(least(size, chunk), tiling.width)
+    sharing = least(power_below(lanes // ceil_div(chunk, size)), power_above(positions))
+    together = least(greatest(sharing, least(power_below(positions // 4), lanes)), WARP)
+    subgroups = greatest(sharing // together, 1)
+    spans = least(ceil_div(size, chunk) + 1, ceil_div(per_group * size, chunk))
+    return ChannelGrid(
+        groups, per_group, together.bit_length() - 1, subgroups.bit_length() - 1, spans
+    )

@@ -39,13 +39,13 @@ def _plan(at: Context, views: Sequence[View], dim: int, dtype: str) -> Plan | De
     dim %= len(shape)
     length, inner = shape[dim], prod(shape[dim + 1 :])
     count = prod(shape[:dim]) * inner
-    if unfit := out_of_range(count, length):
-        return unfit
+    if reason := out_of_range(count, length):
+        return reason
     recipe = Recipe(
         "log_softmax" if "log" in at.op else "softmax", len(views) > 1, views[0].dtype, dtype
     )
-    if inner == 1 and not at.force and (slow := no_gain_on_softmax_rows(recipe, length)):
-        return slow
+    if inner == 1 and not at.force and (reason := no_gain_on_softmax_rows(recipe, length)):
+        return reason
 
     steps, width = Steps(at.device), width_for(recipe, length)
     # The two kernels add in different orders, as aten's do. In the batch-invariant mode a row must
@@ -69,10 +69,10 @@ def _through_rows(
     sources = [
         steps.source(v, v.strides == strides and starts_on(width, v), strides) for v in views
     ]
-    turned = sources[0].reference
-    if isinstance(turned, View) or recipe.result != recipe.source:
-        turned = steps.scratch(shape, recipe.result, strides)
+    transposed = sources[0].reference
+    if isinstance(transposed, View) or recipe.result != recipe.source:
+        transposed = steps.scratch(shape, recipe.result, strides)
     layout = packed(sources, views[0].numel // length, length)
     tiling = rows_tiling(recipe, width, length, steps.device)
-    rows.add_rows(steps, recipe, layout, tiling, turned)
-    steps.launches.append(Copy(steps.output(shape, recipe.result), turned))
+    rows.add_rows(steps, recipe, layout, tiling, transposed)
+    steps.launches.append(Copy(steps.output(shape, recipe.result), transposed))

@@ -1,5 +1,5 @@
-"""Where a source's memory runs across the result's: each is moved in its own order, and they meet
-in shared memory. A block has read its tile before it writes any of it."""
+"""For a source that is transposed relative to the result. Each tensor is moved in the order of its
+own memory, through shared memory. A block reads its whole tile before it writes any of it."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ from native_cutedsl.primitives import block
 from native_cutedsl.primitives.loops import locate, split_by
 from native_cutedsl.primitives.memory import shared_base, store_shared, wide
 from native_cutedsl.primitives.sizes import LEVELS, WIDE, Level
-from native_cutedsl.primitives.staging import Corner, Operand, Stage, Tile
+from native_cutedsl.primitives.staging import Origin, Stage, StagedTensor, Tile
 from native_cutedsl.primitives.tiles import Extent, Stride, Team
 from native_ops_pointwise.kernels.formulas import evaluate
-from native_ops_pointwise.spec import MOST_TILE_THREADS, Span, TilesSpec
+from native_ops_pointwise.spec import MAX_TILE_THREADS, Grid, TilesSpec
 
 
-class Job(NamedTuple):
-    span: Span
+class TilesJob(NamedTuple):
+    grid: Grid
     alpha: Any
     tile: Tile
     counts: tuple[Level, ...]
-    """Of the tiles along each of their dims."""
-    operands: tuple[Operand, ...]
+    """The number of tiles along each of their dims."""
+    operands: tuple[StagedTensor, ...]
     levels: tuple[tuple[Level, ...], ...]
-    """Both for each source, and for the result."""
+    """Like `operands`, one for each source and one for the result."""
 
 
 class Tiled:
@@ -51,52 +51,54 @@ class Tiled:
     ) -> None:
         job = self.read_job((first, second), result, alpha, table)
         self.tiled(job).launch(
-            grid=(job.span.count, 1, 1),
+            grid=(job.grid.count, 1, 1),
             block=(job.tile.team.threads, 1, 1),
-            max_number_threads=(MOST_TILE_THREADS, 1, 1),
+            max_number_threads=(MAX_TILE_THREADS, 1, 1),
             min_blocks_per_mp=2,  # or the compiler delays loads, to save registers
             preferred_smem_carveout=DEFAULT_CARVEOUT,
             smem=self.room.nbytes(job.tile.team.threads),
             stream=stream,
         )
 
-    def read_job(self, sources: Sequence[Int64], result: Int64, alpha: Any, table: Int64) -> Job:
+    def read_job(
+        self, sources: Sequence[Int64], result: Int64, alpha: Any, table: Int64
+    ) -> TilesJob:
         each = [*[Stride] * 3, *[Level] * LEVELS]
-        records = [Span, Team, *[Extent] * 3, *[Level] * 3, *each * len(self.stages)]
-        span, team, *rest = read_records(table, records, WIDE)
-        tile, result = Tile(team, tuple(rest[:3])), result + wide(span.start) * self.itemsize(-1)
+        records = [Grid, Team, *[Extent] * 3, *[Level] * 3, *each * len(self.stages)]
+        grid, team, *rest = read_records(table, records, WIDE)
+        tile, result = Tile(team, tuple(rest[:3])), result + wide(grid.start) * self.itemsize(-1)
         addresses = [*sources[: len(self.stages) - 1], result]
         own = [rest[first : first + len(each)] for first in range(6, len(rest), len(each))]
         operands = (s.describe(tile, addresses[k], own[k][:3]) for k, s in enumerate(self.stages))
         levels = tuple(tuple(records[3:]) for records in own)
-        return Job(span, alpha, tile, tuple(rest[3:6]), tuple(operands), levels)
+        return TilesJob(grid, alpha, tile, tuple(rest[3:6]), tuple(operands), levels)
 
-    def itemsize(self, side: int) -> int:
-        return self.stages[side].itemsize
+    def itemsize(self, operand: int) -> int:
+        return self.stages[operand].itemsize
 
     @cute.kernel
-    def tiled(self, job: Job) -> None:
+    def tiled(self, job: TilesJob) -> None:
         self.move_tile(job)
 
-    def move_tile(self, job: Job) -> None:
+    def move_tile(self, job: TilesJob) -> None:
         tile, (*sources, result), run = job.tile, self.stages, 1 << self.room.run_bits
-        further, places = block.index(), list[Int32]()
+        outer, positions = block.index(), list[Int32]()
         for count, extent in zip(job.counts, tile.extents, strict=True):
-            further, number = split_by(count, further)
-            places.append(number << extent.bits)
+            outer, number = split_by(count, outer)
+            positions.append(number << extent.bits)
         skips = [0, *accumulate(run * stage.itemsize for stage in sources[:-1]), 0]
-        corners = [
-            Corner(places, locate(levels, further)[0], shared_base() + skip)
+        origins = [
+            Origin(positions, locate(levels, outer)[0], shared_base() + skip)
             for levels, skip in zip(job.levels, skips, strict=True)
         ]
-        for arrive in [s.request(tile, job.operands[k], corners[k]) for k, s in enumerate(sources)]:
+        for arrive in [s.request(tile, job.operands[k], origins[k]) for k, s in enumerate(sources)]:
             arrive()
         block.sync()
         if self.recipe.kind != "copy" or self.recipe.sources != (self.recipe.result,):
-            home = shared_base() + result.home(tile, block.thread() * run)
-            runs = [stage.read_run(home + skips[k]) for k, stage in enumerate(sources)]
+            smem = shared_base() + result.smem_offset(tile, block.thread() * run)
+            runs = [stage.read_run(smem + skips[k]) for k, stage in enumerate(sources)]
             words = evaluate(self.recipe, runs, run, job.alpha)
             for first in range(0, len(words), 4):
-                store_shared(home + 4 * first, words[first : first + 4])
+                store_shared(smem + 4 * first, words[first : first + 4])
             block.sync()
-        result.flush(tile, job.operands[-1], corners[-1])
+        result.flush(tile, job.operands[-1], origins[-1])

@@ -21,12 +21,12 @@ from native_ops_pointwise.plan.outputs import (
     may_overlap_itself,
     promoted,
 )
-from native_ops_pointwise.spec import MOST, MOST_INPUTS, FlatSpec, Recipe
-from native_ops_pointwise.tiling import Side
+from native_ops_pointwise.spec import MAX_ELEMENTS, MAX_INPUTS, FlatSpec, Recipe
+from native_ops_pointwise.tiling import Operand
 from native_ops_pointwise.variants import KERNELS
 from native_ops_pointwise.worth import no_gain, no_gain_on_cast, no_gain_on_part, no_gain_on_parts
 
-_MOST_PARTS = 8  # of a `cat`. Beyond a few, a launch for each would cost the host too much.
+_MAX_PARTS = 8  # of a `cat`. Beyond a few, a launch for each would cost the host too much.
 _EXACT = 1 << 53  # a float64 holds every integer up to here
 _MISMATCH = Decline("the shapes do not fit together")
 _CONTIGUOUS = Decline("aten is at the memory floor on contiguous operands of one dtype")
@@ -35,7 +35,7 @@ _CONTIGUOUS = Decline("aten is at the memory floor on contiguous operands of one
 def copy(at: Context, target: View, source: View, non_blocking: bool = False) -> Plan | Decline:
     if not at.force and isinstance(source, View) and (reason := no_gain_on_cast(target, source)):
         return reason
-    if reason := _unfit([target, source]):
+    if reason := _unsupported([target, source]):
         return reason
     if broadcast_shape(target, source) != target.shape:
         return _MISMATCH
@@ -45,7 +45,7 @@ def copy(at: Context, target: View, source: View, non_blocking: bool = False) ->
 def arithmetic(at: Context, a: View, b: Any, *, alpha: Any = 1) -> Plan | Decline:
     if at.op.startswith("mul") and isinstance(b, float | int) and not isinstance(b, bool):
         return _scale(at, a, b)
-    if reason := _unfit([a, b]):
+    if reason := _unsupported([a, b]):
         return reason
     limit = 3e38 if isinstance(alpha, float) else _EXACT
     if isinstance(alpha, bool | complex) or not (alpha <= limit and alpha >= -limit):
@@ -62,9 +62,9 @@ def arithmetic(at: Context, a: View, b: Any, *, alpha: Any = 1) -> Plan | Declin
 
 
 def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
-    if len(tensors) > _MOST_PARTS:
+    if len(tensors) > _MAX_PARTS:
         return Decline("there are too many tensors")
-    if reason := _unfit(tensors):
+    if reason := _unsupported(tensors):
         return reason
     shaped = [view for view in tensors if view.shape != (0,)]  # which fits beside any shape
     rank = len(shaped[0].shape) if shaped else 0
@@ -86,27 +86,27 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
         return _CONTIGUOUS
 
     strides = cat_strides(tensors, shape)
-    sides, result = [Side(v, v.strides, v.align) for v in views], Side(Output(0), strides)
+    operands, result = [Operand(v, v.strides, v.align) for v in views], Operand(Output(0), strides)
     outputs = [Allocate(shape, dtype, strides)]
-    if 1 < len(views) <= MOST_INPUTS:
-        if fused := tiling.joining(_copying(views, dtype), shape, dim, starts, sides, result):
+    if 1 < len(views) <= MAX_INPUTS:
+        if fused := tiling.fused_cat(_copying(views, dtype), shape, dim, starts, operands, result):
             return _unlisted([fused]) or Plan(_name([fused]), outputs, [fused])
     if not at.force and (reason := no_gain_on_parts(len(views), prod(shape))):
         return reason
     launches = []
-    for view, side, start in zip(views, sides, starts, strict=False):
+    for view, operand, start in zip(views, operands, starts, strict=False):
         part = result._replace(start=start * strides[dim])
-        axes = tiling.axes_of(view.shape, [side, part])
+        axes = tiling.axes_of(view.shape, [operand, part])
         if reason := tiling.too_deep(axes):
             return reason
-        launches.append(tiling.launch(_copying([view], dtype), axes, [side, part], 1.0))
+        launches.append(tiling.launch(_copying([view], dtype), axes, [operand, part], 1.0))
         if not at.force and (reason := no_gain_on_part(launches[-1].spec, len(views), prod(shape))):
             return reason
     return _unlisted(launches) or Plan(_name(launches), outputs, launches)
 
 
 def _scale(at: Context, a: View, factor: float) -> Plan | Decline:
-    if reason := _unfit([a]):
+    if reason := _unsupported([a]):
         return reason
     if isinstance(factor, int) and not -_EXACT <= factor <= _EXACT:
         return Decline("the factor would be rounded twice")
@@ -123,20 +123,20 @@ def _elementwise(
     if "float64" in recipe.sources and ITEMSIZE[recipe.result] == 2:
         # Up to 2.15 it rounds to float32 first, and from 2.16 only once.
         return Decline("how aten rounds float64 to a half type depends on its version")
-    sides = [Side(v, broadcast_strides(v, target.shape), v.align) for v in views]
+    operands = [Operand(v, broadcast_strides(v, target.shape), v.align) for v in views]
     if isinstance(target, Allocate):
-        sides.append(Side(Output(0), target.strides or (), ALIGNMENT))
+        operands.append(Operand(Output(0), target.strides or (), ALIGNMENT))
     elif may_overlap_itself(target):
         return Decline("an output's elements may share memory")
     else:
-        sides.append(Side(target, target.strides, target.align))
-    axes = tiling.axes_of(target.shape, sides)
+        operands.append(Operand(target, target.strides, target.align))
+    axes = tiling.axes_of(target.shape, operands)
     if len({*recipe.sources, recipe.result}) == 1 and len(axes) == 1:
         if all(stride == 1 for stride in axes[0].strides):
             return _CONTIGUOUS
     if reason := tiling.too_deep(axes):
         return reason
-    launch = tiling.launch(recipe, axes, sides, alpha)
+    launch = tiling.launch(recipe, axes, operands, alpha)
     if not at.force and (reason := no_gain(launch.spec, axes)):
         return reason
     return _unlisted([launch]) or Plan(_name([launch]), [target], [launch], in_place=True)
@@ -151,17 +151,20 @@ def _copying(views: Sequence[View], dtype: str) -> Recipe:
     return Recipe("copy", sources, dtype, dtype)
 
 
-def _unfit(views: Sequence[Any]) -> Decline | None:
+def _unsupported(views: Sequence[Any]) -> Decline | None:
     if not all(isinstance(view, View) and view.dtype in DTYPES for view in views):
         return Decline("an operand is not a floating-point tensor")
     for view in views:
-        if sum((n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True)) > MOST:
+        if (
+            sum((n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True))
+            > MAX_ELEMENTS
+        ):
             return Decline("an operand spans too many elements")
     return None
 
 
 def _out_of_range(at: Context, shape: Sequence[int]) -> Decline | None:
-    if prod(shape) > MOST:
+    if prod(shape) > MAX_ELEMENTS:
         return Decline("the result has too many elements")
     smallest = 1 if at.force else SMALLEST_FOLLOWER
     return Decline("too small to gain") if prod(shape) < smallest else None

@@ -11,13 +11,13 @@ from native_core.kit.plan import View, contiguous_strides
 
 
 def promoted(dtypes: Sequence[str]) -> str:
-    """Of floats."""
+    """The dtype that these floating-point dtypes promote to."""
     widest = max(dtypes, key=ITEMSIZE.__getitem__)
     return "float32" if ITEMSIZE[widest] == 2 and len(set(dtypes)) > 1 else widest
 
 
 def common_dtype(a: View, b: View) -> str:
-    """A 0-dim float has no say beside a tensor with dims."""
+    """A 0-dim tensor does not affect the dtype of a tensor with dims."""
     return promoted([view.dtype for view in (a, b) if view.shape] or [a.dtype, b.dtype])
 
 
@@ -70,7 +70,7 @@ def _nhwc(numbers: Sequence[int]) -> list[int]:
 
 
 def _suggests_channels_last(view: View) -> bool:
-    """Its dims come in that order in memory. Where that is ambiguous, they do not."""
+    """As aten's `suggest_memory_format`: the dims are in that order in memory, unambiguously."""
     if len(view.shape) not in (4, 5) or view.strides[1] == 0 or view.numel == 0:
         return False
     reach = 0

@@ -1,6 +1,6 @@
-"""What every kernel does: sweep its share of the elements, join with others, write the results.
+"""What every kernel does: sweep its elements, join with other threads, write the results.
 
-An output's loads are dealt round-robin to the `splits * lanes` threads that share it. A thread
+An output's loads go round-robin to the `splits * lanes` threads that share it. A thread
 holds a list of accumulators, one for each output that it works on. Which accumulators meet, and in
 what order, depends only on the plan, so results are repeatable.
 """
@@ -29,14 +29,14 @@ from native_cutedsl.primitives.memory import (
 from native_cutedsl.ptx import forbid_fusing, select
 from native_ops_reductions import traits
 from native_ops_reductions.kernels.job import Job, locate, locate_output, read_table
-from native_ops_reductions.spec import MERGE_THREADS, MERGE_UNROLL, Spec
+from native_ops_reductions.spec import COMBINE_THREADS, COMBINE_UNROLL, ReductionSpec
 from native_ops_reductions.traits import flagged
 from native_ops_reductions.traits.compensated import compensated
 from native_ops_reductions.traits.protocol import Index
 
 
 class Reduction:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: ReductionSpec) -> None:
         self.spec = spec
         self.index_type = NUMBERS[spec.recipe.idx or "int32"]
         self.bind(None)
@@ -76,13 +76,13 @@ class Reduction:
         grid, kept, reduced = read_table(table, self.spec.levels)
         job = Job(source, (first, second), scratch, parameter, grid, kept, reduced)
         self.launch(job, stream)
-        if self.merges(job):
-            per_block = MERGE_THREADS >> grid.merge_bits
-            self.merge(job).launch(
+        if self.is_split(job):
+            per_block = COMBINE_THREADS >> grid.combine_bits
+            self.combine_splits(job).launch(
                 grid=((grid.outputs + per_block - 1) // per_block, 1, 1),
-                block=(MERGE_THREADS, 1, 1),
+                block=(COMBINE_THREADS, 1, 1),
                 min_blocks_per_mp=1,  # or the compiler delays loads, to save registers
-                smem=MERGE_THREADS * self.joiner.nbytes,
+                smem=COMBINE_THREADS * self.joiner.nbytes,
                 use_pdl=self.spec.overlap,
                 stream=stream,
             )
@@ -96,7 +96,8 @@ class Reduction:
     def sweep(
         self, job: Job, accs: list[Fields], base: Any, lane: Any, length: Any, origin: Any = 0
     ) -> list[Fields]:
-        """Absorb this thread's share of the `length` loads from `base`, indexed from `origin`."""
+        """Accumulate this thread's part of the `length` loads from `base`, indexed from
+        `origin`."""
         lanes, unroll = Int32(1) << job.grid.lane_bits, self.spec.unroll
         at, step = lane, lanes * unroll
         if cutlass.const_expr(self.spec.finish != "block"):
@@ -105,32 +106,34 @@ class Reduction:
         # All of an output's lanes leave this loop together, so a warp waits once for the rest.
         while at - lane + lanes * unroll <= length:
             loads = [self.load(job, base, at + u * lanes) for u in range(unroll)]
-            accs = self.absorb(accs, loads, at, lanes, origin)
+            accs = self.accumulate(accs, loads, at, lanes, origin)
             at += step
         if at < length:
-            spots = [at + u * lanes for u in range(unroll)]
-            loads = [self.load(job, base, spot, spot < length) for spot in spots]
+            load_indices = [at + u * lanes for u in range(unroll)]
+            loads = [
+                self.load(job, base, load_index, load_index < length) for load_index in load_indices
+            ]
             for u in cutlass.range_constexpr(unroll):
-                if spots[u] < length:
-                    accs = self.absorb(accs, loads[u : u + 1], spots[u], lanes, origin)
+                if load_indices[u] < length:
+                    accs = self.accumulate(accs, loads[u : u + 1], load_indices[u], lanes, origin)
         return accs
 
     def split(self) -> Int32:
         return Int32(cute.arch.block_idx()[1])
 
-    def load(self, job: Job, base: Any, spot: Any, where: Any = None) -> Words:
-        offset, _ = locate(job.reduced, spot)
-        return load_input(base + offset, self.spec.vector * self.spec.itemsize, where)
+    def load(self, job: Job, base: Any, load_index: Any, where: Any = None) -> Words:
+        offset, _ = locate(job.reduced, load_index)
+        return load_input(base + offset, self.spec.width * self.spec.itemsize, where)
 
-    def absorb(
+    def accumulate(
         self, accs: list[Fields], loads: list[Words], at: Any, lanes: Any, origin: Any
     ) -> list[Fields]:
         """Add the loads numbered `at`, `at + lanes`... which all lie along one output's row."""
-        vector = self.spec.vector
+        width = self.spec.width
 
         def index(position: Any) -> Any:
-            spot = at + (position >> vector.bit_length() - 1) * lanes
-            return self.index_type(spot) * vector + (position & vector - 1) + origin
+            load_index = at + (position >> width.bit_length() - 1) * lanes
+            return self.index_type(load_index) * width + (position & width - 1) + origin
 
         return [self.joiner.add(accs[0], self.tile_of(loads, index))]
 
@@ -141,10 +144,10 @@ class Reduction:
 
     def tile_of(self, loads: list[Words], index: Index) -> Fields:
         spec = self.spec
-        if spec.itemsize == 1 and spec.vector >= 4 and self.trait.tile_of_bytes:
+        if spec.itemsize == 1 and spec.width >= 4 and self.trait.tile_of_bytes:
             return self.trait.tile_of_bytes([word for words in loads for word in words])
         return self.trait.tile(
-            [v for words in loads for v in self.values(words, spec.vector)], index
+            [v for words in loads for v in self.values(words, spec.width)], index
         )
 
     # Writing.
@@ -156,51 +159,51 @@ class Reduction:
             raise ValueError(f"project gives {len(results)} results; give a dtype for each")
         return results
 
-    def write(self, job: Job, acc: Fields, place: Any, where: Any = None) -> None:
+    def write(self, job: Job, acc: Fields, out_offset: Any, where: Any = None) -> None:
         results = zip(job.results, self.project(job, acc), self.spec.recipe.results, strict=False)
         for base, value, dtype in results:
             wanted = self.is_wanted(base) & (True if where is None else where)
-            put(store_global, base + wide(place) * ITEMSIZE[dtype], [value], dtype, wanted)
+            put(store_global, base + wide(out_offset) * ITEMSIZE[dtype], [value], dtype, wanted)
 
     def is_wanted(self, base: Any) -> Any:
-        """Of two results, the op may have only one. The other has no address."""
+        """A shared kernel may have two results where the op has one. The other's address is 0."""
         return len(self.spec.recipe.results) == 1 or base != 0
 
     @cute.jit
-    def write_neighbours(self, job: Job, accs: list[Fields], output: Any, place: Any) -> None:
-        """Of consecutive outputs: their results, unless other blocks share them."""
-        if self.merges(job):
+    def write_neighbours(self, job: Job, accs: list[Fields], output: Any, out_offset: Any) -> None:
+        """Write the results of consecutive outputs, or their partial results if rows are split."""
+        if self.is_split(job):
             self.write_partials(job, accs, output)
         else:
-            self.write_side_by_side(job, accs, place)
+            self.write_side_by_side(job, accs, out_offset)
 
-    def merges(self, job: Job) -> Any:
-        return self.spec.finish == "merge" and job.grid.splits > 1
+    def is_split(self, job: Job) -> Any:
+        return self.spec.finish == "split" and job.grid.splits > 1
 
     @cute.jit
-    def write_side_by_side(self, job: Job, accs: list[Fields], place: Any) -> None:
+    def write_side_by_side(self, job: Job, accs: list[Fields], out_offset: Any) -> None:
         if cutlass.const_expr(len(accs) == 1):
-            self.write(job, accs[0], place)
+            self.write(job, accs[0], out_offset)
         else:
             results = list(zip(*[self.project(job, acc) for acc in accs], strict=True))
             for r in cutlass.range_constexpr(len(results)):
                 if self.is_wanted(job.results[r]):
-                    self.write_run(job, r, results[r], place)
+                    self.write_run(job, r, results[r], out_offset)
 
     @cute.jit
-    def write_run(self, job: Job, r: cutlass.Constexpr[int], values: Any, place: Any) -> None:
+    def write_run(self, job: Job, r: cutlass.Constexpr[int], values: Any, out_offset: Any) -> None:
         dtype = self.spec.recipe.results[r]
-        address = job.results[r] + wide(place) * ITEMSIZE[dtype]
+        address = job.results[r] + wide(out_offset) * ITEMSIZE[dtype]
         aligned = (address & min(len(values) * ITEMSIZE[dtype], 16) - 1) == 0
-        if aligned & (job.kept[0].place == 1):
+        if aligned & (job.kept[0].out_stride == 1):
             put(store_global, address, values, dtype)
         else:
             for k in cutlass.range_constexpr(len(values)):
-                apart = wide(k * job.kept[0].place) * ITEMSIZE[dtype]
+                apart = wide(k * job.kept[0].out_stride) * ITEMSIZE[dtype]
                 put(store_global, address + apart, values[k : k + 1], dtype)
 
     def write_partials(self, job: Job, accs: list[Fields], output: Any) -> None:
-        """Leave the accumulators of consecutive outputs for `merge`."""
+        """Leave the accumulators of consecutive outputs for `combine_splits`."""
         addresses = self.partial_addresses(job, self.split(), output)
         for fields, address in zip(zip(*accs, strict=True), addresses, strict=True):
             put(store_global, address, fields, NAMES[type(fields[0])])
@@ -217,28 +220,28 @@ class Reduction:
         return [job.scratch + f * job.grid.plane + slot * size for f, size in enumerate(sizes)]
 
     @cute.kernel
-    def merge(self, job: Job) -> None:
+    def combine_splits(self, job: Job) -> None:
         """The second launch: join the partial accumulators of each output."""
         self.bind(job)
-        width = MERGE_THREADS >> job.grid.merge_bits
-        output = block.index() * width + (block.thread() & width - 1)
-        split = block.thread() >> (MERGE_THREADS.bit_length() - 1 - job.grid.merge_bits)
-        live = output < job.grid.outputs
-        _, place = locate_output(job, output)
+        across = COMBINE_THREADS >> job.grid.combine_bits
+        output = block.index() * across + (block.thread() & across - 1)
+        split = block.thread() >> (COMBINE_THREADS.bit_length() - 1 - job.grid.combine_bits)
+        active = output < job.grid.outputs
+        _, out_offset = locate_output(job, output)
         block.follow_previous_launch(self.spec.overlap)
-        acc = self.join_splits(job, output, split, live)
-        if live & (block.thread() < width):
-            self.write(job, acc, place)
+        acc = self.join_splits(job, output, split, active)
+        if active & (block.thread() < across):
+            self.write(job, acc, out_offset)
         if cutlass.const_expr(self.spec.tile > 0):
             forbid_fusing()
 
     @cute.jit
-    def join_splits(self, job: Job, output: Any, split: Any, live: Any) -> Fields:
-        width, lanes = MERGE_THREADS >> job.grid.merge_bits, Int32(1) << job.grid.merge_bits
+    def join_splits(self, job: Job, output: Any, split: Any, active: Any) -> Fields:
+        across, lanes = COMBINE_THREADS >> job.grid.combine_bits, Int32(1) << job.grid.combine_bits
         acc = self.joiner.empty()
-        while live & (split < job.grid.splits):
-            partials = [self.partial(job, split + u * lanes, output) for u in range(MERGE_UNROLL)]
+        while active & (split < job.grid.splits):
+            partials = [self.partial(job, split + u * lanes, output) for u in range(COMBINE_UNROLL)]
             acc = self.joiner.add(acc, tree(self.joiner.add, partials))
-            split += lanes * MERGE_UNROLL
-        slots = Slots(shared_base(), MERGE_THREADS)
-        return self.joiner.over_slices([acc], width, MERGE_THREADS, slots)[0]
+            split += lanes * COMBINE_UNROLL
+        slots = Slots(shared_base(), COMBINE_THREADS)
+        return self.joiner.over_slices([acc], across, COMBINE_THREADS, slots)[0]

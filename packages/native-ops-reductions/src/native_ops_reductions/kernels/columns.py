@@ -1,7 +1,7 @@
 """Reduce across memory: neighbouring threads take neighbouring outputs.
 
-A load holds one element of each of `vector` outputs. A block is `width` threads wide, and its
-`lanes` slices take turns down the reduced dims.
+A load holds one element of each of `width` outputs. A block is `across` threads wide, and its
+`lanes` slices of threads stride down the reduced dims.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ from native_ops_reductions.spec import COLUMN_THREADS
 
 class Columns(Reduction):
     def launch(self, job: Job, stream: CUstream) -> None:
-        slots = COLUMN_THREADS * self.spec.vector
-        step_bytes = self.spec.unroll * self.spec.vector * self.spec.itemsize
+        slots = COLUMN_THREADS * self.spec.width
+        step_bytes = self.spec.unroll * self.spec.width * self.spec.itemsize
         self.columns(job).launch(
             grid=(job.grid.blocks, job.grid.splits, 1),
             block=(COLUMN_THREADS, 1, 1),
@@ -37,22 +37,22 @@ class Columns(Reduction):
     @cute.kernel
     def columns(self, job: Job) -> None:
         self.bind(job)
-        block.follow_previous_launch(self.spec.overlap, is_followed=self.merges(job))
-        grid, vector = job.grid, self.spec.vector
-        width = COLUMN_THREADS >> grid.lane_bits
+        block.follow_previous_launch(self.spec.overlap, is_followed=self.is_split(job))
+        grid, width = job.grid, self.spec.width
+        across = COLUMN_THREADS >> grid.lane_bits
         lane = block.thread() >> (COLUMN_THREADS.bit_length() - 1 - grid.lane_bits)
-        output = block.index() * grid.block_outputs + (block.thread() & width - 1) * vector
-        live = output < grid.outputs
-        base, place = locate_output(job, output)
+        output = block.index() * grid.block_outputs + (block.thread() & across - 1) * width
+        active = output < grid.outputs
+        base, out_offset = locate_output(job, output)
 
-        accs = [self.joiner.empty() for _ in range(vector)]
-        accs = self.sweep(job, accs, base, lane, select(live, grid.length, 0))
-        slots = Slots(shared_base(), COLUMN_THREADS * vector)
-        accs = self.joiner.over_slices(accs, width, COLUMN_THREADS, slots)
-        if live & (lane == 0):
-            self.write_neighbours(job, accs, output, place)
+        accs = [self.joiner.empty() for _ in range(width)]
+        accs = self.sweep(job, accs, base, lane, select(active, grid.length, 0))
+        slots = Slots(shared_base(), COLUMN_THREADS * width)
+        accs = self.joiner.over_slices(accs, across, COLUMN_THREADS, slots)
+        if active & (lane == 0):
+            self.write_neighbours(job, accs, output, out_offset)
 
-    def absorb(
+    def accumulate(
         self, accs: list[Fields], loads: list[Words], at: Any, lanes: Any, origin: Any
     ) -> list[Fields]:
         columns = zip(*(self.values(words, len(accs)) for words in loads), strict=True)

@@ -30,20 +30,23 @@ def read_table(table: Int64, levels: int) -> tuple[Grid, tuple[Level, ...], tupl
 
 
 def locate(levels: Sequence[Level], step: Any) -> tuple[Any, Any]:
-    """The byte offset and the place of the `step`-th iteration of nested loops."""
-    offset, place = Int64(0), Int32(0)
+    """The input's byte offset and the output's offset, at iteration `step` of nested loops."""
+    offset, out_offset = Int64(0), Int32(0)
     for level in levels[:-1]:
         outer = quotient(step, level.magic, level.shift)
         inner = step - outer * level.size
-        offset, place = offset + wide(inner) * level.stride, place + inner * level.place
+        offset, out_offset = (
+            offset + wide(inner) * level.stride,
+            out_offset + inner * level.out_stride,
+        )
         step = outer
-    return offset + wide(step) * levels[-1].stride, place + step * levels[-1].place
+    return offset + wide(step) * levels[-1].stride, out_offset + step * levels[-1].out_stride
 
 
 @cute.jit
 def locate_output(job: Job, output: Any) -> tuple[Any, Any]:
-    """The address of an output's first element, and the output's place in the result."""
-    offset, place = locate(job.kept[:1], output)
+    """The address of an output's first element, and the output's offset in the result."""
+    offset, out_offset = locate(job.kept[:1], output)
     if job.kept[1].size > 1:
-        offset, place = locate(job.kept, output)
-    return job.source + offset, place
+        offset, out_offset = locate(job.kept, output)
+    return job.source + offset, out_offset

@@ -17,19 +17,19 @@ from native_cutedsl.primitives import block, cluster, warp
 from native_cutedsl.primitives.joins import Fields, Slots
 from native_cutedsl.primitives.memory import Words, load_input, shared_base, wide
 from native_cutedsl.primitives.row import RowWalk
-from native_cutedsl.primitives.sizes import MOST_CLUSTER
+from native_cutedsl.primitives.sizes import MAX_CLUSTER
 from native_cutedsl.ptx import select
 from native_ops_reductions.kernels.base import Reduction
 from native_ops_reductions.kernels.job import Job, locate_output
-from native_ops_reductions.spec import MAX_ROW_THREADS, Spec
+from native_ops_reductions.spec import MAX_ROW_THREADS, ReductionSpec
 
 
 class Rows(Reduction):
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: ReductionSpec) -> None:
         super().__init__(spec)
-        self.one_run = spec.levels == 1 and spec.vector > 1
+        self.one_run = spec.levels == 1 and spec.width > 1
         self.clustered = spec.finish == "cluster"
-        self.slots = MAX_ROW_THREADS // warp.SIZE * (MOST_CLUSTER if self.clustered else 1)
+        self.slots = MAX_ROW_THREADS // warp.SIZE * (MAX_CLUSTER if self.clustered else 1)
 
     def launch(self, job: Job, stream: CUstream) -> None:
         self.rows(job).launch(
@@ -47,15 +47,15 @@ class Rows(Reduction):
         self.bind(job)
         if cutlass.const_expr(self.clustered):
             cluster.announce()
-        block.follow_previous_launch(self.spec.overlap, is_followed=self.merges(job))
+        block.follow_previous_launch(self.spec.overlap, is_followed=self.is_split(job))
         lanes = Int32(1) << job.grid.lane_bits
         lane = block.thread() & lanes - 1
         row = block.index() * job.grid.block_outputs + (block.thread() >> job.grid.lane_bits)
-        live = row < job.grid.outputs
-        base, place = locate_output(job, row)
+        active = row < job.grid.outputs
+        base, out_offset = locate_output(job, row)
 
         acc = self.joiner.empty()
-        if live:
+        if active:
             if cutlass.const_expr(self.one_run):
                 acc = self.sweep_run(job, base, lane, lanes)
             else:
@@ -63,15 +63,15 @@ class Rows(Reduction):
 
         acc = self.joiner.over_lanes([acc], lanes)[0]
         slots = Slots(shared_base(), self.slots)
-        leads = live & (lane == 0)
+        is_leader = active & (lane == 0)
         if cutlass.const_expr(self.clustered):
             acc = self.joiner.over_cluster(acc, job.grid.threads >> 5, job.grid.splits, slots)
-            leads &= self.split() == 0
+            is_leader &= self.split() == 0
         elif lanes > warp.SIZE:
             acc = self.joiner.over_block(acc, job.grid.threads >> 5, slots)
 
-        if leads:
-            self.write_neighbours(job, [acc], row, place)
+        if is_leader:
+            self.write_neighbours(job, [acc], row, out_offset)
 
     @cute.jit
     def sweep_run(self, job: Job, base: Any, lane: Any, lanes: Any) -> Fields:
@@ -92,7 +92,7 @@ class Rows(Reduction):
             words = row.load_element(at, k < ragged)
         return acc
 
-    def load(self, job: Job, base: Any, spot: Any, where: Any = None) -> Words:
+    def load(self, job: Job, base: Any, load_index: Any, where: Any = None) -> Words:
         if self.one_run:
-            return load_input(base + wide(spot) * 16, 16, where)
-        return super().load(job, base, spot, where)
+            return load_input(base + wide(load_index) * 16, 16, where)
+        return super().load(job, base, load_index, where)

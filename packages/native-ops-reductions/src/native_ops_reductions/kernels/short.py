@@ -1,7 +1,7 @@
 """Aligned rows of a few 16-byte loads: a lane for each load, and several rows for each lane.
 
-Every load of a warp is one stretch of memory, and each thread has `unroll` of them in flight
-however short the rows are.
+Every load of a warp is contiguous, and each thread has `unroll` of them in flight however short the
+rows are.
 """
 
 from __future__ import annotations
@@ -49,5 +49,5 @@ class Short(Reduction):
         return load_input(address, 16, (lane < job.grid.length) & (row < job.grid.outputs))
 
     def accumulator(self, words: Words, lane: Any, loaded: Any) -> Fields:
-        acc = self.joiner.typed(self.tile_of([words], lambda k: lane * self.spec.vector + k))
+        acc = self.joiner.typed(self.tile_of([words], lambda k: lane * self.spec.width + k))
         return tuple(select(loaded, a, b) for a, b in zip(acc, self.joiner.empty(), strict=True))

@@ -1,7 +1,7 @@
 """Short rows that lie back to back, of any length and alignment.
 
-A block copies its rows to shared memory as one stretch of 16-byte loads, and then each thread
-reduces whole rows. Rows that are not a multiple of 16 bytes long start in many different banks.
+A block copies its rows to shared memory in contiguous 16-byte loads, and then each thread reduces
+whole rows. Rows that are not a multiple of 16 bytes long start in many different banks.
 """
 
 from __future__ import annotations
@@ -26,12 +26,13 @@ from native_ops_reductions.kernels.job import Job
 
 
 def staged_bytes(job: Job, itemsize: int) -> Int32:
-    """Either end is rounded to 16 bytes."""
+    """Shared memory for a block's rows, with either end rounded to 16 bytes."""
     return job.grid.block_outputs * job.grid.length * itemsize + 32
 
 
 def stage_rows(job: Job, itemsize: int) -> tuple[Int32, Int32, Int32, Int32]:
-    """Copy this block's rows. Gives their address, the bytes of each, the first, and how many."""
+    """Copy this block's rows to shared memory. Returns their address there, the bytes in a row, the
+    first row's number, and the number of rows."""
     grid = job.grid
     row_bytes, first = grid.length * itemsize, block.index() * grid.block_outputs
     rows = smaller(grid.outputs - first, grid.block_outputs)

@@ -29,7 +29,7 @@ class Layout(NamedTuple):
 
 
 def normalise_dims(dim: int | Sequence[int] | None, rank: int) -> frozenset[int] | None:
-    """The dims meant, where none means all. None if one is out of range or repeated."""
+    """Wrap negative dims, and take no dims to mean all. None if one is out of range or repeated."""
     given = [dim] if isinstance(dim, int) else dim or range(rank)
     dims = frozenset(d % rank for d in given if -rank <= d < rank)
     return dims if len(dims) == len(given) else None
@@ -59,11 +59,11 @@ def _distance(axis: Axis) -> float:
 
 
 def _row_major(outermost_first: Iterable[tuple[int, int]]) -> list[Axis]:
-    axes, place = [], 1
+    axes, out_stride = [], 1
     for size, stride in reversed(list(outermost_first)):
         if size != 1:
-            axes.append(Axis(size, (stride, place)))
-            place *= size
+            axes.append(Axis(size, (stride, out_stride)))
+            out_stride *= size
     return axes
 
 

@@ -23,8 +23,8 @@ from native_cutedsl.device import Device
 from native_ops_reductions.plan.invariant import ordered_tiling
 from native_ops_reductions.plan.layout import Layout, coalesce, normalise_dims, output_shape
 from native_ops_reductions.plan.recipes import choose_recipe
-from native_ops_reductions.plan.sharing import Shared, share
-from native_ops_reductions.spec import MAX_LENGTH, MAX_LEVELS, Grid, Spec, table_of
+from native_ops_reductions.plan.sharing import SharedKernel, share
+from native_ops_reductions.spec import MAX_LENGTH, MAX_LEVELS, Grid, ReductionSpec, table_of
 from native_ops_reductions.tiling import Tiling, choose_tiling
 from native_ops_reductions.worth import no_gain, no_gain_on_tiling
 
@@ -52,7 +52,7 @@ def reduction(
     dtype: str | None = None,
     correction: Any = None,
 ) -> Plan | Decline:
-    """Every overload of every op takes a subset of these. A norm's order counts as a correction."""
+    """Every overload takes a subset of these arguments. A norm passes its order as `correction`."""
     op, shape = at.op, x.shape
     if dim == () and op in ("any", "all", "logsumexp"):
         return Decline(f"to {op}, an empty list of dims does not mean all of them")
@@ -80,8 +80,8 @@ def reduction(
 
     ordered = at.invariant and not recipe.is_exact
     layout = coalesce(shape, x.strides, dims, indexed=ordered or recipe.idx is not None)
-    if refusal := too_deep(layout):
-        return refusal
+    if reason := too_deep(layout):
+        return reason
     may_decline = not (at.force or ordered)
     if may_decline and (reason := no_gain(recipe, layout)):
         return reason
@@ -104,7 +104,7 @@ def too_deep(layout: Layout) -> Decline | None:
 
 def assemble(
     x: View,
-    shared: Shared,
+    shared: SharedKernel,
     layout: Layout,
     tiling: Tiling,
     outs: list[tuple[tuple[int, ...], str]],
@@ -114,13 +114,13 @@ def assemble(
     """`outs` has the shape and dtype of each of the op's results."""
     (kept, reduced), recipe, traversal = layout, shared.recipe, tiling.traversal
     if traversal.family != "columns" and not traversal.tile:  # count the innermost axis in loads
-        (size, (stride, place)), vector = reduced[0], traversal.vector
-        reduced = (Axis(size // vector, (stride * vector, place)), *reduced[1:])
+        (size, (stride, out_stride)), width = reduced[0], traversal.width
+        reduced = (Axis(size // width, (stride * width, out_stride)), *reduced[1:])
     length = math.prod(axis.size for axis in reduced)
     if length > MAX_LENGTH or layout.outputs > MAX_LENGTH:
         return Decline("too many outputs, or too many loads for one")
 
-    merged = tiling.merges
+    is_split = tiling.is_split
     grid = Grid(
         count=layout.count,
         length=length,
@@ -130,20 +130,20 @@ def assemble(
         lane_bits=tiling.lanes.bit_length() - 1,
         splits=tiling.splits,
         block_outputs=tiling.block_outputs,
-        merge_bits=tiling.merge_lanes.bit_length() - 1,
-        plane=(4 if recipe.compensated else 8) * tiling.splits * layout.outputs if merged else 0,
+        combine_bits=tiling.combine_lanes.bit_length() - 1,
+        plane=(4 if recipe.compensated else 8) * tiling.splits * layout.outputs if is_split else 0,
         flag=int(shared.flag),
     )
-    spec = Spec.of(recipe, traversal, device)
+    spec = ReductionSpec.of(recipe, traversal, device)
     results = [Output(shared.wanted.index(r)) if r in shared.wanted else None for r in range(2)]
     sizes = table_of(grid, kept, reduced, traversal.levels, ITEMSIZE[recipe.source])
-    name = traversal.family + f"+{traversal.finish}" * (merged or traversal.finish == "cluster")
+    name = traversal.family + f"+{traversal.finish}" * (is_split or traversal.finish == "cluster")
     return Plan(
         f"ordered {name}" if traversal.tile else name,
         # The one kernel that stores several results at once looks at their address first.
         outputs=[Allocate(shape, dtype, align=1) for shape, dtype in outs],
-        launches=[Launch(spec, [x, *results, Scratch(0) if merged else None, parameter, sizes])],
+        launches=[Launch(spec, [x, *results, Scratch(0) if is_split else None, parameter, sizes])],
         scratch=[Allocate([grid.plane * (recipe.fields + 2 * recipe.compensated)], "uint8")]
-        if merged
+        if is_split
         else [],
     )

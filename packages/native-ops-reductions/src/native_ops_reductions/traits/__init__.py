@@ -3,7 +3,6 @@
 from native_cutedsl.guard import handlers_kept
 
 with handlers_kept():
-    from native_cutedsl.primitives.warp import butterfly_offsets
     from native_ops_reductions.traits.counts import AllOps, AnyOps, CountNonzeroOps
     from native_ops_reductions.traits.extrema import (
         AbsMaxOps,
@@ -49,5 +48,4 @@ __all__ = [
     "Trait",
     "VarMeanOps",
     "WelfordOps",
-    "butterfly_offsets",
 ]

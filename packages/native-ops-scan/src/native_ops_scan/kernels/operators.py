@@ -15,19 +15,19 @@ from native_cutedsl.primitives.elements import NUMBERS, Number, NumberType
 from native_cutedsl.primitives.joins import Fields, tree
 from native_cutedsl.primitives.loops import when
 from native_cutedsl.primitives.order import maximum
-from native_cutedsl.primitives.scan import Held
+from native_cutedsl.primitives.scan import Accumulators
 from native_cutedsl.ptx import larger, reinterpret, select, smaller
 from native_ops_scan.spec import Recipe
 
 
 class Run(NamedTuple):
-    """A thread's elements. If a tile's rows are shorter than that, it holds several."""
+    """A thread's consecutive elements. They span several rows if the tile's rows are shorter."""
 
     values: Sequence[Number]
     start: Int32
-    """The first one's place in its row."""
+    """The first one's position in its row."""
     depth: Int32
-    """Of the tile."""
+    """The tile's extent along the scan."""
 
 
 class Operator:
@@ -45,7 +45,7 @@ class Operator:
     def combine(self, earlier: Fields, later: Fields) -> Fields:
         raise NotImplementedError
 
-    def single(self, value: Number, place: Int32) -> Fields:
+    def single(self, value: Number, position: Int32) -> Fields:
         return (value,)
 
     def total(self, run: Run) -> Fields:
@@ -55,18 +55,18 @@ class Operator:
         """The state that `step` and `results` take."""
         return before
 
-    def step(self, state: Fields, value: Number, place: Int32) -> Fields:
-        return self.combine(state, self.single(value, place))
+    def step(self, state: Fields, value: Number, position: Int32) -> Fields:
+        return self.combine(state, self.single(value, position))
 
     def results(self, state: Fields) -> Fields:
         """One for each output."""
         return state
 
-    def begin(self, run: Run) -> Held:
+    def begin(self, run: Run) -> Accumulators:
         return [self.identity(), self.total(run)]
 
-    def finish(self, run: Run, held: Held) -> list[Fields]:
-        state, fresh, results = self.resume(held[0]), self.resume(self.identity()), []
+    def finish(self, run: Run, accs: Accumulators) -> list[Fields]:
+        state, fresh, results = self.resume(accs[0]), self.resume(self.identity()), []
         for k, value in enumerate(run.values):
             if k and k % 2 == 0:  # another row may start here
                 state = tuple(map(partial(select, run.depth <= k & -k), fresh, state))
@@ -85,23 +85,23 @@ class IntegerSum(Operator):
 
 class Sum(IntegerSum):
     """Every element goes through the scan's tree itself, and each node adds one number to a whole
-    stretch. Rounding keeps order, so a zero leaves the sum as it is, and no positive one lowers it.
+    range. Rounding keeps order, so a zero leaves the sum as it is, and no positive one lowers it.
     """
 
-    def begin(self, run: Run) -> Held:
-        held: Held = [(value,) for value in run.values]
+    def begin(self, run: Run) -> Accumulators:
+        accs: Accumulators = [(value,) for value in run.values]
         for bit in range(self.recipe.run_bits):
-            held = when(run.depth > 1 << bit, partial(self._join_halves, 1 << bit), held)
-        return held
+            accs = when(run.depth > 1 << bit, partial(self._join_halves, 1 << bit), accs)
+        return accs
 
-    def _join_halves(self, half: int, held: Held) -> Held:
+    def _join_halves(self, half: int, accs: Accumulators) -> Accumulators:
         return [
-            self.combine(held[(k & -half) - 1], acc) if k & half else acc
-            for k, acc in enumerate(held)
+            self.combine(accs[(k & -half) - 1], acc) if k & half else acc
+            for k, acc in enumerate(accs)
         ]
 
-    def finish(self, run: Run, held: Held) -> list[Fields]:
-        return held
+    def finish(self, run: Run, accs: Accumulators) -> list[Fields]:
+        return accs
 
 
 class IntegerProduct(Operator):
@@ -113,10 +113,10 @@ class IntegerProduct(Operator):
 
 
 class Product(Operator):
-    """A total is a number near 1 and a power of two. Otherwise a stretch could overflow by itself,
+    """A total is a number near 1 and a power of two. Otherwise a range could overflow by itself,
     and turn an earlier zero into NaN. For a float32 result, the number is a compensated pair."""
 
-    _FURTHEST = 1 << 29  # of an exponent, so that two can be added
+    _MAX_EXPONENT = 1 << 29  # of an exponent, so that two can be added
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
@@ -132,7 +132,7 @@ class Product(Operator):
         a, b = earlier[:-1], later[:-1]
         product = pairs.multiply((a[0], a[1]), (b[0], b[1])) if self.is_pair else (a[0] * b[0],)
         *number, exponent = self._normalised(product, earlier[-1] + later[-1])
-        return *number, larger(smaller(exponent, self._FURTHEST), -self._FURTHEST)
+        return *number, larger(smaller(exponent, self._MAX_EXPONENT), -self._MAX_EXPONENT)
 
     def total(self, run: Run) -> Fields:
         acc = self.identity()
@@ -150,7 +150,7 @@ class Product(Operator):
             number = [x * reinterpret(field << self.fraction, self.number) for x in number]
         return tuple(number)
 
-    def step(self, state: Fields, value: Number, place: Int32) -> Fields:
+    def step(self, state: Fields, value: Number, position: Int32) -> Fields:
         return pairs.times((state[0], state[1]), value) if self.is_pair else (state[0] * value,)
 
     def results(self, state: Fields) -> Fields:
@@ -174,7 +174,7 @@ class LogSum(Operator):
     def identity(self) -> Fields:
         return self.number(-math.inf), self.number(0)
 
-    def single(self, value: Number, place: Int32) -> Fields:
+    def single(self, value: Number, position: Int32) -> Fields:
         return value, self.number(0)
 
     def combine(self, earlier: Fields, later: Fields) -> Fields:
@@ -205,8 +205,8 @@ class Extreme(Operator):
             worst = (1 << self.number.width - 1) - 1 ^ -self.largest
         return self.number(worst), Int32(0)
 
-    def single(self, value: Number, place: Int32) -> Fields:
-        return value, place
+    def single(self, value: Number, position: Int32) -> Fields:
+        return value, position
 
     def combine(self, earlier: Fields, later: Fields) -> Fields:
         a, b = earlier[0], later[0]

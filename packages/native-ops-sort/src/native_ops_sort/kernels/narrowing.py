@@ -1,7 +1,7 @@
-"""Rows that fit shared memory: a team narrows the wanted key down there, a byte at a time.
+"""Rows that fit shared memory: a team runs a radix select there, a byte at a time.
 
-Each round counts the keys that agree with what is known, by their next byte. It ends when one key
-is left, or the bytes run out and those left are ties.
+Each round counts the keys that match the known prefix, by their next byte. It ends when one key is
+left, or the bytes run out and those left are ties.
 """
 
 from __future__ import annotations
@@ -33,26 +33,26 @@ from native_cutedsl.primitives.memory import (
     store_shared,
 )
 from native_cutedsl.ptx import count_if, divide, select
-from native_cutedsl.sorting.spec import BINS, Layout
+from native_cutedsl.sorting.spec import BINS, TeamGrid
 from native_cutedsl.sorting.teams import (
-    Seat,
+    Member,
+    copying_member,
     launch_teams,
     load_element,
-    mover,
-    read_layout,
-    seat_in,
-    visit_places,
+    member_of,
+    read_team_grid,
+    visit_positions,
 )
-from native_ops_sort.kernels.ranks import Call, aim_at, write_found
+from native_ops_sort.kernels.ranks import Job, target_ranks, write_found
 from native_ops_sort.kernels.ties import find_nth
-from native_ops_sort.spec import TEAM_BYTES, NarrowingSpec, Wanted
+from native_ops_sort.spec import TEAM_BYTES, NarrowingSpec, Request
 
 _FOUND = 4 * BINS
 _NANS = _FOUND + 16
 _EACH = BINS // warp.SIZE
 
 
-class Known(NamedTuple):
+class KeyPrefix(NamedTuple):
     """The wanted key's bits under `mask`, and its rank among the keys that have them."""
 
     prefix: Key
@@ -60,7 +60,7 @@ class Known(NamedTuple):
     rank: Int32
 
 
-def _agrees(key: Key, known: Known) -> Boolean:
+def _agrees(key: Key, known: KeyPrefix) -> Boolean:
     return (key ^ known.prefix) & known.mask == 0
 
 
@@ -80,100 +80,109 @@ class Narrowing:
         table: Int64,
         stream: CUstream,
     ) -> None:
-        layout, wanted = read_layout(table, Wanted)
-        call = Call(source, values, indices, quantiles, Float32(q), wanted)
-        launch_teams(self.narrowing(call, layout), layout, stream)
+        grid, request = read_team_grid(table, Request)
+        job = Job(source, values, indices, quantiles, Float32(q), request)
+        launch_teams(self.narrowing(job, grid), grid, stream)
 
     @cute.kernel
-    def narrowing(self, call: Call, layout: Layout) -> None:
-        lanes, n = layout.teams.lanes, layout.rows.length
-        seat = seat_in(call.source, layout, *divide(block.thread(), lanes))
-        if seat.lane < warp.SIZE:
-            self.clear(seat)
-            store_shared(seat.room + _NANS, [0], seat.lane == 0)
+    def narrowing(self, job: Job, grid: TeamGrid) -> None:
+        lanes, n = grid.teams.lanes, grid.rows.length
+        member = member_of(job.source, grid, *divide(block.thread(), lanes))
+        if member.lane < warp.SIZE:
+            self.clear(member)
+            store_shared(member.smem + _NANS, [0], member.lane == 0)
         block.sync()
-        self.stage(mover(call.source, layout), lanes, n)
+        self.stage(copying_member(job.source, grid), lanes, n)
         block.sync()
-        nans = Int32(load_shared(seat.room + _NANS, 4)[0])
-        for query in cutlass.range(call.wanted.queries, unroll=1):
-            self.answer(call, seat, lanes, n, nans, query)
+        nans = Int32(load_shared(member.smem + _NANS, 4)[0])
+        for query in cutlass.range(job.request.queries, unroll=1):
+            self.answer(job, member, lanes, n, nans, query)
 
-    def clear(self, seat: Seat) -> None:
+    def clear(self, member: Member) -> None:
         for at in range(0, 4 * _EACH, 16):
-            store_shared(seat.room + 4 * _EACH * seat.lane + at, [0] * 4)
+            store_shared(member.smem + 4 * _EACH * member.lane + at, [0] * 4)
 
-    def stage(self, seat: Seat, lanes: Int32, n: Int32) -> None:
-        """The keys, padded to whole vectors with the last one."""
-        dtype, row = self.dtype, seat.row
+    def stage(self, member: Member, lanes: Int32, n: Int32) -> None:
+        """Copy the row's keys to shared memory, padded to whole vectors with the largest key."""
+        dtype, row = self.dtype, member.row
 
-        def copy(places: list[Int32], inside: list[Boolean], nans: Int32) -> Int32:
-            loads = [load_element(row, dtype, place, place < row.length) for place in places]
-            for place, element, there in zip(places, loads, inside, strict=True):
+        def copy(positions: list[Int32], inside: list[Boolean], nans: Int32) -> Int32:
+            loads = [
+                load_element(row, dtype, position, position < row.length) for position in positions
+            ]
+            for position, element, there in zip(positions, loads, inside, strict=True):
                 key = key_of(element, dtype)  # of zero, if nothing was loaded
                 nans = count_if(nans, is_nan(key, dtype))
-                key = select(place < n, key, last_key(dtype))
-                store_shared(seat.room + TEAM_BYTES + place * self.key_bytes, words_of(key), there)
+                key = select(position < n, key, last_key(dtype))
+                store_shared(
+                    member.smem + TEAM_BYTES + position * self.key_bytes, words_of(key), there
+                )
             return nans
 
-        nans = visit_places(seat, lanes, n + 3 & -4, copy, Int32(0))
+        nans = visit_positions(member, lanes, n + 3 & -4, copy, Int32(0))
         if dtype in FLOATS:
-            fetch_add_shared(seat.room + _NANS, nans, nans > 0)
+            fetch_add_shared(member.smem + _NANS, nans, nans > 0)
 
     def answer(
-        self, call: Call, seat: Seat, lanes: Int32, n: Int32, nans: Int32, query: Int32
+        self, job: Job, member: Member, lanes: Int32, n: Int32, nans: Int32, query: Int32
     ) -> None:
-        aim = aim_at(call, self.spec.goal, n, nans, query)
-        leads = (seat.lane == 0) & (seat.row.length > 0)
-        indices = [self.index_of(seat, lanes, n, self.narrow(seat, lanes, n, r)) for r in aim.ranks]
-        found = [(load_element(seat.row, self.dtype, index, leads), index) for index in indices]
-        write_found(call, self.dtype, seat.row, query, aim, found, leads)
+        targets = target_ranks(job, self.spec.mode, n, nans, query)
+        is_leader = (member.lane == 0) & (member.row.length > 0)
+        indices = [
+            self.index_of(member, lanes, n, self.narrow(member, lanes, n, r)) for r in targets.ranks
+        ]
+        found = [
+            (load_element(member.row, self.dtype, index, is_leader), index) for index in indices
+        ]
+        write_found(job, self.dtype, member.row, query, targets, found, is_leader)
 
     @cute.jit
-    def narrow(self, seat: Seat, lanes: Int32, n: Int32, rank: Int32) -> Known:
+    def narrow(self, member: Member, lanes: Int32, n: Int32, rank: Int32) -> KeyPrefix:
         prefix = mask = self.key(0)
         shift = Int32(8 * ITEMSIZE[self.dtype] - 8)
         while shift >= 0:
-            self.count(seat, lanes, n, Known(prefix, mask, rank), shift)
+            self.count(member, lanes, n, KeyPrefix(prefix, mask, rank), shift)
             block.sync()
             crowded = Boolean(False)
-            if seat.lane < warp.SIZE:
-                crowded = self.choose_bin(seat, rank) & (seat.row.length > 0)
+            if member.lane < warp.SIZE:
+                crowded = self.choose_bin(member, rank) & (member.row.length > 0)
             crowded = block.sync_any(crowded)
-            digit, before = load_shared(seat.room + _FOUND, 8)
+            digit, before = load_shared(member.smem + _FOUND, 8)
             prefix |= self.key(digit) << self.key(shift)
             mask |= self.key(BINS - 1) << self.key(shift)
             rank, shift = rank - Int32(before), select(crowded, shift - 8, -1)
-        return Known(prefix, mask, rank)
+        return KeyPrefix(prefix, mask, rank)
 
-    def count(self, seat: Seat, lanes: Int32, n: Int32, known: Known, shift: Int32) -> None:
+    def count(self, member: Member, lanes: Int32, n: Int32, known: KeyPrefix, shift: Int32) -> None:
         def add(offsets: list[Int32], nothing: Fields) -> Fields:
-            loads = [load_shared(seat.room + TEAM_BYTES + at, 16) for at in offsets]
+            loads = [load_shared(member.smem + TEAM_BYTES + at, 16) for at in offsets]
             for key in (key for words in loads for key in keys_in(words, self.dtype)):
                 digit = Int32(key >> self.key(shift)) & BINS - 1
-                increment_shared(seat.room + 4 * digit, _agrees(key, known))
+                increment_shared(member.smem + 4 * digit, _agrees(key, known))
             return nothing
 
-        sweep(Walk(16 * seat.lane, n * self.key_bytes, 16 * lanes, 2), add, ())
+        sweep(Walk(16 * member.lane, n * self.key_bytes, 16 * lanes, 2), add, ())
 
-    def choose_bin(self, seat: Seat, rank: Int32) -> Boolean:
-        """By the team's first warp, which also clears the bins. True if it has several keys."""
-        mine = seat.room + 4 * _EACH * seat.lane
+    def choose_bin(self, member: Member, rank: Int32) -> Boolean:
+        """The team's first warp finds the bin of `rank`, and clears the bins. True if that bin has
+        several keys."""
+        mine = member.smem + 4 * _EACH * member.lane
         counts = [
             Int32(word) for at in range(0, 4 * _EACH, 16) for word in load_shared(mine + at, 16)
         ]
-        self.clear(seat)
+        self.clear(member)
         starts, crowded = accumulate(counts, initial=warp.scan(sum(counts))[0]), Boolean(False)
         for k, (count, start) in enumerate(zip(counts, starts, strict=False)):
             here = Uint32(rank - start) < Uint32(count)
-            store_shared(seat.room + _FOUND, [_EACH * seat.lane + k, start], here)
+            store_shared(member.smem + _FOUND, [_EACH * member.lane + k, start], here)
             crowded |= here & (count > 1)
         return crowded
 
-    def index_of(self, seat: Seat, lanes: Int32, n: Int32, known: Known) -> Int32:
+    def index_of(self, member: Member, lanes: Int32, n: Int32, known: KeyPrefix) -> Int32:
         def matches(index: Int32, exists: Boolean) -> Boolean:
             words = load_shared(
-                seat.room + TEAM_BYTES + index * self.key_bytes, self.key_bytes, exists
+                member.smem + TEAM_BYTES + index * self.key_bytes, self.key_bytes, exists
             )
             return exists & _agrees(keys_in(words, self.dtype)[0], known)
 
-        return find_nth(matches, Int32(0), n, n, known.rank, lanes >> 5, seat.lane >> 5)
+        return find_nth(matches, Int32(0), n, n, known.rank, lanes >> 5, member.lane >> 5)

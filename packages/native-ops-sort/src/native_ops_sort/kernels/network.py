@@ -16,19 +16,19 @@ from native_cutedsl.primitives.sizes import LEVELS, WIDE, Level
 from native_cutedsl.ptx import count_if, larger, select, smaller
 from native_cutedsl.sorting.spec import Rows
 from native_cutedsl.sorting.teams import Row, load_element, row_at
-from native_ops_sort.kernels.ranks import Call, aim_at, write_found
-from native_ops_sort.spec import NETWORK_THREADS, NetworkSpec, Wanted
+from native_ops_sort.kernels.ranks import Job, target_ranks, write_found
+from native_ops_sort.spec import NETWORK_THREADS, NetworkSpec, Request
 
 
 def comparators(size: int) -> Iterator[tuple[int, int]]:
-    """Of Batcher's odd-even merge sort, for a power of two."""
+    """The comparators of Batcher's odd-even merge sort, for a size that is a power of two."""
     run = 1
     while run < size:
         gap = run
         while gap:
             for low in range(gap % run, size - gap):
-                in_turn = (low - gap % run) // gap % 2 == 0
-                if in_turn and low // (2 * run) == (low + gap) // (2 * run):
+                is_low = (low - gap % run) // gap % 2 == 0
+                if is_low and low // (2 * run) == (low + gap) // (2 * run):
                     yield low, low + gap
             gap //= 2
         run *= 2
@@ -49,9 +49,9 @@ class Network:
         table: Int64,
         stream: CUstream,
     ) -> None:
-        rows, wanted, *levels = read_records(table, [Rows, Wanted, *[Level] * LEVELS], WIDE)
-        call = Call(source, values, indices, quantiles, Float32(q), wanted)
-        self.network(call, rows, tuple(levels)).launch(
+        rows, request, *levels = read_records(table, [Rows, Request, *[Level] * LEVELS], WIDE)
+        job = Job(source, values, indices, quantiles, Float32(q), request)
+        self.network(job, rows, tuple(levels)).launch(
             grid=((rows.count - 1) // NETWORK_THREADS + 1, 1, 1),
             block=(NETWORK_THREADS, 1, 1),
             min_blocks_per_mp=1,  # or the compiler delays loads, to save registers
@@ -59,12 +59,12 @@ class Network:
         )
 
     @cute.kernel
-    def network(self, call: Call, rows: Rows, levels: tuple[Level, ...]) -> None:
+    def network(self, job: Job, rows: Rows, levels: tuple[Level, ...]) -> None:
         number = block.index() * NETWORK_THREADS + block.thread()
         if number < rows.count:
-            self.select(call, row_at(call.source, rows, levels, number), rows.length)
+            self.select(job, row_at(job.source, rows, levels, number), rows.length)
 
-    def select(self, call: Call, row: Row, n: Int32) -> None:
+    def select(self, job: Job, row: Row, n: Int32) -> None:
         dtype, exist = self.dtype, [k < n for k in range(self.spec.size)]
         loads = [load_element(row, dtype, Int32(k), exists) for k, exists in enumerate(exist)]
         pairs = zip(loads, exist, strict=True)
@@ -79,16 +79,16 @@ class Network:
             ordered[low], ordered[high] = smaller(a, b), larger(a, b)
 
         def answer(query: list[Int32], nothing: Fields) -> Fields:
-            aim = aim_at(call, self.spec.goal, n, nans, query[0])
-            indices = [_index_of(rank, keys, ordered) for rank in aim.ranks]
+            targets = target_ranks(job, self.spec.mode, n, nans, query[0])
+            indices = [_index_of(rank, keys, ordered) for rank in targets.ranks]
             found = [(load_element(row, dtype, index, None), index) for index in indices]
-            write_found(call, dtype, row, query[0], aim, found, n > 0)
+            write_found(job, dtype, row, query[0], targets, found, n > 0)
             return nothing
 
-        if self.spec.goal == "element":
+        if self.spec.mode == "element":
             answer([Int32(0)], ())
         else:
-            sweep(Walk(Int32(0), call.wanted.queries, Int32(1)), answer, ())
+            sweep(Walk(Int32(0), job.request.queries, Int32(1)), answer, ())
 
 
 def _index_of(rank: Int32, keys: list[Key], ordered: list[Key]) -> Int32:

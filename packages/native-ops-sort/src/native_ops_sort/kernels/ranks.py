@@ -22,82 +22,84 @@ from native_ops_sort.spec import (
     NAN_WINS,
     NANS_ARE_SKIPPED,
     UP,
-    Goal,
-    Wanted,
+    Mode,
+    Request,
 )
 
 
-class Call(NamedTuple):
+class Job(NamedTuple):
     source: Any
     values: Any
     indices: Any
-    """0 if there are none."""
+    """An address, or 0 if the op returns no indices."""
     quantiles: Any
     """The address of a tensor `q`, or 0."""
     q: Any
-    wanted: Wanted
+    request: Request
 
 
-class Aim(NamedTuple):
+class Targets(NamedTuple):
+    """The one or two ranks whose elements make a result."""
+
     ranks: list[Int32]
     weight: Any = None
-    """Of the second rank's element."""
+    """The interpolation weight of the second rank's element."""
     is_valid: Any = None
     """Whether `q` is from 0 to 1. If not, the result is NaN."""
 
 
-def aim_at(call: Call, goal: Goal, n: Int32, nans: Int32, query: Int32) -> Aim:
-    wanted = call.wanted
-    last = select(wanted.nans == NANS_ARE_SKIPPED, larger(n - nans - 1, Int32(0)), n - 1)
-    if goal == "element":
-        aim = Aim([select(wanted.rank < 0, last >> 1, wanted.rank)])
+def target_ranks(job: Job, mode: Mode, n: Int32, nans: Int32, query: Int32) -> Targets:
+    request = job.request
+    last = select(request.nans == NANS_ARE_SKIPPED, larger(n - nans - 1, Int32(0)), n - 1)
+    if mode == "element":
+        targets = Targets([select(request.rank < 0, last >> 1, request.rank)])
     else:
-        is_tensor = call.quantiles != 0
-        q = get(load_input, call.quantiles + wide(query) * wanted.first, Float32, is_tensor)
-        q = select(is_tensor, q, call.q)
+        is_tensor = job.quantiles != 0
+        q = get(load_input, job.quantiles + wide(query) * request.stride, Float32, is_tensor)
+        q = select(is_tensor, q, job.q)
         is_valid = (q >= 0) & (q <= 1)
         q = select(is_valid, q, 0)
         rounded = Float64(compute("mul.rn.f32", Float32, q, Float32(last)))
-        position = select(n > wanted.longest_in_float32, Float64(q) * Float64(last), rounded)
-        aim = _around(position, goal, wanted.interpolation)._replace(is_valid=is_valid)
-    poisoned = (wanted.nans == NAN_WINS) & (nans > 0)
-    return aim._replace(ranks=[select(poisoned, n - nans, rank) for rank in aim.ranks])
+        point = select(n > request.longest_in_float32, Float64(q) * Float64(last), rounded)
+        targets = _around(point, mode, request.interpolation)._replace(is_valid=is_valid)
+    poisoned = (request.nans == NAN_WINS) & (nans > 0)
+    return targets._replace(ranks=[select(poisoned, n - nans, rank) for rank in targets.ranks])
 
 
-def _around(position: Float64, goal: Goal, interpolation: Int32) -> Aim:
-    down, up, nearest = (
-        compute(f"cvt.{to}.s32.f64", Int32, position) for to in ("rmi", "rpi", "rni")
-    )
-    if goal == "between":
-        weight = Float32(position - Float64(down))
-        return Aim([down, up], select(interpolation == HALFWAY, 0.5, weight))
-    return Aim([select(interpolation == DOWN, down, select(interpolation == UP, up, nearest))])
+def _around(point: Float64, mode: Mode, interpolation: Int32) -> Targets:
+    down, up, nearest = (compute(f"cvt.{to}.s32.f64", Int32, point) for to in ("rmi", "rpi", "rni"))
+    if mode == "between":
+        weight = Float32(point - Float64(down))
+        return Targets([down, up], select(interpolation == HALFWAY, 0.5, weight))
+    return Targets([select(interpolation == DOWN, down, select(interpolation == UP, up, nearest))])
 
 
 def write_found(
-    call: Call,
+    job: Job,
     dtype: str,
     row: Row,
     query: Int32,
-    aim: Aim,
+    targets: Targets,
     found: Sequence[tuple[Words, Int32]],
     where: Boolean,
 ) -> None:
     """`found` has the element and the index of each rank."""
-    (element, index), place = found[0], row.target + wide(query)
-    if aim.is_valid is not None:
+    (element, index), position = found[0], row.target + wide(query)
+    if targets.is_valid is not None:
         values = [unpack(words, dtype, 1)[0] for words, _ in found]
-        value = values[0] if aim.weight is None else _interpolate(values[0], values[1], aim.weight)
-        element = pack([select(aim.is_valid, value, math.nan)], dtype)
-    store_global(call.values + place * ITEMSIZE[dtype], element, where, ITEMSIZE[dtype])
-    store_global(call.indices + place * 8, [index, 0], where & (call.indices != Int64(0)))
+        value = (
+            values[0]
+            if targets.weight is None
+            else _interpolate(values[0], values[1], targets.weight)
+        )
+        element = pack([select(targets.is_valid, value, math.nan)], dtype)
+    store_global(job.values + position * ITEMSIZE[dtype], element, where, ITEMSIZE[dtype])
+    store_global(job.indices + position * 8, [index, 0], where & (job.indices != Int64(0)))
 
 
 def _interpolate(below: Float32, above: Float32, weight: Float32) -> Float32:
-    """From the nearer end, as `lerp` does."""
+    """Interpolate from the nearer end, as `lerp` does."""
     gap = above - below
-    from_below, from_above = (
-        cute.math.fma(weight, gap, below),
-        cute.math.fma(-gap, 1 - weight, above),
-    )
+    from_below = cute.math.fma(weight, gap, below)
+    from_above = cute.math.fma(-gap, 1 - weight, above)
     return select(weight < 0.5, from_below, from_above)

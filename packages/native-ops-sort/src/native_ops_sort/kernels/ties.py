@@ -22,16 +22,16 @@ _WALKED = 8 * warp.SIZE
 def find_nth(
     matches: Matches, start: Int32, length: Int32, end: Int32, nth: Int32, warps: Int32, own: Int32
 ) -> Int32:
-    """The index, in the first warp of a team of `warps`. It lies below `end`.
+    """The index of the `nth` match, for the first warp of a team of `warps`. It lies below `end`.
 
-    The warps narrow the stretch down by counting a share each, and then the first walks it. All
-    the block's teams make this call together, with the same `length`.
+    The warps narrow the range down by each counting a part of it, and then the first warp walks
+    what is left. All the block's teams make this call together, with the same `length`.
     """
     while (length > _WALKED) & (warps > 1):
         length = divide(length - 1, warps * warp.SIZE)[0] * warp.SIZE + warp.SIZE
         mine = start + own * length
-        share, nth = _choose(_count(matches, mine, smaller(mine + length, end)), nth, warps, own)
-        start += share * length
+        chosen, nth = _choose(_count(matches, mine, smaller(mine + length, end)), nth, warps, own)
+        start += chosen * length
 
     index, stop = Int32(0), select(own == 0, end, 0)
     while start < stop:
@@ -55,7 +55,7 @@ def _count(matches: Matches, start: Int32, stop: Int32) -> Int32:
 
 
 def _choose(count: Int32, nth: Int32, warps: Int32, own: Int32) -> tuple[Int32, Int32]:
-    """The warp whose share has the nth match, and which of its matches that is."""
+    """The warp whose part has the nth match, and which of its matches that is."""
     lane = warp.lane()
     block.sync()  # the slots may still be being read
     store_shared(shared_base() + 4 * block.warp_index(), [count], lane == 0)
@@ -63,5 +63,5 @@ def _choose(count: Int32, nth: Int32, warps: Int32, own: Int32) -> tuple[Int32, 
     slot = shared_base() + 4 * (block.warp_index() - own + lane)
     count = Int32(load_shared(slot, 4, lane < warps)[0])
     before = warp.scan(count)[0]
-    share = smaller(popcount(warp.ballot(before + count <= nth)), warps - 1)
-    return share, nth - warp.broadcast(before, share)
+    chosen = smaller(popcount(warp.ballot(before + count <= nth)), warps - 1)
+    return chosen, nth - warp.broadcast(before, chosen)

@@ -5,7 +5,8 @@ import torch
 from native_ops_sort.spec import EXACT_IN_FLOAT32
 
 ATEN_USES_FLOAT64 = tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 14)
-"""For every row (pytorch/pytorch#187574). Older versions use float32, and refuse longer rows."""
+"""Whether aten computes every row's ranks in float64 (pytorch/pytorch#187574). Older versions use
+float32, and refuse longer rows."""
 
 
 def longest_in_float32() -> int:

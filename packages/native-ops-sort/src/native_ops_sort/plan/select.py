@@ -10,7 +10,7 @@ from native_core.kit.integers import ceil_div
 from native_core.kit.plan import Context, Decline, Launch, Plan, Reference, View, contiguous_strides
 from native_core.kit.steps import Steps
 from native_cutedsl.primitives.sizes import LEVELS, table
-from native_cutedsl.sorting.layout import Lines
+from native_cutedsl.sorting.layout import RowLayout
 from native_cutedsl.sorting.spec import WARP
 from native_ops_sort.plan.rounding import longest_in_float32
 from native_ops_sort.spec import (
@@ -22,18 +22,18 @@ from native_ops_sort.spec import (
     NEAREST,
     NETWORK_SIZES,
     UP,
-    Goal,
+    Mode,
     NarrowingSpec,
     NetworkSpec,
-    Parts,
     PassesSpec,
-    Wanted,
+    Request,
+    SplitGrid,
     ranks_in,
 )
-from native_ops_sort.tiling import choose_part, choose_team, team_bytes
-from native_ops_sort.worth import no_gain_on_selection, unfit
+from native_ops_sort.tiling import choose_chunk, choose_team, team_bytes
+from native_ops_sort.worth import no_gain_on_selection, unsupported
 
-_INTERPOLATIONS: dict[str, tuple[Goal, int]] = {
+_INTERPOLATIONS: dict[str, tuple[Mode, int]] = {
     "lower": ("quantile", DOWN),
     "higher": ("quantile", UP),
     "nearest": ("quantile", NEAREST),
@@ -42,22 +42,22 @@ _INTERPOLATIONS: dict[str, tuple[Goal, int]] = {
 }
 
 
-class Question(NamedTuple):
-    goal: Goal
-    wanted: Wanted
+class Selection(NamedTuple):
+    mode: Mode
+    request: Request
     q: View | float = 0.0
 
 
 def kthvalue(at: Context, x: View, k: int, dim: int = -1, keepdim: bool = False) -> Plan | Decline:
-    if reason := unfit(x.shape, dim):
+    if reason := unsupported(x.shape, dim):
         return reason
     if not 1 <= k <= x.shape[dim]:
         return Decline("k is out of range")
-    return _plan(at, x, dim, keepdim, Question("element", Wanted(k - 1)))
+    return _plan(at, x, dim, keepdim, Selection("element", Request(k - 1)))
 
 
 def median(at: Context, x: View, dim: int | None = None, keepdim: bool = False) -> Plan | Decline:
-    return _plan(at, x, dim, keepdim, Question("element", Wanted(nans=_nans(at))))
+    return _plan(at, x, dim, keepdim, Selection("element", Request(nans=_nans(at))))
 
 
 def quantile(
@@ -71,27 +71,33 @@ def quantile(
 ) -> Plan | Decline:
     if interpolation not in _INTERPOLATIONS:
         return Decline("the interpolation is unknown")
-    goal, way = _INTERPOLATIONS[interpolation]
-    wanted = Wanted(nans=_nans(at), interpolation=way, longest_in_float32=longest_in_float32())
+    mode, way = _INTERPOLATIONS[interpolation]
+    request = Request(nans=_nans(at), interpolation=way, longest_in_float32=longest_in_float32())
     if not isinstance(q, View):
         if not 0 <= q <= 1:
             return Decline("q is out of range")
     elif len(q.shape) > 1 or q.dtype != x.dtype or q.numel == 0:
         return Decline("q is not a number or a vector of the input's dtype")
     elif q.shape:
-        wanted = wanted._replace(queries=q.shape[0], first=q.strides[0] * q.itemsize)
-    return _plan(at, x, dim, keepdim, Question(goal, wanted, q))
+        request = request._replace(queries=q.shape[0], stride=q.strides[0] * q.itemsize)
+    return _plan(at, x, dim, keepdim, Selection(mode, request, q))
 
 
 def _nans(at: Context) -> int:
     return NANS_ARE_SKIPPED if at.op.startswith("nan") else NAN_WINS
 
 
-def _plan(at: Context, x: View, dim: int | None, keepdim: bool, asked: Question) -> Plan | Decline:
-    queries, rank = asked.wanted.queries, len(x.shape)
-    if reason := unfit([x.numel], 0, queries) if dim is None else unfit(x.shape, dim, queries):
+def _plan(
+    at: Context, x: View, dim: int | None, keepdim: bool, selection: Selection
+) -> Plan | Decline:
+    queries, rank = selection.request.queries, len(x.shape)
+    if (
+        reason := unsupported([x.numel], 0, queries)
+        if dim is None
+        else unsupported(x.shape, dim, queries)
+    ):
         return reason
-    length, searches = x.numel if dim is None else x.shape[dim], queries * ranks_in(asked.goal)
+    length, searches = x.numel if dim is None else x.shape[dim], queries * ranks_in(selection.mode)
     if not at.force and (reason := no_gain_on_selection(length, searches)):
         return reason
     reduced = range(rank) if dim is None else [dim % rank]
@@ -99,15 +105,17 @@ def _plan(at: Context, x: View, dim: int | None, keepdim: bool, asked: Question)
     shape = [size for d, size in enumerate(kept) if keepdim or d not in reduced]
 
     steps = Steps(at.device)
-    if isinstance(asked.q, View) and asked.q.shape:  # its dim comes first, but is innermost
+    if isinstance(selection.q, View) and selection.q.shape:  # its dim comes first, but is innermost
         strides = 1, *contiguous_strides([*shape, queries])[:-1]
         values = steps.output([queries, *shape], x.dtype, strides=strides, align=1)
     else:
         values = steps.output(shape, x.dtype, align=1)
-    has_indices = asked.goal == "element" and dim is not None
+    has_indices = selection.mode == "element" and dim is not None
     indices = steps.output(shape, "int64", align=1) if has_indices else None
-    places = contiguous_strides([*kept, queries])[:-1]
-    _add_launch(steps, x, None if dim is None else dim % rank, asked, (values, indices), places)
+    out_strides = contiguous_strides([*kept, queries])[:-1]
+    _add_launch(
+        steps, x, None if dim is None else dim % rank, selection, (values, indices), out_strides
+    )
     return steps.plan()
 
 
@@ -115,37 +123,39 @@ def _add_launch(
     steps: Steps,
     x: View,
     dim: int | None,
-    asked: Question,
+    selection: Selection,
     outputs: Sequence[Reference | None],
-    places: Sequence[int],
+    out_strides: Sequence[int],
 ) -> None:
-    """`places` are the outputs' strides, with one for each of the input's dims."""
+    """`out_strides` are the outputs' strides, with one for each of the input's dims."""
     device = steps.device
     if dim is None:
         source = steps.source(x, is_run(x.shape, x.strides))
-        lines = Lines(x.dtype, Axis(x.numel, (1, 0)), ())
+        layout = RowLayout(x.dtype, Axis(x.numel, (1, 0)), ())
     else:
-        lines = Lines.of(x, dim, x.strides, places)
-        walks = lines.row.stride == 1 or choose_team(lines, device) is not None
-        source = steps.source(x, walks and len(lines.batch) <= LEVELS, rows_innermost(x.shape, dim))
-        lines = Lines.of(x, dim, source.strides, places)
+        layout = RowLayout.of(x, dim, x.strides, out_strides)
+        walks = layout.row.stride == 1 or choose_team(layout, device) is not None
+        source = steps.source(
+            x, walks and len(layout.batch) <= LEVELS, rows_innermost(x.shape, dim)
+        )
+        layout = RowLayout.of(x, dim, source.strides, out_strides)
 
-    goal, wanted, q = asked
+    mode, request, q = selection
     arguments = [source.reference, *outputs, *((q, 0.0) if isinstance(q, View) else (None, q))]
-    n, (rows, levels) = lines.row.size, lines.records()
+    n, (rows, levels) = layout.row.size, layout.records()
     if n <= NETWORK_SIZES[-1]:
         size = next(size for size in NETWORK_SIZES if n <= size)
-        sizes = table(rows, wanted, *levels)
-        name, launch = "network", Launch(NetworkSpec(x.dtype, goal, size), [*arguments, sizes])
-    elif team := choose_team(lines, device):
-        sizes = table(lines.layout(team[0], WARP * team[1], 0, team_bytes(lines)), wanted)
-        name, launch = "narrowing", Launch(NarrowingSpec(x.dtype, goal), [*arguments, sizes])
+        sizes = table(rows, request, *levels)
+        name, launch = "network", Launch(NetworkSpec(x.dtype, mode, size), [*arguments, sizes])
+    elif team := choose_team(layout, device):
+        sizes = table(layout.team_table(team[0], WARP * team[1], 0, team_bytes(layout)), request)
+        name, launch = "narrowing", Launch(NarrowingSpec(x.dtype, mode), [*arguments, sizes])
     else:
-        spec, size = PassesSpec(x.dtype, goal, device.can_overlap), choose_part(lines, device)
+        spec, size = PassesSpec(x.dtype, mode, device.can_overlap), choose_chunk(layout, device)
         count = ceil_div(n, size)
         pitch = spec.passes * spec.pass_bytes + 4 * spec.last_bins * count
-        scratch = steps.scratch([lines.rows * wanted.queries * ranks_in(goal) * pitch], "uint8")
-        sizes = table(rows, wanted, Parts(count, size, pitch), *levels)
+        scratch = steps.scratch([layout.rows * request.queries * ranks_in(mode) * pitch], "uint8")
+        sizes = table(rows, request, SplitGrid(count, size, pitch), *levels)
         name, launch = "passes", Launch(spec, [*arguments, scratch, sizes])
     steps.launches.append(launch)
     steps.names.append(name)

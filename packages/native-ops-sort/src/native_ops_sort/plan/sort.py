@@ -6,7 +6,7 @@ from native_core.kit.axes import strides_like
 from native_core.kit.plan import Context, Decline, Plan, View
 from native_core.kit.steps import Steps
 from native_cutedsl.sorting.plan import Results, add_sort
-from native_ops_sort.worth import unfit
+from native_ops_sort.worth import unsupported
 
 
 def sort(
@@ -14,7 +14,7 @@ def sort(
 ) -> Plan | Decline:
     if stable is None:
         return Decline("whether the sort is stable is not said")
-    if reason := unfit(x.shape, dim):
+    if reason := unsupported(x.shape, dim):
         return reason
     steps, strides = Steps(at.device), strides_like(x.shape, x.strides)
     values = steps.output(x.shape, x.dtype, strides=strides, align=1)

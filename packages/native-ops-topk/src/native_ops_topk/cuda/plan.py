@@ -17,14 +17,15 @@ from native_core.kit.plan import (
 )
 from native_core.kit.steps import Steps
 from native_cutedsl.primitives.sizes import RUN_KEYS
-from native_cutedsl.sorting.plan import LONGEST, Results, add_sort
+from native_cutedsl.sorting.plan import MAX_SORT_LENGTH, Results, add_sort
 from native_ops_topk.cuda import tiling
-from native_ops_topk.cuda.spec import BATCH_AXES, Partition, Radix
+from native_ops_topk.cuda.spec import BATCH_AXES, Grid, RadixSpec
 from native_ops_topk.cuda.worth import no_gain_on_int64, no_gain_on_radix
 from native_ops_topk.plan import NO_AXIS, Problem, describe_problem
 
-# Picoseconds on an H100. By item size, what a radix sort takes more than our selection for an
-# element of the input. Then for one of the output: our first sort, and each merge pass.
+# Picoseconds per element on an H100. _RADIX_PS is what a radix sort costs beyond our selection, per
+# input element and by item size. The other two are per output element: our first sort, and each
+# merge pass.
 _RADIX_PS = {1: 5, 2: 10, 4: 22}
 _SORT_PS, _MERGE_PS = 25, 7
 
@@ -41,7 +42,7 @@ def topk(
         return problem
     if len(problem.batch) > BATCH_AXES:
         return Decline(f"the rows lie along more than {BATCH_AXES} separate axes")
-    if problem.n > tiling.LIMIT or problem.rows > tiling.LIMIT:
+    if problem.n > tiling.MAX_LENGTH or problem.rows > tiling.MAX_LENGTH:
         return Decline("a row or the batch is too long for 32-bit indices")
     if x.dtype == "int64" or _sorting_is_faster(problem):
         return _by_sorting(at, x, dim % len(x.shape), problem)
@@ -57,15 +58,15 @@ def topk(
         scratch.append(Allocate(packed.shape, packed.dtype, packed.strides))
         launches.append(Copy(source, x))
     choice = choice or tiling.grouped(problem, at.device) or tiling.radix(problem, at.device)
-    spec, partition = choice
-    if isinstance(spec, Radix) and not at.force and (reason := no_gain_on_radix(problem)):
+    spec, grid = choice
+    if isinstance(spec, RadixSpec) and not at.force and (reason := no_gain_on_radix(problem)):
         return reason
 
-    workspace = Scratch(len(scratch)) if partition.pitch else None
+    workspace = Scratch(len(scratch)) if grid.pitch else None
     if workspace:
-        scratch.append(Allocate([problem.rows * partition.pitch], "uint8"))
+        scratch.append(Allocate([problem.rows * grid.pitch], "uint8"))
     addresses = source, Output(0), Output(1), workspace
-    launches.append(Launch(spec, [*addresses, *_scalars(problem, partition)]))
+    launches.append(Launch(spec, [*addresses, *_scalars(problem, grid)]))
     return Plan(spec.family, problem.outputs, launches, scratch)
 
 
@@ -78,7 +79,7 @@ def _sorting_is_faster(problem: Problem) -> bool:
 
 def _by_sorting(at: Context, x: View, dim: int, problem: Problem) -> Plan | Decline:
     """Sort whole rows, and write the first k of each. No other kernel has 64-bit keys."""
-    if problem.n > LONGEST or problem.rows > LONGEST:
+    if problem.n > MAX_SORT_LENGTH or problem.rows > MAX_SORT_LENGTH:
         return Decline("a row or the batch is too long to sort")
     if not at.force and x.dtype == "int64" and (reason := no_gain_on_int64(problem)):
         return reason
@@ -102,7 +103,7 @@ def _is_worth_packing(problem: Problem) -> bool:
     )
 
 
-def _scalars(problem: Problem, partition: Partition) -> tuple[int, ...]:
+def _scalars(problem: Problem, grid: Grid) -> tuple[int, ...]:
     """The kernel's arguments after the four addresses."""
     size = problem.itemsize
     # Neighbouring rows should be neighbours in memory too.
@@ -113,5 +114,5 @@ def _scalars(problem: Problem, partition: Partition) -> tuple[int, ...]:
         *(axis.size for axis in axes[:-1]),
         *(axis.stride * size for axis in axes),
         *(axis.out_stride for axis in axes),
-        *partition,
+        *grid,
     )

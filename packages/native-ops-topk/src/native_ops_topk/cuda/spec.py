@@ -1,6 +1,6 @@
 """What plans and kernels agree on: each kernel's compile-time configuration and memory layout.
 
-Sizes are run-time values, so they appear in `Partition` and not in a spec. A spec names its kernel
+Sizes are run-time values, so they appear in `Grid` and not in a spec. A spec names its kernel
 in a string, because the kernels import this module, and the DSL.
 """
 
@@ -12,37 +12,37 @@ from typing import Any, ClassVar, NamedTuple
 
 BATCH_AXES = 3
 
-# Each warp of the group-maxima pass keeps this many vectors a lane in flight.
-MAXIMA_LOADS = 8
+# Vectors that each lane of the group-maxima pass keeps in flight.
+MAXIMA_UNROLL = 8
 MAXIMA_THREADS = 128
 
 RADIX_THREADS = 256
 RADIX_DIGIT_BITS = 11
-RADIX_GROUP_LOG = 3  # a group is one 128-byte line
+RADIX_GROUP_BITS = 3  # a group is one 128-byte line
 RADIX_HISTOGRAM_BYTES = 4 << RADIX_DIGIT_BITS
 RADIX_HISTOGRAMS_BYTES = 3 * RADIX_HISTOGRAM_BYTES  # three digits cover the widest key
-RADIX_TALLY_BYTES = 4 * (1024 + 4)  # a block's count for each last digit, and its total
+RADIX_COUNTS_BYTES = 4 * (1024 + 4)  # a block's count for each last digit, and its total
 
 
-class Partition(NamedTuple):
+class Grid(NamedTuple):
     """Run-time parameters of the group and radix kernels."""
 
-    group_log: int = 0
-    """A group is `2 ** group_log` vectors."""
+    group_bits: int = 0
+    """A group is `2 ** group_bits` vectors."""
     groups: int = 0
     """The most groups that a row can have, rounded up to four; 0 if groups are not used."""
     capacity: int = 0
     """The candidate keys that a block holds, or for radix the groups that a warp walks."""
     blocks: int = 0
-    """Blocks a row in the grid-wide passes."""
+    """Blocks per row in the grid-wide passes."""
     smem: int = 0
     pitch: int = 0
-    """Bytes of scratch a row."""
+    """Bytes of scratch per row."""
 
 
 @dataclass(frozen=True)
-class Register:
-    """Short rows: a team of `lanes` holds a row, in `quads` of four elements a lane."""
+class RegisterSpec:
+    """Short rows: a team of `lanes` threads holds a row, with `4 * quads` elements per lane."""
 
     family: ClassVar[str] = "register"
     dtype: str
@@ -50,16 +50,16 @@ class Register:
     lanes: int
     quads: int
     maxima: int
-    """Groups a lane. A team has at least twice k."""
-    slots: int
-    """Candidates a lane in the final sort. A team has more than k."""
+    """Group maxima per lane. A team has at least 2 * k."""
+    candidates: int
+    """Candidates per lane in the final sort. A team has more than k."""
 
     def build(self) -> Any:
-        return resolve_name("native_ops_topk.cuda.kernels.register:RegisterTopK")(self)
+        return resolve_name("native_ops_topk.cuda.kernels.register:Register")(self)
 
 
 @dataclass(frozen=True)
-class Groups:
+class GroupsSpec:
     """Long rows: a block selects from a row's best groups."""
 
     family: ClassVar[str] = "groups"
@@ -74,11 +74,11 @@ class Groups:
     """An unsorted call is sorted too, for a repeatable order, unless that would dominate."""
 
     def build(self) -> Any:
-        return resolve_name("native_ops_topk.cuda.kernels.groups:GroupsTopK")(self)
+        return resolve_name("native_ops_topk.cuda.kernels.groups:Groups")(self)
 
 
 @dataclass(frozen=True)
-class Radix:
+class RadixSpec:
     """Huge n or k: the whole grid finds the k-th key, a digit at a time."""
 
     family: ClassVar[str] = "radix"
@@ -89,7 +89,7 @@ class Radix:
     overlap: bool
 
     def build(self) -> Any:
-        return resolve_name("native_ops_topk.cuda.kernels.radix:RadixTopK")(self)
+        return resolve_name("native_ops_topk.cuda.kernels.radix:Radix")(self)
 
 
-Spec = Register | Groups | Radix
+TopKSpec = RegisterSpec | GroupsSpec | RadixSpec

@@ -7,30 +7,30 @@ from native_core.kit.integers import ceil_div, greatest, isqrt, least, power_abo
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import KEY_BYTES, RUN_KEYS, histogram_end, vector_width
 from native_ops_topk.cuda.spec import (
-    MAXIMA_LOADS,
     MAXIMA_THREADS,
-    RADIX_GROUP_LOG,
+    MAXIMA_UNROLL,
+    RADIX_COUNTS_BYTES,
+    RADIX_GROUP_BITS,
     RADIX_HISTOGRAMS_BYTES,
-    RADIX_TALLY_BYTES,
     RADIX_THREADS,
-    Groups,
-    Partition,
-    Radix,
-    Register,
-    Spec,
+    Grid,
+    GroupsSpec,
+    RadixSpec,
+    RegisterSpec,
+    TopKSpec,
 )
 from native_ops_topk.cuda.variants import INTEGER_TEAMS, block_sizes, can_split
 from native_ops_topk.plan import Problem
 
-Choice = tuple[Spec, Partition]
+Choice = tuple[TopKSpec, Grid]
 
 # Indices, row numbers and block numbers are 32-bit, with room for a tile that overshoots the end.
-LIMIT = 2**31 - 2**24
+MAX_LENGTH = 2**31 - 2**24
 
-_REGISTER_HELD = 32  # elements a lane: more would cost occupancy
+_REGISTER_ITEMS = 32  # elements a lane: more would cost occupancy
 _REGISTER_MAX_K = 64
 _RESIDENT_THREADS = 1024  # on an SM, at the 64 registers that the kernels may use
-_MOST_GROUPS = 32768  # their keys take 128 KB of shared memory
+_MAX_GROUPS = 32768  # their keys take 128 KB of shared memory
 
 # Measured on an H100, in bytes and microseconds. Only their ratios matter.
 _SM_SHARE = 23e3  # an SM's share of the memory bandwidth
@@ -45,9 +45,9 @@ _RADIX_US = 20.0  # the fixed cost of all the radix launches
 
 def register(problem: Problem, device: Device) -> Choice | None:
     n, k = problem.n, problem.k
-    if n > 32 * _REGISTER_HELD or k > _REGISTER_MAX_K:
+    if n > 32 * _REGISTER_ITEMS or k > _REGISTER_MAX_K:
         return None
-    lanes = greatest(4, ceil_div(n, _REGISTER_HELD), ceil_div(k, 2))
+    lanes = greatest(4, ceil_div(n, _REGISTER_ITEMS), ceil_div(k, 2))
     waves = problem.rows * 32 / (device.sms * _RESIDENT_THREADS)
     if waves <= 0.5:  # with lanes to spare, a whole warp is quickest on all but tiny rows
         lanes = 4 if n <= 32 and k <= 4 else 32
@@ -56,20 +56,20 @@ def register(problem: Problem, device: Device) -> Choice | None:
     lanes = least(power_above(lanes), 32)
     if problem.dtype not in FLOATS:  # a larger team, with two groups for each of the k, also serves
         team = next(t for t in INTEGER_TEAMS if t[0] >= lanes and t[0] * t[2] >= 2 * k)
-        return Register(problem.dtype, problem.largest, *team), Partition()
-    quads = 2 if n <= 8 * lanes else _REGISTER_HELD // 4  # two sizes, to compile less
+        return RegisterSpec(problem.dtype, problem.largest, *team), Grid()
+    quads = 2 if n <= 8 * lanes else _REGISTER_ITEMS // 4  # two sizes, to compile less
     maxima = 2 if k <= lanes else 4
-    slots = power_above(ceil_div(k + k // 2 + 1, lanes))
-    return Register(problem.dtype, problem.largest, lanes, quads, maxima, slots), Partition()
+    candidates = power_above(ceil_div(k + k // 2 + 1, lanes))
+    return RegisterSpec(problem.dtype, problem.largest, lanes, quads, maxima, candidates), Grid()
 
 
 def grouped(problem: Problem, device: Device) -> Choice | None:
     k, rows, vectors = problem.k, problem.rows, _vectors(problem)
-    group_log = _group_log(problem, device)
-    groups = vectors >> group_log
+    group_bits = _group_bits(problem, device)
+    groups = vectors >> group_bits
 
     # Without groups to help, a block sweeps the whole row two or three times.
-    again = k << group_log if groups > 2 * k else 5 * vectors // 2
+    again = k << group_bits if groups > 2 * k else 5 * vectors // 2
     vector_us = _VECTOR_US * _width(problem) / 4 if problem.stride == 1 else _STRIDED_VECTOR_US
     select_us = groups * _VECTOR_US + again * vector_us
     radix_us = _RADIX_US + rows * least(8 * k, vectors) * _width(problem) * _VECTOR_US / device.sms
@@ -82,27 +82,27 @@ def grouped(problem: Problem, device: Device) -> Choice | None:
     if threads not in block_sizes(problem.dtype):
         threads = 1024 if vectors >= 4096 or k >= 512 else 128
     # Strided rows are best read side by side, which only the separate launch does.
-    split = group_log > 0 and (problem.stride != 1 or _split_is_faster(problem, device, threads))
+    split = group_bits > 0 and (problem.stride != 1 or _split_is_faster(problem, device, threads))
     split = split and can_split(threads, problem.stride != 1)
-    return _lay_out_groups(problem, device, threads, group_log, split)
+    return _lay_out_groups(problem, device, threads, group_bits, split)
 
 
-def _group_log(problem: Problem, device: Device) -> int:
+def _group_bits(problem: Problem, device: Device) -> int:
     k, rows, vectors = problem.k, problem.rows, _vectors(problem)
     # Ranking G groups costs about as much as reading k * vectors / G vectors again.
     wanted = greatest(isqrt(k * vectors) * 5 // 4, 3 * k)
-    group_log = greatest((vectors // wanted).bit_length() - 1, 0)
+    group_bits = greatest((vectors // wanted).bit_length() - 1, 0)
     if problem.stride != 1 and vectors > 4 * k + 4:
-        group_log = greatest(group_log, 1)  # which the separate maxima launch needs
+        group_bits = greatest(group_bits, 1)  # which the separate maxima launch needs
     # Past a certain size, a larger group only means a longer walk for fewer threads.
-    parallel_log, enough = (5, 64 * device.sms) if problem.stride == 1 else (2, 256 * device.sms)
-    while group_log > parallel_log and vectors >> group_log < least(enough // rows, 8192):
-        group_log -= 1
+    parallel_bits, enough = (5, 64 * device.sms) if problem.stride == 1 else (2, 256 * device.sms)
+    while group_bits > parallel_bits and vectors >> group_bits < least(enough // rows, 8192):
+        group_bits -= 1
     # The maxima must fit in shared memory, and in a quarter of the input unless k is large.
     scratch = greatest(problem.n * problem.itemsize // 4 - 16, 4 * k * (problem.itemsize + 8))
-    while vectors >> group_log > least(_MOST_GROUPS, device.smem // 6, scratch // 4):
-        group_log += 1
-    return group_log
+    while vectors >> group_bits > least(_MAX_GROUPS, device.smem // 6, scratch // 4):
+        group_bits += 1
+    return group_bits
 
 
 def _threads(problem: Problem, device: Device, groups: int) -> int:
@@ -117,7 +117,7 @@ def _threads(problem: Problem, device: Device, groups: int) -> int:
 
 
 def _split_is_faster(problem: Problem, device: Device, threads: int) -> bool:
-    """Blocks that read their own rows leave the memory idle when the last of them are few."""
+    """With one block per row, the last wave may have too few blocks to keep memory busy."""
     row_bytes, bandwidth = problem.n * problem.itemsize, device.sms * _SM_SHARE
     resident = device.sms * (_RESIDENT_THREADS // threads)
     earlier_waves, last = divmod(problem.rows - 1, resident)
@@ -126,57 +126,58 @@ def _split_is_faster(problem: Problem, device: Device, threads: int) -> bool:
 
 
 def _lay_out_groups(
-    problem: Problem, device: Device, threads: int, group_log: int, split: bool
+    problem: Problem, device: Device, threads: int, group_bits: int, split: bool
 ) -> Choice | None:
     k, strided = problem.k, problem.stride != 1
     vectors = _vectors(problem)
-    groups = round_up(ceil_div(vectors, 1 << group_log), 4)
-    if (vectors - 1) >> group_log < 2 * k:  # a misaligned row has one vector fewer
-        group_log, groups, split = 0, 0, False
-    room = device.smem - histogram_end(threads)
+    groups = round_up(ceil_div(vectors, 1 << group_bits), 4)
+    if (vectors - 1) >> group_bits < 2 * k:  # a misaligned row has one vector fewer
+        group_bits, groups, split = 0, 0, False
+    free = device.smem - histogram_end(threads)
     capacity = k + k // 2 + 64
     if groups and problem.rows <= device.sms:
-        # With a block to an SM, shared memory is free, and more room spares hard data a search.
-        capacity = greatest(capacity, least(3 * k, (room - 4 * groups) // (2 * KEY_BYTES)))
+        # With one block per SM, shared memory is free, and a larger buffer saves a search on hard
+        # data.
+        capacity = greatest(capacity, least(3 * k, (free - 4 * groups) // (2 * KEY_BYTES)))
     capacity = round_up(least(capacity, problem.n), 2)
     keys = KEY_BYTES * capacity
     smem = histogram_end(threads) + keys + greatest(keys, 4 * groups)
     if smem > device.smem:
         return None
     if strided:
-        split = split and problem.rows * groups <= LIMIT  # that launch has a thread for each
+        split = split and problem.rows * groups <= MAX_LENGTH  # that launch has a thread for each
         blocks = ceil_div(problem.rows * groups, MAXIMA_THREADS)
     else:
         warps = MAXIMA_THREADS // 32
-        blocks = ceil_div(vectors, warps * MAXIMA_LOADS * greatest(1 << group_log, 32))
+        blocks = ceil_div(vectors, warps * MAXIMA_UNROLL * greatest(1 << group_bits, 32))
     overlap = split and device.can_overlap
     sorts = problem.sorted or groups > 0 or 4 * k < problem.n or k < 256
-    spec = Groups(problem.dtype, problem.largest, strided, threads, split, overlap, sorts)
-    return spec, Partition(group_log, groups, capacity, blocks * split, smem, 4 * groups * split)
+    spec = GroupsSpec(problem.dtype, problem.largest, strided, threads, split, overlap, sorts)
+    return spec, Grid(group_bits, groups, capacity, blocks * split, smem, 4 * groups * split)
 
 
 def radix(problem: Problem, device: Device) -> Choice:
     k, warps = problem.k, RADIX_THREADS // 32
     vectors = _vectors(problem)
-    groups = round_up(ceil_div(vectors, 1 << RADIX_GROUP_LOG), 4)
-    stretch = _stretch(problem, device, groups)
-    blocks = greatest(ceil_div(groups, stretch * warps), 1)
+    groups = round_up(ceil_div(vectors, 1 << RADIX_GROUP_BITS), 4)
+    chunk = _chunk(problem, device, groups)
+    blocks = greatest(ceil_div(groups, chunk * warps), 1)
     copies = problem.sorted * (1 if k <= RUN_KEYS else 2)
-    pitch = RADIX_HISTOGRAMS_BYTES + 4 * groups + blocks * RADIX_TALLY_BYTES
+    pitch = RADIX_HISTOGRAMS_BYTES + 4 * groups + blocks * RADIX_COUNTS_BYTES
     pitch = round_up(pitch + copies * k * KEY_BYTES, 16)
     strided, overlap = problem.stride != 1, device.can_overlap
-    spec = Radix(problem.dtype, problem.largest, strided, problem.sorted, overlap)
-    return spec, Partition(RADIX_GROUP_LOG, groups, stretch, blocks, 0, pitch)
+    spec = RadixSpec(problem.dtype, problem.largest, strided, problem.sorted, overlap)
+    return spec, Grid(RADIX_GROUP_BITS, groups, chunk, blocks, 0, pitch)
 
 
-def _stretch(problem: Problem, device: Device, groups: int) -> int:
+def _chunk(problem: Problem, device: Device, groups: int) -> int:
     """The groups that one warp of the radix kernels walks."""
 
     def filling(blocks_an_sm: int) -> int:
         blocks = greatest(blocks_an_sm * device.sms // problem.rows, 1)
         return ceil_div(groups, blocks * RADIX_THREADS // 32)
 
-    # The shortest stretch keeps a block's tally small beside its share of the input.
+    # A minimum chunk keeps a block's counts small beside the input that it reads.
     if problem.stride != 1:
         shortest = 256 // problem.itemsize
     elif 32 * problem.k >= problem.n:

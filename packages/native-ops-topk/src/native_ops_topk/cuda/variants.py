@@ -1,7 +1,8 @@
 """Every NVIDIA kernel that the plan can choose.
 
-The shape chooses a kernel's configuration, and each is compiled for one dtype and one end. Integers
-are rarely asked for, so they have only a few configurations, which between them take every shape.
+The shape chooses a kernel's configuration, and each is compiled for one dtype and one value of
+`largest`. Integers are rarely asked for, so they have only a few configurations, which between them
+take every shape.
 """
 
 from __future__ import annotations
@@ -13,12 +14,12 @@ from native_core.kit.dtypes import FLOATS
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Context
 from native_cutedsl.sorting.plan import sort_specs
-from native_ops_topk.cuda.spec import Groups, Radix, Register
+from native_ops_topk.cuda.spec import GroupsSpec, RadixSpec, RegisterSpec
 from native_ops_topk.ops import DTYPES
 
 _BOTH = False, True
 
-# The lanes, quads, maxima and slots of a `Register`.
+# The lanes, quads, maxima and candidates of a `RegisterSpec`.
 _FLOAT_TEAMS = [
     (lanes, quads, maxima, slots)
     for lanes, quads in product((4, 8, 16, 32), (2, 8))
@@ -29,7 +30,7 @@ INTEGER_TEAMS = [(4, 8, 2, 2), (8, 8, 4, 4), (32, 8, 2, 2), (32, 8, 4, 4)]
 
 
 def block_sizes(dtype: str) -> tuple[int, ...]:
-    """The threads of a `Groups`."""
+    """The block sizes that a `GroupsSpec` is compiled for."""
     return (32, 128, 512, 1024) if dtype in FLOATS else (128, 1024)
 
 
@@ -42,13 +43,13 @@ def variants(at: Context) -> Iterator[Spec]:
     overlap = at.device.can_overlap
     for dtype, largest in product(DTYPES, _BOTH):
         teams = _FLOAT_TEAMS if dtype in FLOATS else INTEGER_TEAMS
-        yield from (Register(dtype, largest, *team) for team in teams)
+        yield from (RegisterSpec(dtype, largest, *team) for team in teams)
         for strided, threads in product(_BOTH, block_sizes(dtype)):
             for sorts in _BOTH:
-                yield Groups(dtype, largest, strided, threads, False, False, sorts)
+                yield GroupsSpec(dtype, largest, strided, threads, False, False, sorts)
             if can_split(threads, strided):
-                yield Groups(dtype, largest, strided, threads, True, overlap, True)
+                yield GroupsSpec(dtype, largest, strided, threads, True, overlap, True)
         for strided, sorts in product(_BOTH, _BOTH):
-            yield Radix(dtype, largest, strided, sorts, overlap)
+            yield RadixSpec(dtype, largest, strided, sorts, overlap)
     for dtype in *DTYPES, "int64":
         yield from sort_specs(dtype, at.device)

@@ -6,7 +6,7 @@ from native_core.kit.axes import Axis
 from native_core.kit.plan import Context, Decline, Launch, Output, Plan, View
 from native_flydsl.device import Device, fits_int32_buffer_span
 from native_ops_topk.plan import NO_AXIS, Problem, describe_problem
-from native_ops_topk.rocm.spec import Radix, Register
+from native_ops_topk.rocm.spec import RadixSpec, RegisterSpec
 from native_ops_topk.rocm.tiling import radix_tiling, suits_registers
 from native_ops_topk.rocm.worth import no_gain
 
@@ -32,16 +32,16 @@ def topk(
         return reason
 
     grid = _grid(problem)
-    spec: Register | Radix
+    spec: RegisterSpec | RadixSpec
     if suits_registers(problem):
-        spec, log_lanes = Register(problem.dtype, largest, problem.n, k), 0
+        spec, group_bits = RegisterSpec(problem.dtype, largest, problem.n, k), 0
     else:
-        threads, log_lanes = radix_tiling(problem)
+        threads, group_bits = radix_tiling(problem)
         if grid[0].size * threads >= 2**32:
             return Decline("more rows than HIP launches at once")
-        spec = Radix(problem.dtype, largest, threads)
+        spec = RadixSpec(problem.dtype, largest, threads)
     scalars = (
-        *(problem.n, k, log_lanes),
+        *(problem.n, k, group_bits),
         *(axis.size for axis in grid),
         *(axis.stride for axis in grid),
         *(axis.out_stride for axis in grid),

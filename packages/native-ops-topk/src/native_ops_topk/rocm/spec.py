@@ -1,4 +1,7 @@
-"""What the AMD plan and kernels agree on. A kernel's module imports the DSL, so it is named."""
+"""What the AMD plan and kernels agree on.
+
+A spec names its kernel in a string, because the kernels import the DSL.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ GROUPS_PER_THREAD = 8  # keeps a full block's LDS under the 64 KB of gfx942
 
 
 @dataclass(frozen=True)
-class Register:
+class RegisterSpec:
     family: ClassVar[str] = "register"
     dtype: str
     largest: bool
@@ -22,7 +25,7 @@ class Register:
 
 
 @dataclass(frozen=True)
-class Radix:
+class RadixSpec:
     """n and k are run-time values, so three block sizes cover them all."""
 
     family: ClassVar[str] = "radix"

@@ -6,7 +6,7 @@ from native_core.kit.integers import ceil_div, greatest, isqrt, least, power_abo
 from native_ops_topk.plan import Problem
 from native_ops_topk.rocm.spec import GROUPS_PER_THREAD
 
-# Where a kernel of this kind is reported to beat aten on an MI355, in float32.
+# Where a register kernel is reported to beat aten on an MI355, in float32.
 REGISTER_K = (2, 4, 8, 16)
 REGISTER_N = (1024, 2048, 4096, 8192)
 
@@ -26,7 +26,7 @@ def radix_tiling(problem: Problem) -> tuple[int, int]:
     threads = power_above(needed)
     # Selection visits n / size groups and then k * size elements, which balance at sqrt(n / k).
     lanes = least(greatest(isqrt(problem.n // problem.k) // width, 1), _MAX_LANES)
-    log_lanes = lanes.bit_length() - 1
-    while vectors >> log_lanes > GROUPS_PER_THREAD * threads:
-        log_lanes += 1
-    return threads, log_lanes
+    group_bits = lanes.bit_length() - 1
+    while vectors >> group_bits > GROUPS_PER_THREAD * threads:
+        group_bits += 1
+    return threads, group_bits

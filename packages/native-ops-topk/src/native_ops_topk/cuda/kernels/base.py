@@ -6,12 +6,12 @@ from cutlass import Int32, Int64, cute
 
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives.order import Order
-from native_ops_topk.cuda.spec import Spec
+from native_ops_topk.cuda.spec import TopKSpec
 
 
 @dataclass(frozen=True)
-class Call:
-    """Addresses, the `Problem` and the `Partition`.
+class Job:
+    """Addresses, the `Problem` and the `Grid`.
 
     Input strides are bytes, and output strides elements. Rows are numbered along three axes, of
     which axis 0 varies fastest.
@@ -29,18 +29,18 @@ class Call:
     sizes: tuple[Int32, Int32]
     strides: tuple[Int64, Int64, Int64]
     out_strides: tuple[Int64, Int64, Int64]
-    group_log: Int32
+    group_bits: Int32
     groups: Int32
     capacity: Int32
     blocks: Int32
     pitch: Int64
 
 
-class Entry:
-    def __init__(self, spec: Spec) -> None:
+class TopK:
+    def __init__(self, spec: TopKSpec) -> None:
         self.order = Order(spec.dtype, spec.largest)
 
-    def launch(self, call: Call, smem: Int32, stream: CUstream) -> None:
+    def launch(self, job: Job, smem: Int32, stream: CUstream) -> None:
         raise NotImplementedError
 
     @cute.jit
@@ -63,7 +63,7 @@ class Entry:
         out0: Int64,
         out1: Int64,
         out2: Int64,
-        group_log: Int32,
+        group_bits: Int32,
         groups: Int32,
         capacity: Int32,
         blocks: Int32,
@@ -73,5 +73,5 @@ class Entry:
     ) -> None:
         addresses = x, values, indices, scratch
         batch = (size0, size1), (in0, in1, in2), (out0, out1, out2)
-        tiling = group_log, groups, capacity, blocks, pitch
-        self.launch(Call(*addresses, rows, n, k, stride, out_stride, *batch, *tiling), smem, stream)
+        tiling = group_bits, groups, capacity, blocks, pitch
+        self.launch(Job(*addresses, rows, n, k, stride, out_stride, *batch, *tiling), smem, stream)

@@ -1,17 +1,17 @@
 """Long rows: read once for the maximum of each group, then select from the best groups only.
 
 Rank groups as elements are ranked: by their best key, then by the lower index. Then the k best
-groups hold the k best elements, and the k-th group's rank key is a bar that at least k elements
-reach, and on most data few more. A block
+groups hold the k best elements, and the k-th group's rank key is a threshold that at least k
+elements reach, and on most data few more. A block
 
 1. gets the row's maxima, from its own pass or from a grid-wide one,
-2. finds a bar that about k groups reach, and lists those groups,
-3. reads them again and collects the elements that reach the bar,
+2. finds a threshold that about k groups reach, and lists those groups,
+3. reads them again and collects the elements that reach the threshold,
 4. sorts those.
 
-If too many reach the bar, as on ascending data, the same search that chose the groups raises it.
-Where k is too large for groups to help, every group is chosen and that search does all the work.
-An unsorted call then has it find the k-th key exactly, and skips the sort.
+If too many reach the threshold, as on ascending data, the same search that chose the groups raises
+it. Where k is too large for groups to help, every group is chosen and that search does all the
+work. An unsorted call then has it find the k-th key exactly, and skips the sort.
 """
 
 from collections.abc import Callable
@@ -31,9 +31,9 @@ from native_cutedsl.primitives.memory import (
 )
 from native_cutedsl.primitives.sizes import KEY_BYTES, histogram_end
 from native_cutedsl.primitives.sort import Sorter, load_key
-from native_ops_topk.cuda.kernels.base import Call, Entry
+from native_ops_topk.cuda.kernels.base import Job, TopK
 from native_ops_topk.cuda.kernels.maxima import GridMaxima
-from native_ops_topk.cuda.kernels.row import CallRow
+from native_ops_topk.cuda.kernels.row import JobRow
 from native_ops_topk.cuda.kernels.selection import (
     BY_WARP,
     CHOSEN,
@@ -41,20 +41,20 @@ from native_ops_topk.cuda.kernels.selection import (
     Selection,
     count_reaching,
 )
-from native_ops_topk.cuda.spec import Groups
+from native_ops_topk.cuda.spec import GroupsSpec
 
 
-class GroupsTopK(Entry):
-    def __init__(self, spec: Groups) -> None:
+class Groups(TopK):
+    def __init__(self, spec: GroupsSpec) -> None:
         super().__init__(spec)
         self.spec = spec
 
-    def launch(self, call: Call, smem: Int32, stream: CUstream) -> None:
+    def launch(self, job: Job, smem: Int32, stream: CUstream) -> None:
         spec = self.spec
         if spec.split:
-            GridMaxima(self.order, spec.strided, spec.overlap).launch(call, stream)
-        self.kernel(call).launch(
-            grid=[call.rows, 1, 1],
+            GridMaxima(self.order, spec.strided, spec.overlap).launch(job, stream)
+        self.kernel(job).launch(
+            grid=[job.rows, 1, 1],
             block=[spec.threads, 1, 1],
             smem=smem,
             min_blocks_per_mp=1024 // spec.threads if spec.threads > 32 else 16,
@@ -64,15 +64,15 @@ class GroupsTopK(Entry):
         )
 
     @cute.kernel
-    def kernel(self, call: Call) -> None:
+    def kernel(self, job: Job) -> None:
         spec = self.spec
-        row = CallRow.numbered(call, block.index(), self.order, spec.strided)
+        row = JobRow.numbered(job, block.index(), self.order, spec.strided)
         histogram = Histogram(spec.threads)
         histogram.clear()
         store_shared(histogram.counter(CHOSEN), [0, 0], block.thread() == 0)
         key, index, exists = row.load_ragged(block.thread())
         chosen = shared_base() + histogram_end(spec.threads)
-        candidates = chosen + KEY_BYTES * call.capacity
+        candidates = chosen + KEY_BYTES * job.capacity
         ragged = ptx.select(exists, row.rank_key(key, index), 0)
         selection = Selection(row, histogram, chosen, candidates, ragged)
 
@@ -87,68 +87,74 @@ class GroupsTopK(Entry):
     @cute.jit
     def write_sorted(self, selection: Selection) -> None:
         row, histogram = selection.row, selection.histogram
-        call = row.call
+        job = row.job
         if cutlass.const_expr(self.spec.split):
             block.follow_previous_launch(self.spec.overlap)
-            selection.fetch_maxima(call.scratch + Int64(block.index()) * call.pitch)
-        elif call.groups > 0:
+            selection.fetch_maxima(job.scratch + Int64(block.index()) * job.pitch)
+        elif job.groups > 0:
             selection.compute_maxima()
         block.sync()
 
-        bar, top, total = Uint64(1), self.highest_key(), row.vectors
-        if call.groups > 0:
+        threshold, top, total = Uint64(1), self.highest_key(), row.vectors
+        if job.groups > 0:
             floor, guess, top = selection.bound_groups()
-            # Stopping at a few more than k groups spares the search a second sweep.
-            most = call.k + (call.k >> 3) + 4
-            bar = histogram.find_bar(selection.sweep_groups, call.k, most, floor, guess, top)
-            total = selection.choose_groups(bar) << call.group_log
+            # Accepting a few more than k groups saves the search a second sweep.
+            most = job.k + (job.k >> 3) + 4
+            threshold = histogram.find_bar(selection.sweep_groups, job.k, most, floor, guess, top)
+            total = selection.choose_groups(threshold) << job.group_bits
 
         sweep = partial(selection.sweep_elements, total)
-        bar, count = self.collect_candidates(selection, sweep, bar, top)
+        threshold, count = self.collect_candidates(selection, sweep, threshold, top)
         sorter = Sorter(histogram, selection.maxima, selection.chosen, count)
-        if call.groups == 0:
-            bar, top = sorter.bounds()
-        sorter.write_best(call.k, bar, top, row.write_ranked)
+        if job.groups == 0:
+            threshold, top = sorter.bounds()
+        sorter.write_best(job.k, threshold, top, row.write_ranked)
 
     @cute.jit
     def collect_candidates(
-        self, selection: Selection, sweep: Callable[[VisitRanked], None], bar: Uint64, top: Uint64
+        self,
+        selection: Selection,
+        sweep: Callable[[VisitRanked], None],
+        threshold: Uint64,
+        top: Uint64,
     ) -> tuple[Uint64, Int32]:
-        """Fill the buffer with at least k keys, raising the bar if need be."""
-        call, histogram = selection.row.call, selection.histogram
+        """Fill the buffer with at least k keys, raising the threshold if need be."""
+        job, histogram = selection.row.job, selection.histogram
         counter = histogram.counter(COLLECTED)
-        overflows = (call.groups == 0) & (call.n > call.capacity)
-        count = call.capacity + 1
-        while count > call.capacity:
+        overflows = (job.groups == 0) & (job.n > job.capacity)
+        count = job.capacity + 1
+        while count > job.capacity:
             if overflows:
-                bar = histogram.find_bar(sweep, call.k, call.capacity, bar, bar, top)
+                threshold = histogram.find_bar(
+                    sweep, job.k, job.capacity, threshold, threshold, top
+                )
                 store_shared(counter, [0], block.thread() == 0)
                 block.sync()
-            sweep(partial(selection.collect, counter, bar))
+            sweep(partial(selection.collect, counter, threshold))
             block.sync()
             count = Int32(load_shared(counter, 4)[0])
             overflows = Boolean(True)
-        return bar, count
+        return threshold, count
 
     @cute.jit
     def write_unsorted(self, selection: Selection) -> None:
         """Each warp gets a part of the buffer, and fills it in the order in which it reads.
         No warp races with another, so the output is the same on every run."""
         row, histogram, lane = selection.row, selection.histogram, warp.lane()
-        k, own = row.call.k, histogram.counter(BY_WARP + block.warp_index())
+        k, own = row.job.k, histogram.counter(BY_WARP + block.warp_index())
         store_shared(own, [0], lane == 0)
         block.sync()
-        sweep, bar = partial(selection.sweep_elements, row.vectors), Uint64(1)
-        if k < row.call.n:
-            bar = histogram.find_bar(sweep, k, k, bar, bar, self.highest_key())
+        sweep, threshold = partial(selection.sweep_elements, row.vectors), Uint64(1)
+        if k < row.job.n:
+            threshold = histogram.find_bar(sweep, k, k, threshold, threshold, self.highest_key())
 
-        sweep(partial(count_reaching, own, bar))
+        sweep(partial(count_reaching, own, threshold))
         block.sync()
         (earlier,) = load_shared(histogram.counter(BY_WARP + lane), 4, lane < block.warp_index())
         first = warp.reduce("add", earlier)
         block.sync()
         store_shared(own, [first], lane == 0)
-        sweep(partial(selection.collect, own, bar))
+        sweep(partial(selection.collect, own, threshold))
         block.sync()
-        for place in range(block.thread(), k, histogram.threads):
-            row.write_ranked(place, load_key(selection.maxima, place), Boolean(True))
+        for position in range(block.thread(), k, histogram.threads):
+            row.write_ranked(position, load_key(selection.maxima, position), Boolean(True))

@@ -25,21 +25,21 @@ class Row:
     indices: Array
     n: Value
     k: Value
-    log_lanes: Value
-    """The plan's `log_lanes`."""
+    group_bits: Value
+    """A group is `2 ** group_bits` vectors."""
 
     @property
     def elements(self) -> Array:
         return Array.at(self.address, self.order.bits)
 
-    def emit(self, place: Value, key: Value) -> None:
-        """Write the result at `place`. A key has lost NaN payloads and the sign of zero, so the
+    def emit(self, position: Value, key: Value) -> None:
+        """Write the result at `position`. A key has lost NaN payloads and the sign of zero, so the
         value is copied from the row.
         """
-        with when(place < self.k):
+        with when(position < self.k):
             index = order.index_of(key)
-            self.values[place] = self.elements[index]
-            self.indices[place] = index
+            self.values[position] = self.elements[index]
+            self.indices[position] = index
 
 
 def over_rows(name: str, ordering: order.Order, threads: int, body: Callable[[Row], None]) -> Any:
@@ -64,7 +64,7 @@ def over_rows(name: str, ordering: order.Order, threads: int, body: Callable[[Ro
     @flyc.jit
     def launch(
         x: Input, values: Output, indices: Output,
-        n: fx.Uint32, k: fx.Uint32, log_lanes: fx.Uint32,
+        n: fx.Uint32, k: fx.Uint32, group_bits: fx.Uint32,
         size_x: fx.Int32, size_y: fx.Int32, size_z: fx.Int32,
         in_x: fx.Int64, in_y: fx.Int64, in_z: fx.Int64,
         out_x: fx.Int64, out_y: fx.Int64, out_z: fx.Int64,
@@ -76,7 +76,7 @@ def over_rows(name: str, ordering: order.Order, threads: int, body: Callable[[Ro
             indices=fx.Int64(indices),
             strides=[in_x, in_y, in_z],
             out_strides=[out_x, out_y, out_z],
-            sizes=[n, k, log_lanes],
+            sizes=[n, k, group_bits],
         )
         with when(size_x > 0):
             kernel(given).launch(grid=(size_x, size_y, size_z), block=threads, stream=stream)

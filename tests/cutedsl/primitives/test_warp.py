@@ -79,3 +79,12 @@ def test_networks_sort(probe):
         for plane, (held, width) in zip(out, NETWORKS, strict=True):
             teams = x[: held * THREADS].view(-1, held * width)
             assert torch.equal(plane[: held * THREADS], teams.sort(descending=True)[0].flatten())
+
+
+def test_butterfly_offsets():
+    assert warp.butterfly_offsets(8) == [4, 2, 1]
+    assert warp.butterfly_offsets(8, ascending=True) == [1, 2, 4]
+    assert warp.butterfly_offsets(1) == []
+    for width in (0, -4, 6):
+        with pytest.raises(ValueError, match="power of two"):
+            warp.butterfly_offsets(width)
