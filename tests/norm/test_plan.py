@@ -14,10 +14,17 @@ from hypothesis import strategies as st
 from native_core.kit.common import plans_of, specs_of
 from native_core.kit.plan import Context, Copy, Decline, View
 from native_cutedsl.device import A100, H100, Device
-from native_ops_norm import geometry
 from native_ops_norm.ops import OPS
-from native_ops_norm.plans import group, layer, softmax
-from native_ops_norm.spec import GradientsSpec, RowsSpec
+from native_ops_norm.plan import group, layer, softmax
+from native_ops_norm.spec import (
+    HEADER_BYTES,
+    ColumnGrid,
+    GradientGrid,
+    GradientsSpec,
+    RowGrid,
+    RowsSpec,
+    column_threads,
+)
 from native_ops_norm.variants import variants
 
 aten = torch.ops.aten
@@ -36,7 +43,7 @@ def plan_of(call, x, device=H100, force=False):
 
 
 def row_grid(launch):
-    return geometry.RowGrid(*launch.arguments[-1][: len(geometry.RowGrid._fields)])
+    return RowGrid(*launch.arguments[-1][: len(RowGrid._fields)])
 
 
 def test_each_route_reaches_its_kernel(route):
@@ -55,7 +62,7 @@ def test_strided_and_misaligned_rows_need_no_copy(x):
         assert len(plan.launches) == 1 and not plan.scratch
         grid = row_grid(plan.launches[0])
         last = x[(-1,) * x.dim()].storage_offset() - x.storage_offset()
-        assert grid.first == 2 * (last + 1)  # no load passes it
+        assert grid.first_bytes == 2 * (last + 1)  # no load passes it
 
 
 @pytest.mark.parametrize("n, streams", [(128_256, False), (262_144, True), (262_145, False)])
@@ -102,8 +109,8 @@ def test_a_small_backward_call_fills_the_gpu():
     launch, _ = plan_of(
         partial(layer_backward, trained=True), meta(1536, 768, dtype=torch.float32)
     ).launches
-    grid = geometry.GradientGrid(*launch.arguments[-1])
-    assert grid.rows <= 2 * grid.down * grid.threads // grid.lanes  # two turns
+    grid = GradientGrid(*launch.arguments[-1])
+    assert grid.rows <= 2 * grid.down * grid.threads // grid.lanes  # two steps
 
 
 def test_threads_share_a_group_of_single_elements():
@@ -158,12 +165,12 @@ def order_of(plan):
     spec, sizes = launch.spec, launch.arguments[-1]
     if isinstance(spec, RowsSpec):
         grid = row_grid(launch)
-        return spec, grid.lane_bits, grid.piece
+        return spec, grid.lane_bits, grid.chunk
     if isinstance(spec, GradientsSpec):
-        return spec, geometry.GradientGrid(*sizes).lanes
-    grid = geometry.ColumnGrid(*sizes[: len(geometry.ColumnGrid._fields)])
-    slices = geometry.column_threads(spec.width) >> grid.lane_bits
-    return spec.depth, slices, grid.tiles, grid.splits
+        return spec, GradientGrid(*sizes).lanes
+    grid = ColumnGrid(*sizes[: len(ColumnGrid._fields)])
+    slices = column_threads(spec.width) >> grid.lane_bits
+    return spec.unroll, slices, grid.tiles, grid.splits
 
 
 def layer_backward(x, trained):
@@ -239,13 +246,13 @@ def test_random_plans_fit_the_gpu_and_are_listed(device):
 
 def assert_fits(launch, device):
     grid = row_grid(launch)
-    rooms = (grid.threads >> grid.crew_bits) * launch.spec.held
-    assert geometry.HEADER_BYTES + rooms * grid.room <= device.smem // (
+    buffers = (grid.threads >> grid.copy_bits) * launch.spec.staged_inputs
+    assert HEADER_BYTES + buffers * grid.buffer_bytes <= device.smem // (
         1 if launch.spec.finish == "cluster" else 2
     )
-    assert (grid.pieces - 1) * grid.piece < grid.length <= grid.pieces * grid.piece
+    assert (grid.splits - 1) * grid.chunk < grid.length <= grid.splits * grid.chunk
     if launch.spec.finish == "cluster":
-        assert device.capability >= 90 and 1 < grid.pieces <= 8  # a part of a GPU may refuse more
+        assert device.capability >= 90 and 1 < grid.splits <= 8  # a part of a GPU may refuse more
     if launch.spec.finish != "block":  # its joins are the whole block's
         assert grid.threads == 1 << grid.lane_bits > 32
 

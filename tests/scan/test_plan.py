@@ -8,8 +8,8 @@ import torch
 from native_core.kit.common import plans_of, specs_of
 from native_core.kit.plan import Copy
 from native_cutedsl.device import A100, H100, Device
-from native_ops_scan import reference
-from native_ops_scan.spec import MOST_THREADS, Grid
+from native_ops_scan import check as checks
+from native_ops_scan.spec import MAX_THREADS, Grid
 
 
 def meta(*shape, dtype=torch.float32):
@@ -55,7 +55,7 @@ def test_any_call_fits_the_gpu(device):
         plan = plan_of(lambda x: getattr(x, op)(dim), x, device, force=True)  # noqa: B023
         (spec,), sizes = specs_of(plan), plan.launches[-1].arguments[-1]
         threads, _, _, depth_bits = sizes[len(Grid._fields) :][:4]
-        assert 32 <= threads <= MOST_THREADS and spec.recipe.smem(threads) <= device.smem
+        assert 32 <= threads <= MAX_THREADS and spec.recipe.smem(threads) <= device.smem
         assert not spec.chained or depth_bits > spec.recipe.run_bits
 
 
@@ -73,7 +73,7 @@ def test_a_rare_cast_is_made_by_a_copy():
 def test_the_check_judges_each_row_by_itself(name, dtype):
     x = (1 + torch.randn(3, 500) / 100).to(dtype)
     x[0, 0] = 1e4
-    right, check = getattr(x.double(), name)(1).to(dtype), getattr(reference, name)
+    right, check = getattr(x.double(), name)(1).to(dtype), getattr(checks, name)
     check(right, None, x, 1)
     for factor in 1 + max(100 * torch.finfo(dtype).eps, 1e-9), torch.nan:
         wrong = right.clone()

@@ -8,7 +8,7 @@ DTYPES = "float32", "bfloat16", "float16", "float64"
 SMALLEST = 1 << 21
 """Elements of a result. On fewer, we would save the GPU less time than we cost the host."""
 SMALLEST_FOLLOWER = SMALLEST // 16
-"""Attention's keys are up to so many times smaller than its queries, and get the same ops."""
+"""Attention's keys are up to this many times smaller than its queries, and get the same ops."""
 
 _ARITHMETIC = "add", "sub", "mul", "div"
 _OPS = {
@@ -58,10 +58,10 @@ _CALLS = {
 OPS = [
     Op(
         name,
-        plan={"cutedsl": f"native_ops_pointwise.plan:{plan}"},
+        plan={"cutedsl": f"native_ops_pointwise.plan.elementwise:{plan}"},
         overloads=overloads,
         dtypes=DTYPES,
-        check="native_ops_pointwise.reference:same_bits",
+        check="native_ops_pointwise.check:same_bits",
         warm=[((2048, 2048), call) for call in _CALLS.get(name, ())],
         variants={"cutedsl": "native_ops_pointwise.variants:variants"},
         screens_below=SMALLEST,

@@ -12,9 +12,9 @@ _OPS = {
     "cumsum_": ("accumulate", ("default",)),
     "cumprod": ("accumulate", ("default", "out")),
     "cumprod_": ("accumulate", ("default",)),
-    "logcumsumexp": ("in_its_dtype", ("default", "out")),
-    "cummax": ("in_its_dtype", ("out",)),
-    "cummin": ("in_its_dtype", ("out",)),
+    "logcumsumexp": ("keep_dtype", ("default", "out")),
+    "cummax": ("keep_dtype", ("out",)),
+    "cummin": ("keep_dtype", ("out",)),
 }
 
 # `native-ops warm` covers the workloads, and these: probabilities, and masks that become positions.
@@ -32,7 +32,7 @@ OPS = [
         dtypes=_FLOATS if name == "logcumsumexp" else _NUMBERS,
         smallest=1 << 10,  # on less, a compile would cost more than the calls could ever save
         copies_from=1 << 18,  # aten copies too, but on less it is done before we have launched
-        check=f"native_ops_scan.reference:{name.rstrip('_')}",
+        check=f"native_ops_scan.check:{name.rstrip('_')}",
         warm=_SUMS if name == "cumsum" else (),
         variants={"cutedsl": "native_ops_scan.variants:variants"},
         invariant=True,  # as it stands: a place in its row fixes the order of its operations
