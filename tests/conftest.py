@@ -1,8 +1,12 @@
 import contextlib
 import ctypes
 import functools
+import importlib
+import inspect
+import itertools
 import os
 import re
+import struct
 import subprocess
 import sys
 import textwrap
@@ -20,6 +24,7 @@ from hypothesis import settings as hypothesis_settings
 from native_core import controls
 from native_core.base import warn
 from native_core.gate import build, link
+from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.replaying import assert_same_bits, in_gate, in_python
 from native_core.plugin import installed_backends, settings, torch_platform
 from native_core.routing import startup
@@ -221,15 +226,130 @@ def python(tmp_path):
     return types.SimpleNamespace(run=run, code=code, plugin=plugin, site=site)
 
 
+class Cubin:
+    """The GPU code that a compiled file holds. `registers` and `stack` are its kernels' most."""
+
+    def __init__(self, path):
+        content = path.read_bytes()
+        (start,) = [
+            m.start() for m in re.finditer(rb"(?s)\x7fELF.{14}\xbe\x00", content)
+        ]  # EM_CUDA
+        elf = content[start:]
+        self.arch = f"sm_{elf[48 if elf[8] < 8 else 49]}"  # version 8 of the ABI moved it
+
+        table, count, names = struct.unpack_from("<Q12xHH", elf, 40)
+        headers = [struct.unpack_from("<I20xQQ", elf, table + 64 * i) for i in range(count)]
+        self.sections = {
+            elf[headers[names][1] + name :].partition(b"\0")[0].decode(): elf[at : at + size]
+            for name, at, size in headers
+        }
+        self.symbols = self.sections[".strtab"].decode().split("\0")
+        self.kernels = [name[6:] for name in self.sections if name.startswith(".text.")]
+        self.registers, self.stack = self.most(0x2F), self.most(0x11)
+
+    def most(self, attribute):
+        """Each record is a format, the attribute, a length, a kernel's symbol and the value."""
+        record = b"(?s)" + re.escape(bytes([4, attribute, 8, 0])) + b"....(....)"
+        return max(
+            int.from_bytes(v, "little") for v in re.findall(record, self.sections[".nv.info"])
+        )
+
+
 @pytest.fixture
-def arch_of():
-    """Gives the arch in the ELF header of the cubin that a compiled file holds."""
+def cubin_of():
+    return Cubin
 
-    def read(path):
-        (header,) = re.findall(rb"(?s)\x7fELF.{14}\xbe\x00.{32}", path.read_bytes())  # EM_CUDA
-        return f"sm_{header[48 if header[8] < 8 else 49]}"  # version 8 of the ABI moved it
 
-    return read
+@pytest.fixture(scope="session")
+def shim_library(tmp_path_factory):
+    from native_cutedsl import shim
+
+    shim.build_at(path := tmp_path_factory.mktemp("shim") / "shim.so")
+    return path
+
+
+# Bytes for each thread. A few spilled registers pass, but not an array that has left the registers.
+MOST_STACK = 96
+
+
+@pytest.fixture
+def assert_compiles(shim_library, tmp_path):
+    """Compile each spec as for a prebuilt wheel, and check its code. Gives the `Cubin`s."""
+    from native_cutedsl.build import SHIM_NAME, compile_spec, find_linker, save
+
+    def check(spec, arch):
+        save(compile_spec(spec, arch), path := tmp_path / "kernel.so", find_linker(), shim_library)
+        assert SHIM_NAME.encode() in path.read_bytes(), f"{spec} needs CuTeDSL's runtime"
+        cubin = Cubin(path)
+        assert cubin.arch == arch and cubin.kernels, spec
+        assert cubin.stack <= MOST_STACK, spec
+        return cubin
+
+    def check_all(specs, arch):
+        cubins = [check(spec, arch) for spec in specs]
+        assert cubins, "there is nothing to compile"
+        return cubins
+
+    return check_all
+
+
+@pytest.fixture
+def assert_fits_its_kernel():
+    """A plan's launch has the arguments that its kernel takes. Otherwise every call falls back."""
+
+    def check(launch):
+        *parameters, _ = inspect.signature(launch.spec.build(), eval_str=True).parameters.values()
+        assert len(parameters) == len(launch.arguments), launch
+        for parameter, argument in zip(parameters, launch.arguments, strict=True):
+            takes = parameter.annotation.__name__
+            if isinstance(argument, float):
+                assert takes.startswith("Float"), (parameter, launch)
+            elif not isinstance(argument, int):
+                assert takes == "Int64", (parameter, launch)  # an address
+
+    return check
+
+
+def fields_of(value, name=None):
+    """The name and the value of each field of a spec, however deep it lies."""
+    if isinstance(value, tuple) and not hasattr(value, "_asdict"):
+        return [(f"len({name})", len(value)), *((name, item) for item in dict.fromkeys(value))]
+    fields = value._asdict() if isinstance(value, tuple) else getattr(value, "__dict__", None)
+    if fields is None:
+        return [(name, value)]
+    return [pair for key, inner in fields.items() for pair in fields_of(inner, key)]
+
+
+def features_of(spec, arch):
+    fields = fields_of(spec)
+    dtypes = [(name, value) for name, value in fields if value in ITEMSIZE]
+    options = [field for field in fields if field not in dtypes]
+    sizes = [(name, ITEMSIZE[dtype]) for name, dtype in dtypes]
+    of_its_kind = arch, *sizes, *options, *itertools.combinations(options, 2)
+    return {*dtypes, *((type(spec), feature) for feature in of_its_kind)}
+
+
+@pytest.fixture(scope="session")
+def covering():
+    """A few of the kernels that a package lists for `arch`. Over the three architectures they have
+    each dtype, and each kind of kernel has each architecture, element size and pair of options."""
+    from native_core.kit.common import listed_specs
+    from native_cutedsl.device import A100, B200, H100
+
+    @functools.cache
+    def choose(package):
+        ops, chosen = importlib.import_module(f"{package}.ops").OPS, []
+        new = {
+            (spec, gpu.arch): features_of(spec, gpu.arch)
+            for gpu in (H100, A100, B200)
+            for spec in sorted(listed_specs(ops, "cutedsl", gpu), key=repr)
+        }
+        while new:
+            chosen.append(best := max(new, key=lambda key: len(new[key])))
+            new = {key: rest for key, old in new.items() if (rest := old - new[best])}
+        return chosen
+
+    return lambda package, arch: [spec for spec, its in choose(package) if its == arch]
 
 
 @pytest.fixture(scope="session")

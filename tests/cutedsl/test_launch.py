@@ -27,9 +27,9 @@ def compiled_scale(**options):
 
 
 @pytest.mark.compiles
-def test_compiles_for_a_named_arch(arch_of, tmp_path):
+def test_compiles_for_a_named_arch(cubin_of, tmp_path):
     compiled_scale(arch="sm_80").export_to_c(str(tmp_path / "scale.o"), "scale")
-    assert arch_of(tmp_path / "scale.o") == "sm_80"
+    assert cubin_of(tmp_path / "scale.o").arch == "sm_80"
 
 
 @pytest.mark.gpu
