@@ -34,6 +34,36 @@ def programs_on_meta():
 
 PROGRAMS = programs_on_meta()
 LIBRARIES = {"convnext": "timm", "swin": "timm", "semantic": "torchmetrics"}
+# Without data, generation never ends. So many embeddings take it through a prompt and one token.
+LOOKUPS = {"llama": 2, "gpt2": 4}
+# The packages whose kernels each program is there to time. A sort's are in the backend.
+KERNELS_OF = {
+    "fine-tuning": "norm pointwise reductions",
+    "prefill": "pointwise reductions",
+    "log-probabilities": "norm pointwise reductions",
+    "sampling": "cutedsl norm reductions scan topk",
+    "convnext-training": "norm pointwise reductions",
+    "swin-inference": "norm pointwise",
+    "vae-decoding": "norm",
+    "semantic-search": "topk",
+    "pruning": "cutedsl pointwise",
+    "new-lengths": "norm pointwise",
+    "short-prefill": "pointwise",
+    "short-prefill-qwen": "pointwise",
+    "tiny-prefill": "",
+    "semantic-search-compiled": "topk",
+    "llama-greedy-b1": "",
+    "llama-greedy-b32": "reductions",
+    "llama-sampling-b1": "norm topk",
+    "llama-sampling-b32": "norm reductions topk",
+    "llama-beams-b1": "norm topk",
+    "llama-beams-b32": "norm topk",
+    "gpt2-greedy-b1": "norm",
+    "qwen3-moe-prefill": "cutedsl pointwise topk",
+    "llama-training": "norm pointwise reductions",
+    "sparse-autoencoder": "topk",
+    "nearest-neighbours": "topk",
+}
 
 
 class Enough(Exception):
@@ -64,14 +94,16 @@ def plans(name):
         pytest.importorskip(library)
 
     def run(step):
-        with WithoutData(lookups=2 if name.startswith("llama") else 100), suppress(Enough):
+        with WithoutData(LOOKUPS.get(name.partition("-")[0], 100)), suppress(Enough):
             step()
 
     return plans_of(run, PROGRAMS[name](), "cutedsl", H100)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_warm_covers_the_kernels_of(name):
-    specs = {spec for plan in plans(name) for spec in specs_of(plan)}
-    assert specs or name == "llama-greedy-b1"
+def test_we_take_its_calls_with_kernels_that_warm_covers(name):
+    asked = plans(name)
+    specs = {spec for plan in asked for spec in specs_of(plan)}
+    packages = {type(spec).__module__.partition(".")[0].rpartition("_")[2] for spec in specs}
+    assert asked and packages >= set(KERNELS_OF[name].split())
     assert specs - common() == set()

@@ -41,16 +41,31 @@ def installed(python, tmp_path):
 
 
 @pytest.mark.compiles
-def test_the_gpu_op_is_planned_and_compiles(installed, python, tmp_path):
+def test_the_gpu_op_is_planned_compiled_and_launched(installed, python, tmp_path, stand_in_driver):
     source = """
         import torch
-        from native_core.kit.common import plans_of, specs_of
+        from native_core.kit.common import plans_of
+        from native_cutedsl import store
         from native_cutedsl.cache import KernelCache
         from native_cutedsl.device import H100
-        (plan,) = plans_of(torch.tril, torch.empty(2048, 2048, device="meta"), "cutedsl", H100)
-        assert KernelCache().find(*specs_of(plan), H100.arch).address
+
+        def plan(x, diagonal=0):
+            return plans_of(lambda x: x.tril(diagonal), x, "cutedsl", H100)[0]
+
+        x = torch.empty(3, 1001, 2048, device="meta")
+        for unfit in x.mT, x[..., :-4], x.view(-1, 2), x.half(), x[0, :8]:
+            assert plan(unfit).reason
+        assert plan(x, 1 << 40).launches[0].arguments[-1] == 2048
+
+        (launch,) = plan(x[:, :, :1000].contiguous(), -5).launches
+        assert launch.arguments[2:] == [750750, 1001, 250, -5]
+        KernelCache().find(launch.spec, H100.arch)
+        kernel = store.load(store.entry_path(launch.spec, H100.arch))
+        kernel.function(1 << 40, 1 << 41, *launch.arguments[2:], 77)
     """
-    python.code(source, NATIVE_OPS_CACHE_DIR=str(tmp_path / "cache"))
+    cache = str(tmp_path / "cache")
+    done = python.code(source, NATIVE_OPS_CACHE_DIR=cache, LD_LIBRARY_PATH=stand_in_driver)
+    assert done.stdout.endswith(": 2933 blocks of 256 on stream 77\n")  # the last is not full
 
 
 @pytest.mark.gpu

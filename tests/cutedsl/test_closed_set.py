@@ -10,9 +10,9 @@ from pkgutil import resolve_name
 
 import pytest
 
-from native_core.kit.common import listed_specs, specs_of
+from native_core.kit.common import listed_specs
 from native_core.kit.dtypes import ITEMSIZE
-from native_core.kit.plan import Context, View, contiguous_strides
+from native_core.kit.plan import Context, Launch, View, contiguous_strides
 from native_core.routing.startup import active_registry
 from native_cutedsl.device import PREBUILT, RUNS_CODE_OF
 
@@ -127,8 +127,8 @@ def listed(package, arch):
 
 
 def sweep(package, arch, calls=CALLS):
-    """The kernels of random calls, on whole GPUs and on slices of them."""
-    draw, ops, met = Draw(package + arch), ops_of(package), set()
+    """A launch of each kernel of random calls, on whole GPUs and on slices of them."""
+    draw, ops, met = Draw(package + arch), ops_of(package), {}
     model = PREBUILT[RUNS_CODE_OF.get(arch, arch)]._replace(arch=arch, capability=int(arch[3:]))
     plans = {op.name: resolve_name(op.plan["cutedsl"]) for op in ops}
     for _ in range(calls):
@@ -136,15 +136,18 @@ def sweep(package, arch, calls=CALLS):
         invariant = op.invariant and draw.flag(0.3)
         at = Context(op.name, device, invariant or draw.flag(), invariant=invariant)
         args, options = getattr(draw, package)(op.name, draw.choice(op.dtypes))
-        met.update(specs_of(plans[op.name](at, *args, **options)))
+        steps = getattr(plans[op.name](at, *args, **options), "launches", ())
+        met |= {step.spec: step for step in steps if isinstance(step, Launch)}
     return met
 
 
 @pytest.mark.parametrize("package", ["norm", "sort", "scan", "topk", "pointwise"])
-def test_random_calls_need_only_listed_kernels_and_most_of_them(package):
+def test_random_calls_need_only_listed_kernels_and_most_of_them(package, assert_fits_its_kernel):
     met = {arch: sweep(package, arch) for arch in ARCHITECTURES}
-    for arch, specs in met.items():
-        assert specs - listed(package, arch) == set(), arch
+    for arch, launches in met.items():
+        assert launches.keys() - listed(package, arch) == set(), arch
+    for launch in met["sm_90"].values():
+        assert_fits_its_kernel(launch)
     every = set().union(*(listed(package, arch) for arch in PREBUILT))
     assert len(set().union(*met.values())) > 0.8 * len(every)
 

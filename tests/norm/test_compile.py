@@ -1,30 +1,23 @@
 """Kernels compile for each generation of GPU, with none present."""
 
-import re
-
 import pytest
+import torch
 
-from native_core.kit.plan import Context
-from native_cutedsl.build import compile_spec, find_linker, save
-from native_cutedsl.device import A100, B200, H100
-from native_ops_norm.ops import OPS
-from native_ops_norm.variants import variants
+from native_core.kit.common import plans_of, specs_of
+from native_cutedsl.device import H100
 
 pytestmark = pytest.mark.compiles
 
 
-@pytest.mark.parametrize("number", range(len(OPS)), ids=lambda number: OPS[number].name)
-@pytest.mark.parametrize("device", [A100, H100, B200], ids=lambda device: device.arch)
-def test_a_share_of_each_ops_kernels(number, device):
-    """The shares differ, so that between them the ops cover every kind of kernel."""
-    specs = list(variants(Context(OPS[number].name, device)))
-    for spec in specs[(number + device.sms) % 11 :: 11]:
-        assert compile_spec(spec, device.arch) is not None
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_100"])
+def test_each_kind_of_kernel_with_each_pair_of_options(arch, covering, assert_compiles):
+    assert_compiles(covering("native_ops_norm", arch), arch)
 
 
-def test_each_launch_has_a_short_name_of_its_own(tmp_path):
-    spec = next(s for s in variants(Context("_softmax", H100)) if s.finish == "split")
-    save(compile_spec(spec, H100.arch), tmp_path / "kernel.so", find_linker(), None)
-    names = set(re.findall(rb"\.text\.(\w+)_\d+\0", (tmp_path / "kernel.so").read_bytes()))
-    steps = b"summarise", b"merge", b"write"
-    assert names == {b"native_ops_norm_rows_%s_pieces" % step for step in steps}
+def test_each_launch_has_a_short_name_of_its_own(assert_compiles):
+    x = torch.empty(1, 1 << 24, device="meta")
+    (plan,) = plans_of(lambda x: x.softmax(1), x, "cutedsl", H100, force=True)
+    (cubin,) = assert_compiles(specs_of(plan), H100.arch)
+    names = sorted(name.rpartition("_")[0] for name in cubin.kernels)
+    steps = "merge", "summarise", "write"
+    assert names == [f"native_ops_norm_rows_{step}_pieces" for step in steps]

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from native_core.kit.common import specs_of
 from native_core.kit.plan import Context, View
-from native_cutedsl.build import compile_spec
 from native_cutedsl.device import A100, B200, H100
 from native_ops_reductions.geometry import Grid
 from native_ops_reductions.plan import reduction
@@ -55,6 +54,5 @@ def test_warming_everything_covers_them():
 
 @pytest.mark.compiles
 @pytest.mark.parametrize("device, op", [(A100, "logsumexp"), (H100, "var"), (B200, "sum")])
-def test_they_compile(device, op):
-    for spec in specs(op, device):
-        assert compile_spec(spec, device.arch) is not None
+def test_they_compile(assert_compiles, device, op):
+    assert_compiles(specs(op, device), device.arch)

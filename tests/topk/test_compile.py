@@ -3,8 +3,6 @@
 import pytest
 
 from native_core.kit.plan import Context, View
-from native_core.plugin import settings
-from native_cutedsl.cache import KernelCache
 from native_cutedsl.device import A100, B200, H100
 from native_ops_topk.cuda.plan import topk
 from native_ops_topk.ops import DTYPES
@@ -24,8 +22,7 @@ CALLS = {
 
 @pytest.mark.parametrize("device", [A100, H100, B200], ids=lambda device: device.arch)
 @pytest.mark.parametrize("name", CALLS)
-def test_compiles(name, device, arch_of, tmp_path, monkeypatch):
-    monkeypatch.setattr(settings, "cache_dir", tmp_path)
+def test_compiles(name, device, assert_compiles):
     shape, dim, k, family = CALLS[name]
     # The dtypes and directions take turns, so that each is compiled.
     turn = 3 * list(CALLS).index(name) + device.capability // 10
@@ -33,7 +30,4 @@ def test_compiles(name, device, arch_of, tmp_path, monkeypatch):
     arguments = k, dim, turn % 2 == 0, name != "unsorted"
     chosen = topk(Context("topk", device), View(shape, (shape[1], 1), dtype), *arguments)
     assert chosen.kernel == family
-
-    KernelCache().find(chosen.launches[-1].spec, device.arch)
-    (library,) = tmp_path.glob("cutedsl/*.so")
-    assert arch_of(library) == device.arch
+    assert_compiles([chosen.launches[-1].spec], device.arch)
