@@ -1,11 +1,13 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import importlib
 import inspect
 import itertools
 import os
 import re
+import signal
 import struct
 import subprocess
 import sys
@@ -40,6 +42,9 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
+# A shell's background job ignores Ctrl-C, and so would its children. Some tests wait for one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 # Importing both CuTeDSL and FlyDSL aborts the process. Where both are installed, the AMD tests run
 # only when they are named on the command line.
 collect_ignore = ["flydsl", "topk_rocm"] if find_spec("cutlass") and find_spec("flydsl") else []
@@ -67,6 +72,10 @@ def plan_for(gpu):
     resolve, (capability, sms, kib) = device.resolve, OTHER_GPUS[gpu]
     device.resolve = lambda *real: device.Device(resolve(*real).arch, capability, sms, kib * 1024)
     device.describe.cache_clear()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks torch, the DSL and thousands of tests
 
 
 def pytest_report_header():
@@ -137,7 +146,10 @@ def reload(monkeypatch):
         monkeypatch.setattr(link, "library", functools.cache(link.library.__wrapped__))
         return link.library()
 
-    return look_in
+    yield look_in
+    # A program loads the gate once. Left to pile up, these make each change of a setting quadratic.
+    link._loaded[:] = {code._handle: code for code in link._loaded}.values()
+    settings.observers[:] = dict.fromkeys(settings.observers)
 
 
 @pytest.fixture

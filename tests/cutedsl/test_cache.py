@@ -23,9 +23,9 @@ pytestmark = pytest.mark.compiles
 FAMILIES = "topk", "reductions", "norm", "sort", "scan", "pointwise"
 
 
-def start(package, after=""):
+def start(package, before="", after=""):
     code = (
-        f"import sys, {package.__name__} as p; from native_cutedsl import cache\n"
+        f"import os, sys, {package.__name__} as p; from native_cutedsl import cache\n{before}\n"
         f"cache.KernelCache().find(p.Fill(1), 'sm_90')\n{after}"
     )
     return subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True)
@@ -230,8 +230,9 @@ def test_a_compiler_killed_while_writing_leaves_no_entry(package, fetch, monkeyp
 
 
 def test_eight_racing_processes_compile_once(package):
-    racers = [start(package) for _ in range(8)]
-    assert [(racer.communicate()[0], racer.returncode) for racer in racers] == [("", 0)] * 8
+    """They are forked, so that torch is imported once and they start together."""
+    racers = start(package, before="os.fork(), os.fork(), os.fork()", after="os.write(1, b'.')")
+    assert racers.communicate()[0] == "." * 8
     assert len(package.builds()) == 1
 
 

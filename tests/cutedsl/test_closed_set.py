@@ -141,6 +141,7 @@ def sweep(package, arch, calls=CALLS):
     return met
 
 
+@pytest.mark.any_torch
 @pytest.mark.parametrize("package", ["norm", "sort", "scan", "topk", "pointwise"])
 def test_random_calls_need_only_listed_kernels_and_most_of_them(package, assert_fits_its_kernel):
     met = {arch: sweep(package, arch) for arch in ARCHITECTURES}

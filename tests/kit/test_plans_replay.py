@@ -87,6 +87,7 @@ CALLS = {
 }
 
 
+@pytest.mark.any_torch
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int8], ids=str)
 @pytest.mark.parametrize("name", list(CALLS))
 def test_random_views(launched, force, name, dtype, count=600):
@@ -121,6 +122,7 @@ CALLS |= {
 }
 
 
+@pytest.mark.any_torch
 @pytest.mark.parametrize(
     "name", ["softmax", "sort", "kthvalue", "cumsum", "layer backward", "group backward"]
 )

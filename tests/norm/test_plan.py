@@ -197,6 +197,7 @@ ROW_CALLS = {
 }
 
 
+@pytest.mark.any_torch
 @pytest.mark.parametrize("name", ROW_CALLS)
 def test_neither_the_batch_nor_the_size_of_the_gpu_decides_a_rows_bits(name):
     rng = random.Random(name)
@@ -230,6 +231,7 @@ def test_the_batch_decides_a_columns_bits_only_where_it_does_for_aten():
             )
 
 
+@pytest.mark.any_torch
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.arch)
 def test_random_plans_fit_the_gpu_and_are_listed(device):
     listed = {spec for op in OPS for spec in variants(Context(op.name, device))}

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.any_torch
+
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 CORE, OP = "packages/native-core", "packages/native-ops-toy"
 TABLE, OPS = f"{CORE}/src/native_core/table.py", f"{OP}/src/native_ops_toy/ops.py"

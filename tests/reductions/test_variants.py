@@ -60,6 +60,7 @@ def test_the_list_is_small(device):
     assert len(listed(device)) <= 1900
 
 
+@pytest.mark.any_torch
 @every_arch
 def test_random_calls_find_their_kernels_listed(device):
     rng = random.Random(device.arch)

@@ -136,6 +136,7 @@ def test_long_rows_need_about_the_scratch_that_aten_does_for_one(dtype, rows):
     assert scratch <= (16 + dtype.itemsize) * x.shape[1]
 
 
+@pytest.mark.any_torch
 @settings(max_examples=1500)
 @given(matrices(), DEVICES)
 def test_every_sort_fits_the_gpu(x, device):
@@ -169,6 +170,7 @@ def test_every_selection_fits_the_gpu(x, device):
         assert plan.scratch[-1].shape[0] <= x.numel * ITEMSIZE[x.dtype]
 
 
+@pytest.mark.any_torch
 @pytest.mark.parametrize("size", selecting.NETWORK_SIZES)
 def test_the_network_sorts(size):
     rows = torch.cat([torch.randint(2, (size, 1 << 16)), torch.rand(size, 1 << 12).argsort(0)], 1)

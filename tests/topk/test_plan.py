@@ -78,6 +78,7 @@ def test_a_problem_addresses_the_same_elements(x, data):
     assert torch.equal(out, x.narrow(dim, 0, k))
 
 
+@pytest.mark.any_torch
 @settings(max_examples=1500)
 @given(calls(), st.sampled_from([A100, H100, B200, CONSUMER]))
 def test_every_problem_has_a_plan_within_the_kernels_limits(call, device):
