@@ -7,9 +7,9 @@ SCRIPT = """
 import sys
 from native_core.plugin import KernelUnavailable
 from native_cutedsl.cache import KernelCache
-from native_ops_topk.cuda.spec import Register
+from native_ops_topk.cuda.spec import RegisterSpec
 try:
-    KernelCache().find(Register("float32", True, 4, 2, 2, 1), sys.argv[1])
+    KernelCache().find(RegisterSpec("float32", True, 4, 2, 2, 1), sys.argv[1])
     print("found")
 except KernelUnavailable:
     print("fell back")
