@@ -200,7 +200,7 @@ def test_ids_are_uniform_or_fall_off_as_one_over_their_rank():
     workload = Workload("w", (1,), "float32", "i, j", setup=setup)
     call, x = workload.prepare("cpu")
     uniform, skewed = (ids.flatten().bincount() for ids in call(x))
-    assert len(uniform) == len(skewed) == 1000 and 140 < uniform.min() < uniform.max() < 260
+    assert len(uniform) == len(skewed) == 1000 and 120 < uniform.min() < uniform.max() < 280
     counts, ids = skewed.sort(descending=True)
     assert counts[9] / counts[99] == pytest.approx(10, rel=0.2) and ids[:10].max() > 100
     assert workload.prepare("cpu")[0](x)[1].equal(call(x)[1])

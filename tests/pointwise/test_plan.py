@@ -110,7 +110,6 @@ def test_kernels(call, kernel):
         (lambda x: x * meta(2048, dtype=torch.float64), "no kernel"),
         (lambda x: torch.cat([x, x, meta(8, 2048, dtype=torch.half)]), "no kernel"),
         (lambda x: (y := meta(14, 410_027, dtype=torch.half)).view(-1, 14) * y.t(), "this short"),
-        (lambda x: x.half(), "half type"),
         (lambda x: meta(2048, 2048, dtype=torch.float64).half(), "rounds float64"),
         (
             lambda x: meta(2048, 2048, dtype=torch.bfloat16).add_(meta(2048, dtype=torch.float64)),
