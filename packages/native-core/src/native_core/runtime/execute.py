@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -24,10 +25,11 @@ def execute(program: Program, memo: KernelMemo, tensors: Sequence[Tensor]) -> An
     """The op's result. If it raises `KernelUnavailable`, the inputs are as they were."""
     slots, index = [*tensors], tensors[0].get_device()
     place = memo.place_of(index)
-    kernels = iter([memo.find(spec, place) for spec in program.specs])
-    for buffer in program.buffers:
+    allocators, launchers = _prepared(program)
+    launches = zip(launchers, [memo.find(spec, place) for spec in program.specs], strict=True)
+    for allocate in allocators:
         try:
-            slots.append(_allocate(buffer, slots))
+            slots.append(allocate(slots))
         except torch.OutOfMemoryError:
             if len(slots) in program.results:
                 raise
@@ -38,8 +40,9 @@ def execute(program: Program, memo: KernelMemo, tensors: Sequence[Tensor]) -> An
 
     for number, step in enumerate(program.steps):
         if type(step) is Launch:
+            launch, kernel = next(launches)
             try:
-                _launch(next(kernels), index, step.arguments, slots)
+                launch(kernel, index, slots)
             except KernelUnavailable as error:
                 if program.first_update is None or number <= program.first_update:
                     raise
@@ -51,33 +54,48 @@ def execute(program: Program, memo: KernelMemo, tensors: Sequence[Tensor]) -> An
     return results[0] if len(results) == 1 else tuple(results) or None
 
 
-def _allocate(buffer: Allocate | Part, slots: list[Tensor]) -> Tensor:
-    x, shape, dtype = slots[0], [*map(plain, buffer.shape)], getattr(torch, buffer.dtype)
+@lru_cache(maxsize=1024)
+def _prepared(program: Program) -> tuple[list[Callable[..., Tensor]], list[Callable[..., None]]]:
+    """Each allocation and launch with its numbers worked out, since most programs run again."""
+    launches = [_launcher(step.arguments) for step in program.steps if type(step) is Launch]
+    return [*map(_allocator, program.buffers)], launches
+
+
+def _allocator(buffer: Allocate | Part) -> Callable[[list[Tensor]], Tensor]:
+    shape, dtype = [*map(plain, buffer.shape)], getattr(torch, buffer.dtype)
     if isinstance(buffer, Part):
-        storage, offset = slots[buffer.of.number].untyped_storage(), plain(buffer.offset)
-        part = x.new_empty(0, dtype=dtype)
-        return part.set_(storage, offset // dtype.itemsize, shape, contiguous_strides(shape))
-    if buffer.strides:
-        return x.new_empty_strided(shape, [*map(plain, buffer.strides)], dtype=dtype)
-    return x.new_empty(shape, dtype=dtype)
+        view = plain(buffer.offset) // dtype.itemsize, shape, contiguous_strides(shape)
+        return lambda slots: (
+            slots[0]
+            .new_empty(0, dtype=dtype)
+            .set_(slots[buffer.of.number].untyped_storage(), *view)
+        )
+    if strides := [*map(plain, buffer.strides or ())]:
+        return lambda slots: slots[0].new_empty_strided(shape, strides, dtype=dtype)
+    return lambda slots: slots[0].new_empty(shape, dtype=dtype)
 
 
-def _launch(kernel: Kernel, index: int, arguments: Sequence[Any], slots: list[Tensor]) -> None:
-    values, tables = [*map(plain, arguments)], []
-    for position, value in enumerate(values):
-        if type(value) is Slot:
-            values[position] = kernel.pointer(slots[value.number])
-        elif type(value) is list:
-            tables.append(array("q", map(plain, value)))
-            values[position] = tables[-1].buffer_info()[0]
-    try:
-        kernel.launch(index, *values)
-    except KernelUnavailable as error:
-        kernel.failures += 1
-        if kernel.failures < _LASTING_FAILURES:
-            raise
-        raise KernelMissing(str(error)) from error
-    kernel.failures = 0
+def _launcher(arguments: Sequence[Any]) -> Callable[[Kernel, int, list[Tensor]], None]:
+    fixed = [array("q", map(plain, a)) if type(a) is list else plain(a) for a in arguments]
+    pointers = [(at, value.number) for at, value in enumerate(fixed) if type(value) is Slot]
+    tables = [(at, value) for at, value in enumerate(fixed) if type(value) is array]
+
+    def launch(kernel: Kernel, index: int, slots: list[Tensor]) -> None:
+        values = fixed.copy()
+        for position, slot in pointers:
+            values[position] = kernel.pointer(slots[slot])
+        for position, table in tables:
+            values[position] = table.buffer_info()[0]
+        try:
+            kernel.launch(index, *values)
+        except KernelUnavailable as error:
+            kernel.failures += 1
+            if kernel.failures < _LASTING_FAILURES:
+                raise
+            raise KernelMissing(str(error)) from error
+        kernel.failures = 0
+
+    return launch
 
 
 def _change(target: Tensor, step: Any, slots: list[Tensor]) -> None:

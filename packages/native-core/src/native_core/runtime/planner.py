@@ -144,6 +144,8 @@ class Planner:
 
     def _key(self, value: Any) -> Any:
         """All of an argument that the answer can rest on."""
+        if type(value) is int or value is None:
+            return value
         if isinstance(value, torch.Tensor):
             start = address(value)
             where = (start, storage_id(value)) if self._writes else start % ALIGNMENT

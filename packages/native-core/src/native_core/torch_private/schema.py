@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+_PLAIN = frozenset({int, bool, float, type(None)})
+
 
 class Parameter(NamedTuple):
     name: str
@@ -58,8 +60,13 @@ def schema_of(qualified: str) -> Schema:
 
 def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
     """A call's tensors in order, with those in lists. A tensor's place in this is its *slot*."""
-    items = (item for value in values for item in (value if type(value) is list else (value,)))
-    return [item for item in items if isinstance(item, torch.Tensor)]
+    found = []
+    for value in values:  # every call in Python comes here, and `isinstance` is slow on a Tensor
+        if type(value) is list:
+            found += tensors_among(value)
+        elif type(value) not in _PLAIN and isinstance(value, torch.Tensor):
+            found.append(value)
+    return found
 
 
 def _parameter(argument: Any) -> Parameter:
