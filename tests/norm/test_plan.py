@@ -152,6 +152,16 @@ def test_a_channels_last_group_norm_is_declined(shape):
     assert isinstance(plan, Decline) and "channels-last" in plan.reason
 
 
+@pytest.mark.parametrize(
+    "samples, with_input, is_taken", [(4, False, False), (4, True, True), (4096, False, True)]
+)
+def test_only_a_small_group_norms_parameter_gradients_are_declined(samples, with_input, is_taken):
+    x, saved, weight = (View.of(meta(*shape)) for shape in ((samples, 8, 64), (samples, 4), (8,)))
+    mask = with_input, True, True
+    plan = group.backward(Context("", H100), x, x, saved, saved, weight, samples, 8, 64, 4, mask)
+    assert isinstance(plan, Decline) != is_taken
+
+
 def test_rms_norm_takes_float32s_eps_for_every_dtype():
     plan = layer.rms(Context("", H100), View.of(meta(4096, 4096)), (4096,), None, None)
     assert plan.launches[0].arguments[-2] == torch.finfo(torch.float32).eps

@@ -90,6 +90,12 @@ def test_declines_say_why(op, x, dim, number, words):
     assert words in plan(op, x, dim, number=number).reason
 
 
+def test_a_repeating_view_is_taken_where_aten_would_first_widen_it():
+    windows = meta(40, 3000, dtype=torch.int16).unfold(1, 600, 1)
+    assert plan("sum", windows, (0,), force=False).kernel
+    assert "repeats" in plan("amax", windows, (0,), force=False).reason
+
+
 def test_a_mean_that_may_be_in_the_l2_cache_stays_on_aten():
     assert "L2" in plan("mean", meta(4882, 2048), force=False).reason
     assert plan("mean", meta(16384, 2048), force=False).kernel

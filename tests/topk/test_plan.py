@@ -179,7 +179,11 @@ def test_long_columns_are_read_side_by_side():
 
 @pytest.mark.parametrize(
     "call, kernel",
-    [((meta(400_000, 12), 20_000, 0), "radix"), ((meta(2**24, dtype="int64"), 50), "onesweep")],
+    [
+        ((meta(400_000, 12), 20_000, 0), "radix"),
+        ((meta(2**24, dtype="int64"), 50), "onesweep"),
+        ((meta(100_000, 100, dtype="int64"), 10), "counted"),
+    ],
 )
 def test_force_lifts_the_speed_thresholds(call, kernel):
     assert "aten" in plan(*call).reason

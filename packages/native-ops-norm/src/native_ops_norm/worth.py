@@ -47,6 +47,12 @@ def no_gain_on_group_gradient(per_group: int, area: int) -> Decline | None:
     return Decline("aten is quicker on so many channels of one element") if is_slow else None
 
 
+def no_gain_on_group_parameters(elements: int) -> Decline | None:
+    """For a group norm's weight and bias gradients alone. They sum over the batch, so this may
+    depend on its size."""
+    return Decline("aten is as quick on so small a batch") if elements < 1 << 17 else None
+
+
 def no_gain_on_parameters(rows: int, length: int, width: int) -> Decline | None:
     """For a layer or RMS norm's weight and bias gradients alone. They sum over the batch, so this
     may depend on its size. aten needs one launch where we need two, and gives each block a few

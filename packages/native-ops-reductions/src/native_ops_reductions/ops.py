@@ -9,8 +9,10 @@ from native_core.kit.table import Op
 _PLAN = "native_ops_reductions.plan.reduction:"
 
 # Below these sizes in elements, aten finishes in about the time that a launch takes. It slows down
-# sooner when it tracks indices or moments, and it launches several kernels for the composites.
-_PLAIN, _INDEXED, _MOMENTS, _COMPOSITE = 1 << 20, 1 << 17, 1 << 16, 1 << 15
+# sooner when it tracks indices or moments, and it launches several kernels to count.
+_PLAIN, _INDEXED, _MOMENTS, _COUNTING = 1 << 20, 1 << 17, 1 << 16, 1 << 15
+# aten's `logsumexp` is many launches at any size. On fewer elements, a compile would not pay.
+_LOGSUMEXP = 1 << 10
 
 # The other overloads, such as `sum()` and `var_mean.correction_out`, call one of these.
 _OVERLOADS = {
@@ -32,8 +34,8 @@ _OVERLOADS = {
     "linalg_vector_norm": (_PLAIN, ["default", "out"]),
     "any": (_PLAIN, ["default", "dim", "dims", "all_out", "out", "dims_out"]),
     "all": (_PLAIN, ["default", "dim", "dims", "all_out", "out", "dims_out"]),
-    "count_nonzero": (_COMPOSITE, ["dim_IntList"]),
-    "logsumexp": (_COMPOSITE, ["default", "out"]),
+    "count_nonzero": (_COUNTING, ["dim_IntList"]),
+    "logsumexp": (_LOGSUMEXP, ["default", "out"]),
 }
 
 # The public functions that reach `linalg_vector_norm`, whose names switch it too.

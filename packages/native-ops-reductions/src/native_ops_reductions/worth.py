@@ -29,7 +29,7 @@ def no_gain(recipe: Recipe, layout: Layout) -> Decline | None:
         if recipe.source == "float32" and len(layout.reduced) == 1:
             if _USUAL_ROWS[0] <= along.size <= _USUAL_ROWS[1] and nbytes < _CACHED_BYTES:
                 return Decline("aten is as quick on rows of this length that fit the L2 cache")
-    if _repeats_elements(layout) and not _costs_aten_more(recipe):
+    if _repeats_elements(layout) and not (_costs_aten_more(recipe) or _is_copied_by_aten(recipe)):
         # With several fields, aten keeps up only on many rows of middling length.
         if recipe.fields == 1 or (layout.outputs >= 1 << 15 and 16 <= layout.count <= 256):
             return Decline("the view repeats its elements, which aten too reads from the caches")
@@ -41,9 +41,7 @@ def no_gain_on_tiling(recipe: Recipe, layout: Layout, tiling: Tiling, align: int
     if traversal.family != "columns":
         reason = "columns under more than two nested loops would be read as rows"
         return Decline(reason) if width else None
-    is_widened = recipe.source not in FLOATS and recipe.trait in ("SumOps", "ProdOps")
-    is_copied_by_aten = is_widened and recipe.source != recipe.results[0]
-    if traversal.width < width and _is_plain(recipe) and not is_copied_by_aten:
+    if traversal.width < width and _is_plain(recipe) and not _is_copied_by_aten(recipe):
         return Decline(
             "aten reads several of these columns in one load, and our kernel for them does not"
         )
@@ -67,6 +65,12 @@ def _repeats_elements(layout: Layout) -> bool:
     axes = layout.kept + layout.reduced
     reach = 1 + sum((axis.size - 1) * axis.stride for axis in axes)
     return 2 * reach <= layout.count * layout.outputs
+
+
+def _is_copied_by_aten(recipe: Recipe) -> bool:
+    """It widens integers in a pass of its own, before it adds or multiplies them."""
+    is_widened = recipe.source not in FLOATS and recipe.trait in ("SumOps", "ProdOps")
+    return is_widened and recipe.source != recipe.results[0]
 
 
 def _is_plain(recipe: Recipe) -> bool:

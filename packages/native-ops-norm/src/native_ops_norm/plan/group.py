@@ -15,7 +15,11 @@ from native_ops_norm.plan.layout import packed
 from native_ops_norm.plan.operands import Norm, dense, width_for
 from native_ops_norm.spec import Recipe
 from native_ops_norm.tiling import rows_tiling
-from native_ops_norm.worth import no_gain_on_group_gradient, out_of_range
+from native_ops_norm.worth import (
+    no_gain_on_group_gradient,
+    no_gain_on_group_parameters,
+    out_of_range,
+)
 
 
 class Sizes(NamedTuple):
@@ -77,6 +81,8 @@ def backward(
     if not any(mask) or (any(mask[1:]) and not weight):  # whether aten can depends on its version
         return Decline("the mask asks for nothing, or for more than the input's with no weight")
     if not at.force and (reason := no_gain_on_group_gradient(channels // groups, area)):
+        return reason
+    if not (at.force or mask[0]) and (reason := no_gain_on_group_parameters(x.numel)):
         return reason
 
     steps = Steps(at.device)

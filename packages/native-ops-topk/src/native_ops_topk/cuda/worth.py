@@ -9,7 +9,10 @@ from native_ops_topk.plan import Problem
 
 def no_gain_on_int64(problem: Problem) -> Decline | None:
     """aten is slow on short rows, and at sorting its results."""
-    if problem.sorted:
+    # We compare all the pairs of a row this short. Once the GPU is full, that costs more than aten.
+    if 80 < problem.n <= 128 and problem.rows >= 4096:
+        gains = problem.sorted and 2 * problem.k >= problem.n
+    elif problem.sorted:
         gains = problem.n <= 4096 or 2 * problem.k >= problem.n
     else:
         gains = problem.n <= 128 or (problem.n <= 4096 and problem.rows >= 1024)
