@@ -95,6 +95,10 @@ def random_norm(rng: random.Random) -> Workload:
         return workload(stored, setup, rng.choice(FLOATS[:3]), forward)
     trained = affine and rng.random() < 0.8
     mask = [not trained or rng.random() < 0.9, trained, trained]
+    # For these gradients aten 2.11 sizes its partial sums by the last dim alone, and writes past
+    # them. That can ruin any later call of the process.
+    if len(weights) > 1 and math.prod(shape) > 2**16 * math.prod(weights):
+        mask = [True, False, False]
     setup += f"; g = like(*x.shape); _, *saved = {forward}"
     return workload(stored, setup, rng.choice(FLOATS[:3]), backward.replace("MASK", str(mask)))
 

@@ -106,6 +106,10 @@ def test_kernels(call, kernel):
         (lambda x: torch.cat([x, x]), "contiguous"),
         (lambda x: torch.cat([x[:352].t(), x[:800].t()], 1), "a launch each"),
         (lambda x: torch.cat(meta(1 << 20, 20).tensor_split(5, 1), 1), "so many parts"),
+        (
+            lambda x: torch.cat(meta(9, 80, 30, 1, 3).expand(-1, -1, -1, 99, -1).chunk(2, 1), 1),
+            "so many dims",
+        ),
         (lambda x: x / x.t(), "no kernel"),
         (lambda x: x * meta(2048, dtype=torch.float64), "no kernel"),
         (lambda x: torch.cat([x, x, meta(8, 2048, dtype=torch.half)]), "no kernel"),

@@ -96,6 +96,14 @@ def test_a_repeating_view_is_taken_where_aten_would_first_widen_it():
     assert "repeats" in plan("amax", windows, (0,), force=False).reason
 
 
+def test_many_short_rows_that_repeat_are_declined_only_in_a_wide_type():
+    wide, narrow = (
+        meta(1 << 17, 5, 1, dtype=t).expand(-1, -1, 3) for t in (torch.int64, torch.int32)
+    )
+    assert "repeats" in plan("argmin", wide, 1, force=False).reason
+    assert plan("argmin", narrow, 1, force=False).kernel
+
+
 def test_a_mean_that_may_be_in_the_l2_cache_stays_on_aten():
     assert "L2" in plan("mean", meta(4882, 2048), force=False).reason
     assert plan("mean", meta(16384, 2048), force=False).kernel

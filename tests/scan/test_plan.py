@@ -35,6 +35,7 @@ def test_each_route_reaches_its_kernel(route):
         (lambda x: x.cumsum(0), meta(4, 2**20), "near the memory floor"),
         (lambda x: x.cumsum(0), meta(10, 419_424, dtype=torch.bfloat16), "near the memory floor"),
         (lambda x: x.cumsum(1), meta(10, 151), "too small"),
+        (lambda x: x.cumsum(1), meta(3, 3001), "too small"),
         (lambda x: x.logcumsumexp(0), meta(9, 1325, dtype=torch.float64), "arithmetic"),
         (lambda x: x.cumsum(0, dtype=torch.int64), meta(4096), "not accumulated"),
         (lambda x: x.cumsum(0), meta(4096, dtype=torch.complex64), "not supported"),

@@ -190,6 +190,24 @@ def test_force_lifts_the_speed_thresholds(call, kernel):
     assert plan(*call, force=True).kernel == kernel
 
 
+@pytest.mark.parametrize(
+    "rows, n, k, sorted, is_taken",
+    [
+        (100_000, 70, 2, False, True),
+        (100_000, 90, 2, False, False),
+        (100_000, 120, 60, True, True),
+        (1000, 140, 2, True, False),
+        (2, 3000, 2, True, False),
+        (2000, 3000, 2, False, True),
+        (1, 50_000, 2, False, True),
+        (30, 50_000, 2, True, False),
+        (30, 50_000, 20_000, True, True),
+    ],
+)
+def test_int64_is_taken_where_sorting_whole_rows_gains(rows, n, k, sorted, is_taken):
+    assert hasattr(plan(meta(rows, n, dtype="int64"), k, -1, True, sorted), "kernel") == is_taken
+
+
 def test_most_of_a_very_long_row_is_sorted():
     assert plan(meta(2**24), 2**23).kernel == "onesweep"
     assert plan(meta(2**24), 2**23, -1, True, False).kernel == "radix"

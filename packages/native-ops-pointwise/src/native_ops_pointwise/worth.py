@@ -9,10 +9,16 @@ from native_core.kit.axes import Axis
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Decline
 from native_ops_pointwise.ops import SMALLEST
-from native_ops_pointwise.spec import MAX_INPUTS, TilesSpec
+from native_ops_pointwise.spec import MAX_INPUTS, FlatSpec, TilesSpec
 from native_ops_pointwise.tiling import padding
 
 _FEW_TILES = Decline("too small to gain, in this layout")
+
+
+def no_gain_on_fused_cat(spec: Spec) -> Decline | None:
+    if isinstance(spec, FlatSpec) and spec.width == 1 and spec.rank > 4:
+        return Decline("with so many dims, finding each single element costs more than in aten")
+    return None
 
 
 def no_gain_on_parts(launches: int, elements: int) -> Decline | None:

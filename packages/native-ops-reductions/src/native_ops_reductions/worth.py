@@ -30,8 +30,9 @@ def no_gain(recipe: Recipe, layout: Layout) -> Decline | None:
             if _USUAL_ROWS[0] <= along.size <= _USUAL_ROWS[1] and nbytes < _CACHED_BYTES:
                 return Decline("aten is as quick on rows of this length that fit the L2 cache")
     if _repeats_elements(layout) and not (_costs_aten_more(recipe) or _is_copied_by_aten(recipe)):
-        # With several fields, aten keeps up only on many rows of middling length.
-        if recipe.fields == 1 or (layout.outputs >= 1 << 15 and 16 <= layout.count <= 256):
+        # With several fields, aten keeps up only on many rows of middling length, or of wide types.
+        shortest = 1 if ITEMSIZE[recipe.source] == 8 else 16
+        if recipe.fields == 1 or (layout.outputs >= 1 << 15 and shortest <= layout.count <= 256):
             return Decline("the view repeats its elements, which aten too reads from the caches")
     return None
 

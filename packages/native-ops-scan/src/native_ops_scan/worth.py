@@ -25,7 +25,7 @@ def no_gain(
             return Decline("float64 arithmetic bounds it, and a tree does more than aten's loop")
     if recipe.source != recipe.result or not is_run(x.shape, x.strides):
         return None  # aten would make a copy first
-    if access == "single" and x.numel < 1 << 18 and length <= (2048 if inner == 1 else 32):
+    if access == "single" and x.numel < 1 << 18 and length <= (4096 if inner == 1 else 32):
         return _SMALL  # the host bounds such a call, and this kernel has the most parameters
     is_wide, is_sum = x.itemsize >= 4, recipe.kind == "cumsum"
     if x.numel == length:  # aten has a chain of its own, which does not mind alignment

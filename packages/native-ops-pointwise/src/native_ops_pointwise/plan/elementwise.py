@@ -24,7 +24,12 @@ from native_ops_pointwise.plan.outputs import (
 from native_ops_pointwise.spec import MAX_ELEMENTS, MAX_INPUTS, FlatSpec, Recipe
 from native_ops_pointwise.tiling import Operand
 from native_ops_pointwise.variants import KERNELS
-from native_ops_pointwise.worth import no_gain, no_gain_on_part, no_gain_on_parts
+from native_ops_pointwise.worth import (
+    no_gain,
+    no_gain_on_fused_cat,
+    no_gain_on_part,
+    no_gain_on_parts,
+)
 
 _MAX_PARTS = 8  # of a `cat`. Beyond a few, a launch for each would cost the host too much.
 _EXACT = 1 << 53  # a float64 holds every integer up to here
@@ -88,6 +93,8 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
     outputs = [Allocate(shape, dtype, strides)]
     if 1 < len(views) <= MAX_INPUTS:
         if fused := tiling.fused_cat(_copying(views, dtype), shape, dim, starts, operands, result):
+            if not at.force and (reason := no_gain_on_fused_cat(fused.spec)):
+                return reason
             return _unlisted([fused]) or Plan(_name([fused]), outputs, [fused])
     if not at.force and (reason := no_gain_on_parts(len(views), prod(shape))):
         return reason

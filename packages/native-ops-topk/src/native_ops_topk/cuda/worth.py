@@ -8,14 +8,17 @@ from native_ops_topk.plan import Problem
 
 
 def no_gain_on_int64(problem: Problem) -> Decline | None:
-    """aten is slow on short rows, and at sorting its results."""
-    # We compare all the pairs of a row this short. Once the GPU is full, that costs more than aten.
-    if 80 < problem.n <= 128 and problem.rows >= 4096:
-        gains = problem.sorted and 2 * problem.k >= problem.n
-    elif problem.sorted:
-        gains = problem.n <= 4096 or 2 * problem.k >= problem.n
-    else:
-        gains = problem.n <= 128 or (problem.n <= 4096 and problem.rows >= 1024)
+    """We sort whole rows. aten is slow on short rows, and at sorting many results."""
+    n, rows, is_contiguous = problem.n, problem.rows, problem.stride == 1
+    if n <= 80 or (problem.sorted and n > 96 and (3 if is_contiguous else 2) * problem.k >= n):
+        gains = True
+    elif n <= 128:  # we compare all pairs, which costs more than aten once the GPU is full
+        gains = rows <= 1024 or (problem.sorted and n <= 96)
+    elif n <= 4096:  # a block or less for each row, so it takes many rows to fill the GPU
+        many = rows >= (1024 if n >= 512 else 4096)
+        gains = many or (problem.sorted and n >= 200 and (n <= 512 or rows >= 128))
+    else:  # aten's launches are most of its time, until our eight passes outgrow them
+        gains = is_contiguous and n >= 16384 and rows * n <= (1 << 20 if rows == 1 else 1 << 18)
     return None if gains else Decline("aten selects so few int64s faster than we sort them all")
 
 
