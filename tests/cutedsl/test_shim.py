@@ -218,7 +218,8 @@ def test_a_new_thread_can_launch_and_an_error_becomes_the_fallback(package, monk
     build.save(build.compile_spec(spread, arch), path, build.find_linker(), shim.find())
     monkeypatch.setattr("native_cutedsl.cache._obtain", lambda *_: store.load(path))
     # The shim names the error, and CuTeDSL's runtime may give only its number.
-    with pytest.raises(KernelUnavailable, match=r"(?i)did not launch.*(invalid|code: 1$)"):
+    error = "invalid" if compiler == "cc" else "(invalid|code: 1$)"
+    with pytest.raises(KernelUnavailable, match=f"(?i)did not launch.*{error}"):
         kernels.find(spread, arch).launch(0, 1, 4096.0)  # no block has 8,192 threads
 
     launch(0, x[1:].data_ptr())

@@ -6,15 +6,13 @@ traced. `runtime/execute.py` runs a program in Python, and `gate/program.h` in t
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
 from math import prod
 from typing import Any, NamedTuple
 
 from native_core.base.dtypes import ITEMSIZE
 from native_core.plan.outputs import Way
-from native_core.plan.tape import Traced, pin
+from native_core.plan.tape import pin_all
 from native_core.plan.types import Allocate, Copy, Launch, Output, Part, Plan, Scratch, View, Zero
 
 
@@ -102,7 +100,8 @@ class Program:
                 is_view = type(argument) is View and argument.slot not in self._replaced
                 if is_view or type(argument) is Output:
                     self._note_write(self._resolve(argument))
-            return Launch(_pinned(step.spec), [*map(self._resolve, step.arguments)])
+            # A spec is compiled in, so the gate must see that its numbers stay the same.
+            return Launch(pin_all(step.spec), [*map(self._resolve, step.arguments)])
         target = self._resolve(step.target)
         if target.number < self._tensors and target.number not in self._ways:
             raise InvalidPlan("it writes to an argument that the op only reads")
@@ -127,17 +126,3 @@ class Program:
         if kind is Scratch or kind is View:
             raise InvalidPlan("it names a tensor that it does not have")
         return 0 if argument is None else argument
-
-
-def _pinned(value: Any) -> Any:
-    """A spec is compiled in, so the gate must see that its numbers stay the same."""
-    if type(value) is Traced:
-        return pin(value)
-    if isinstance(value, tuple):
-        items = map(_pinned, value)
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    if is_dataclass(value) and not isinstance(value, type):
-        value = copy.copy(value)
-        for field in fields(value):
-            object.__setattr__(value, field.name, _pinned(getattr(value, field.name)))
-    return value

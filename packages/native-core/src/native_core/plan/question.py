@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from native_core.base.dtypes import type_name
-from native_core.plan.tape import Number, Tape, pin
+from native_core.plan.tape import Number, Tape, pin_all
 from native_core.plan.types import View
 from native_core.torch_private.schema import Schema, tensors_among
 from native_core.torch_private.tensors import address, storage_id
@@ -35,7 +35,7 @@ class Question:
 
     def pinned(self) -> Question:
         """The call in plain numbers. Its recording then holds only for these, at any address."""
-        _pin_all(self.values)
+        pin_all(tuple(self.values))
         return Question(self.schema, self.given)
 
     def _describe(self, value: Any, may_vary: bool) -> Any:
@@ -54,11 +54,3 @@ class Question:
 
     def _input(self, number: float) -> Number:
         return self.tape.input(number) if self.tape else number
-
-
-def _pin_all(values: Sequence[Any]) -> None:
-    for value in values:
-        if isinstance(value, tuple):
-            _pin_all(value)
-        else:
-            pin(value)

@@ -10,10 +10,12 @@ value. That is always right, but a plan that pins a size is recorded again for e
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 import struct
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 Number = Any
@@ -81,6 +83,18 @@ def pin(number: Number) -> Any:
     value = number.value
     number.tape.step(PIN, number, 0, bits(value) if type(value) is float else value)
     return value
+
+
+def pin_all(value: Any) -> Any:
+    """As `pin`, for every number in a nest of tuples and dataclasses."""
+    if isinstance(value, tuple):
+        items = map(pin_all, value)
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for field in fields(value):
+            object.__setattr__(value, field.name, pin_all(getattr(value, field.name)))
+    return pin(value)
 
 
 def apply(

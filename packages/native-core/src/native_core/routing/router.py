@@ -143,9 +143,10 @@ class Router:
     def _announce(
         self, backend: str | None, kernel: str | None, why: str | None, args: Args, kwargs: Kwargs
     ) -> None:
-        for listener in tuple(self._ledger.listeners):
+        if listeners := tuple(self._ledger.listeners):
             record = CallRecord(self._op, backend, kernel, why, describe(args, kwargs))
-            listener(Heard(record, self._route.target.qualified, args, kwargs))
+            for listener in listeners:
+                listener(Heard(record, self._route.target.qualified, args, kwargs))
 
     def _record(
         self, gate: Gate, question: Question, override: Override, plan: Any, counter: c_uint64

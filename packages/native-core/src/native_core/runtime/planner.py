@@ -24,6 +24,7 @@ from native_core.runtime.backend import Backend
 from native_core.runtime.execute import execute
 from native_core.runtime.kernels import Kernel
 from native_core.torch_private import composites
+from native_core.torch_private.modes import needs_gradient
 from native_core.torch_private.schema import schema_of, tensors_among
 from native_core.torch_private.tensors import address, storage_id
 
@@ -130,7 +131,7 @@ class Planner:
         at = self._context_on(device, settings.force)
         if not self.op.composite:
             return at
-        gradient, autocast = composites.needs_gradient(tensors), composites.autocast_is_on()
+        gradient, autocast = needs_gradient(tuple(tensors), {}), composites.autocast_is_on()
         if composites.has_tangent(tensors) or (gradient and not self.op.has_body):
             return _DERIVATIVE
         if autocast and not self.op.has_body:
@@ -162,6 +163,8 @@ class Planner:
             plan = self._call_plan(at, question)
         except Exception as error:  # traced numbers may be the cause, as in a call to NumPy
             reraise_interrupt(error)
+            if not question.tape:
+                raise
             plan = self._call_plan(at, question.pinned())
         if isinstance(plan, Decline):
             return plan._replace(below=0)  # only the table may speak for other calls

@@ -6,6 +6,7 @@ every device, and gets them before autograd and tracers have.
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import DispatchKey, DispatchKeySet
@@ -14,19 +15,19 @@ from torch.autograd.forward_ad import unpack_dual
 
 def is_plain(keyset: DispatchKeySet, key: str) -> bool:
     """Whether a call is for this backend, and only autograd and autocast see who serves it."""
-    own = DispatchKeySet(getattr(DispatchKey, key))
-    plain = own.raw_repr(), own.add(getattr(DispatchKey, f"Autograd{key}")).raw_repr()
     # That key is excluded inside `__torch_dispatch__`.
     is_inside = torch._C._dispatch_tls_is_dispatch_key_excluded(DispatchKey.PythonTLSSnapshot)
-    return keyset.raw_repr() in plain and not is_inside
+    return keyset.raw_repr() in _plain_keysets(key) and not is_inside
+
+
+@cache
+def _plain_keysets(key: str) -> tuple[int, int]:
+    own = DispatchKeySet(getattr(DispatchKey, key))
+    return own.raw_repr(), own.add(getattr(DispatchKey, f"Autograd{key}")).raw_repr()
 
 
 def autocast_is_on() -> bool:
     return torch._C._is_any_autocast_enabled()
-
-
-def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def has_tangent(tensors: Sequence[torch.Tensor]) -> bool:
