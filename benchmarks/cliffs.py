@@ -1,6 +1,6 @@
 """Look for cliffs: seeded random calls that take longer than aten's, or more memory.
 
-python benchmarks/cliffs.py [FAMILY...] [--calls 200] [--seed 0] [--json FILE]
+python benchmarks/cliffs.py [FAMILY...] [--calls 200] [--seed 0] [--json FILE] [--cudnn-benchmark]
 
 The exit status is 1 unless every family passes.
 """
@@ -11,6 +11,7 @@ import argparse
 import json
 import random
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -106,9 +107,13 @@ class Timing(NamedTuple):
 
 
 def slack_us(family: str, case: Workload, x: torch.Tensor) -> float:
-    """Softmax and norms must not depend on the batch. aten's scan of one row is not repeatable."""
+    """Softmax and norms must not depend on the batch, nor may instance norm or batch norm in eval.
+    aten's scan of one row is not repeatable."""
     is_one_row = "cumsum" in case.call and x.dim() == 1 and x.is_floating_point()
-    return OBLIGED_SLACK_US if family in ("softmax", "norm") or is_one_row else SLACK_US
+    marks = "instance_norm", "[None]", "b, False)", "r, False,"
+    is_by_sample = family == "batchnorm" and any(mark in case.name for mark in marks)
+    is_obliged = family in ("softmax", "norm") or is_one_row or is_by_sample
+    return OBLIGED_SLACK_US if is_obliged else SLACK_US
 
 
 def compile_for(cases: Sequence[Workload]) -> None:
@@ -120,10 +125,10 @@ def compile_for(cases: Sequence[Workload]) -> None:
         call(x)
 
     for case in cases:
-        plans = plans_of(
-            lambda _, c=case: run(c, "meta"), torch.empty(0, device="meta"), "cutedsl", device
-        )
-        specs.update(*map(specs_of, plans))
+        with suppress(NotImplementedError):  # `SyncBatchNorm`'s ops have no meta kernels
+            nothing = torch.empty(0, device="meta")
+            plans = plans_of(lambda _, c=case: run(c, "meta"), nothing, "cutedsl", device)
+            specs.update(*map(specs_of, plans))
     precompile(specs, device.arch)
     with precompile_calls():
         for case in cases:
@@ -183,7 +188,7 @@ def passes(family: str, timings: Sequence[Timing]) -> bool:
     slower = [t for t in accepted if max(t.shares[:2]) > 1]
     larger = [t for t in accepted if t.shares[2] > 1]
     unfit = sum(not t.fits for t in accepted)
-    bar = 1.5 if family == "scan" else 1.25
+    bar = {"scan": 1.5, "batchnorm": 2.0}.get(family, 1.25)
     worthwhile = [t for t in timings if t.aten.device_us > max(20, bar * t.floor_us)]
     taken = sum(bool(t.kernel) for t in worthwhile)
     gains = [t.aten.device_us / t.ours.device_us for t in accepted]
@@ -208,7 +213,9 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", type=Path)
+    parser.add_argument("--cudnn-benchmark", action="store_true")
     options = parser.parse_args()
+    torch.backends.cudnn.benchmark = options.cudnn_benchmark
     if unknown := set(options.families) - set(FAMILIES):
         parser.error(f"{unknown.pop()} is not one of {', '.join(FAMILIES)}")
 

@@ -130,21 +130,45 @@ def from_timm(name: str) -> torch.nn.Module:
     return timm.create_model(name).to("cuda")
 
 
-def convnext_training() -> Step:
-    """timm's convnext_tiny on 128 images: channels last, under autocast, with AdamW."""
-    model = from_timm("convnext_tiny").to(memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-6, fused=True)
-    images = torch.randn(128, 3, 224, 224, device="cuda").to(memory_format=torch.channels_last)
-    labels = torch.randint(1000, (128,), device="cuda")
+def image_training(
+    model: torch.nn.Module,
+    optimiser: Callable[..., torch.optim.Optimizer],
+    batch: int,
+    layout: torch.memory_format,
+    dtype: torch.dtype = torch.bfloat16,
+) -> Step:
+    """A classifier of 224 x 224 pixels, under autocast."""
+    update = optimiser(model.to(memory_format=layout).parameters())
+    images = torch.randn(batch, 3, 224, 224, device="cuda").to(memory_format=layout)
+    labels = torch.randint(1000, (batch,), device="cuda")
 
     def step() -> None:
-        with torch.autocast("cuda", torch.bfloat16):
+        with torch.autocast("cuda", dtype):
             loss = F.cross_entropy(model(images), labels)
         loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
+        update.step()
+        update.zero_grad()
 
     return step
+
+
+def convnext_training() -> Step:
+    """timm's convnext_tiny on 128 images, channels last, with AdamW."""
+    optimiser = partial(torch.optim.AdamW, lr=1e-6, fused=True)
+    return image_training(from_timm("convnext_tiny"), optimiser, 128, torch.channels_last)
+
+
+def torchvision_training(
+    name: str,
+    layout: torch.memory_format = torch.contiguous_format,
+    dtype: torch.dtype = torch.bfloat16,
+) -> Step:
+    """One of torchvision's classifiers on 256 images, with SGD and momentum."""
+    import torchvision
+
+    model = torchvision.models.get_model(name).to("cuda")
+    optimiser = partial(torch.optim.SGD, lr=1e-6, momentum=0.9)
+    return image_training(model, optimiser, 256, layout, dtype)
 
 
 def swin_inference() -> Step:
@@ -228,6 +252,10 @@ PROGRAMS: dict[str, Callable[[], Step]] = {
     "log-probabilities": log_probabilities,
     "sampling": sampling,
     "convnext-training": convnext_training,
+    "resnet-training": partial(torchvision_training, "resnet50"),
+    "resnet-training-last": partial(torchvision_training, "resnet50", torch.channels_last),
+    "resnet-training-float16": partial(torchvision_training, "resnet50", dtype=torch.float16),
+    "mobilenet-training": partial(torchvision_training, "mobilenet_v3_large"),
     "swin-inference": swin_inference,
     "vae-decoding": vae_decoding,
     "semantic-search": semantic_search,

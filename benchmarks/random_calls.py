@@ -103,6 +103,58 @@ def random_norm(rng: random.Random) -> Workload:
     return workload(stored, setup, rng.choice(FLOATS[:3]), backward.replace("MASK", str(mask)))
 
 
+def random_batch_norm(rng: random.Random) -> Workload:
+    """Each op is called as torch's modules and autograd would call it."""
+    shape = random_shape(rng, rng.choice([2, 3, 4, 4, 4, 5]))
+    if rng.random() < 0.6:
+        shape = (shape[0], max(shape[1] // 8 * 8, 8), *shape[2:])
+    dtype, kind = (
+        rng.choice(FLOATS[:3]),
+        rng.choice(["train"] * 5 + ["eval", "eval", "instance", "sync"]),
+    )
+    if len(shape) == 2 and kind == "instance":
+        return random_batch_norm(rng)
+    stored, setup = random_view(rng, shape) if rng.random() < 0.3 else (shape, "")
+    if not setup and len(shape) > 2 and rng.random() < (0.5 if len(shape) > 3 else 0.2):
+        stored, setup = (shape[0], *shape[2:], shape[1]), "x = x.movedim(-1, 1); "
+    is_wide, is_affine = dtype == "float32" or rng.random() < 0.8, rng.random() < 0.85
+    is_backward, training = rng.random() < 0.5, kind != "eval"
+    is_cudnn = is_wide and is_affine and dtype != "bfloat16" and len(shape) > 2 and kind != "sync"
+    if "narrow" in setup and is_cudnn:  # which faults on a contiguous input that is not aligned
+        setup += "x = x.clone(); "
+    if kind == "instance" and is_backward:
+        setup += "x = x.contiguous().flatten(0, 1)[None]; "
+    elif kind == "sync" or (is_cudnn and is_backward):
+        setup += "x = x.contiguous(); " * ("movedim" not in setup or len(shape) == 3)
+    setup += f"w, b, m, v = like(4, x.shape[1]).abs(){'.float()' * (is_wide or kind == 'sync')}"
+    setup += "; w = b = None" * (not is_affine)
+
+    if is_backward or kind == "sync":
+        setup += "; g = torch.randn_like(x); s, r = like(2, x.shape[1]).float().abs()"
+        setup += "; g = g.contiguous()" * (rng.random() < 0.1)
+    trained = is_affine and rng.random() < 0.8
+    mask = [not trained or rng.random() < 0.9, trained, trained]
+    if kind == "sync":
+        setup += f"; n = x.new_full([2], {math.prod(shape) // shape[1]}, dtype=torch.int32)"
+        call = rng.choice(
+            [
+                "torch.batch_norm_stats(x, 1e-5)",
+                "torch.batch_norm_elemt(x, w, b, s, r, 1e-5)",
+                f"torch.batch_norm_backward_reduce(g, x, s, r, w, *{mask})",
+                "torch.batch_norm_backward_elemt(g, x, s, r, w, m, v, n)",
+            ]
+        )
+    elif not is_backward:
+        call = f"F.batch_norm(x, m, v, w, b, {training})"
+        call = "F.instance_norm(x, weight=w, bias=b)" if kind == "instance" else call
+    elif is_cudnn and training:
+        setup += "; e = x.new_empty(0, dtype=torch.uint8)"
+        call = "aten.cudnn_batch_norm_backward(x, g, w, m, v, s, r, 1e-5, e)"
+    else:
+        call = f"aten.native_batch_norm_backward(g, x, w, m, v, s, r, {training}, 1e-5, {mask})"
+    return workload(stored, setup, dtype, call)
+
+
 def random_sort(rng: random.Random) -> Workload:
     shape = random_shape(rng, rng.choice([1, 2, 2, 2, 3, 3, 4]))
     dim, dtype = rng.choice([-1, rng.randrange(len(shape))]), rng.choice(FLOATS[:3] * 2 + INTEGERS)
@@ -233,6 +285,7 @@ FAMILIES = {
     "reductions": random_reduction,
     "softmax": random_softmax,
     "norm": random_norm,
+    "batchnorm": random_batch_norm,
     "sort": random_sort,
     "select": random_selection,
     "scan": random_scan,

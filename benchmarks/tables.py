@@ -23,6 +23,7 @@ TITLES = {
     "reductions": "Reductions",
     "softmax": "Softmax",
     "norm": "Norms",
+    "batchnorm": "Batch norm",
     "scan": "Scans",
     "pointwise": "Pointwise",
 }

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize("family", ["softmax", "norm", "sort", "select", "scan"])
+@pytest.mark.parametrize("family", ["softmax", "norm", "batchnorm", "sort", "select", "scan"])
 def test_sweep(ours, family, seed):
     calls = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "random_calls.py"))
     rng = random.Random(f"{family}{seed}")

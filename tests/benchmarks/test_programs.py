@@ -20,6 +20,7 @@ def programs_on_meta():
     source = (Path(__file__).parents[2] / "benchmarks" / "programs.py").read_text()
     for on_gpu, on_meta in {
         'torch.autocast("cuda", torch.bfloat16)': "torch.enable_grad()",
+        'torch.autocast("cuda", dtype)': "torch.enable_grad()",
         "encoder(x)": "encoder(x).bfloat16()",
         "fused=True": "",
         "torch.compile(search)": "search",
@@ -34,6 +35,7 @@ def programs_on_meta():
 
 PROGRAMS = programs_on_meta()
 LIBRARIES = {"convnext": "timm", "swin": "timm", "semantic": "torchmetrics"}
+LIBRARIES |= dict.fromkeys(["resnet", "mobilenet"], "torchvision")
 # Without data, generation never ends. So many embeddings take it through a prompt and one token.
 LOOKUPS = {"llama": 2, "gpt2": 4}
 # The packages whose kernels each program is there to time. A sort's are in the backend.
@@ -43,6 +45,10 @@ KERNELS_OF = {
     "log-probabilities": "norm pointwise reductions",
     "sampling": "cutedsl norm reductions scan topk",
     "convnext-training": "norm pointwise reductions",
+    "resnet-training": "norm",
+    "resnet-training-last": "norm",
+    "resnet-training-float16": "norm",
+    "mobilenet-training": "norm",
     "swin-inference": "norm pointwise",
     "vae-decoding": "norm",
     "semantic-search": "topk",

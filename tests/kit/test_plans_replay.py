@@ -29,6 +29,9 @@ TABLED = {
     "ColumnsSpec": (4, 16),
     "GradientsSpec": (9, 8),
     "TotalsSpec": (3, 3),
+    "PlanesSpec": (15, 36),
+    "PixelsSpec": (15, 37),
+    "CombineSpec": (15, 36),
     "CountedSpec": (3, 31),
     "HeldSpec": (3, 31),
     "OnesweepSpec": (7, 31),
@@ -112,7 +115,21 @@ def group_backward(rng, x):
     return partial(op, x, x, saved, saved, MEMORY[: x.shape[1]], *x.shape, 1, [True] * 3)
 
 
+def batch_norm(rng, x):
+    running = [None, None] if x.numel() == x.shape[1] else torch.ones(2, x.shape[1])
+    x = MEMORY[: 2 * x.shape[1]].view(2, -1) if running[0] is None else x
+    return partial(torch.native_batch_norm, x, None, None, *running, True, rng.random(), 1e-5)
+
+
+def batch_backward(rng, x):
+    x, one = MEMORY[: 2 * x.numel()].view(-1, *x.shape[1:]), MEMORY[: x.shape[1]]
+    op = torch.ops.aten.native_batch_norm_backward
+    return partial(op, x, x, *[one] * 5, rng.random() < 0.7, 1e-5, [True] * 3)
+
+
 CALLS |= {
+    "batch norm": batch_norm,
+    "batch backward": batch_backward,
     "softmax": lambda rng, x: partial(x.softmax, rng.choice([1, 2])),
     "sort": lambda rng, x: partial(x.sort, rng.choice([1, 2])),
     "kthvalue": lambda rng, x: partial(x.kthvalue, log_uniform(rng, x.shape[2])),
@@ -124,7 +141,17 @@ CALLS |= {
 
 @pytest.mark.any_torch
 @pytest.mark.parametrize(
-    "name", ["softmax", "sort", "kthvalue", "cumsum", "layer backward", "group backward"]
+    "name",
+    [
+        "softmax",
+        "sort",
+        "kthvalue",
+        "cumsum",
+        "layer backward",
+        "group backward",
+        "batch norm",
+        "batch backward",
+    ],
 )
 def test_random_float_views(launched, force, name):
     test_random_views(launched, force, name, torch.float32, count=300)
@@ -143,6 +170,13 @@ ROWS, ROW = MEMORY.view(-1, 4096), MEMORY[: 1 << 22].view(256, -1)
         (lambda n: ROWS[:n].log_softmax(0), 10),
         (lambda n: ROW[:, : 8192 + n].softmax(-1), 6),
         (lambda n: torch.layer_norm(ROWS[:n], [4096]), 6),
+        (lambda n: torch.native_batch_norm(ROWS[:n], *[None] * 4, True, 0.1, 1e-5), 4),
+        (
+            lambda n: torch.native_batch_norm(
+                ROWS[:n].view(16, 256, n), *[None] * 4, True, 0.1, 1e-5
+            ),
+            12,
+        ),
         (lambda n: ROWS[:n, :1000].sort(), 4),
         (lambda n: ROW[:, :n].sort(), 6),
         (lambda n: MEMORY[: 1000 * n].sort(), 6),

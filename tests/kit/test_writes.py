@@ -81,6 +81,28 @@ def test_a_failure_after_the_update_raises_and_does_not_repeat_it(norm, earlier)
     assert mean.tolist() == ONCE
 
 
+@both
+@pytest.mark.parametrize("failing", ["summarise", "combine", "write"])
+def test_whichever_launch_of_our_batch_norm_fails_aten_takes_over(
+    simulate, force, earlier, failing
+):
+    ops, device = map(pytest.importorskip, ["native_ops_norm.ops", "native_cutedsl.device"])
+    mean, broken, updating = torch.zeros(3), [], set()
+
+    def execute(spec, arguments):
+        stage = getattr(spec, "stage", "combine")
+        updating.update([stage] * (mean.data_ptr() in arguments))
+        return stage in broken
+
+    table = [op for op in ops.OPS if op.name == "native_batch_norm"]
+    simulate(table, execute, "cutedsl", device.H100)
+    for _ in range(earlier):
+        step(mean)
+    broken.append(failing)
+    assert step(mean).tolist() == ONCE
+    assert updating == ({"write"} if earlier or failing == "write" else set())
+
+
 def test_one_that_overlaps_an_input_is_left_to_aten(norm):
     in_gate(lambda: step(torch.zeros(3)))
     x = X.clone()

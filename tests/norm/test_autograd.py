@@ -26,6 +26,8 @@ def taken_in(call, *args):
 def two_derivatives(op, sample, dtype):
     def converted(value):
         is_float = torch.is_tensor(value) and value.is_floating_point()
+        if is_float and not value.requires_grad:  # a running statistic, which the call may update
+            return value.to(dtype, copy=True)
         return (
             leaves.setdefault(id(value), value.detach().to(dtype).requires_grad_())
             if is_float
@@ -45,7 +47,11 @@ def two_derivatives(op, sample, dtype):
 
 @pytest.mark.parametrize(
     "name",
-    ["softmax", "log_softmax", *(f"nn.functional.{n}_norm" for n in ("layer", "rms", "group"))],
+    [
+        "softmax",
+        "log_softmax",
+        *(f"nn.functional.{n}_norm" for n in ("layer", "rms", "group", "batch", "instance")),
+    ],
 )
 def test_opinfo_gradients_and_double_backward(name, monkeypatch):
     pytest.importorskip("expecttest")
@@ -74,6 +80,8 @@ LAYERS = {
     "layer": lambda: nn.LayerNorm([16, 24]),
     "rms": lambda: nn.RMSNorm(24),
     "group": lambda: nn.GroupNorm(4, 32),
+    "batch": lambda: nn.BatchNorm2d(32),
+    "instance": lambda: nn.InstanceNorm2d(32),
 }
 
 
@@ -201,3 +209,61 @@ def test_training_ends_at_stocks_loss(kind, calls):
     print(f"{kind.__name__}: {first} to {last}; stock, by seed: {stock}")
     assert replays() - before >= 199 * calls
     assert last < first / 2 and abs(last - stock[0]) < max(stock) - min(stock)
+
+
+class Residual(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.body = nn.Sequential(
+            *self.stage(channels, channels), nn.ReLU(), *self.stage(channels, channels)
+        )
+
+    @staticmethod
+    def stage(inputs, outputs, stride=1):
+        return nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
+
+    def forward(self, x):
+        return (x + self.body(x)).relu()
+
+
+def train_resnet(seed, layout):
+    """It learns which of ten small textures lies under heavy noise. Gives the mean loss of the last
+    50 of 200 steps, and the accuracy on new images with the running statistics."""
+    torch.manual_seed(1000)
+    textures = torch.randn(10, 3, 3, 3, device="cuda").repeat(1, 1, 10, 10)
+    torch.manual_seed(seed)
+
+    def batch(size):
+        labels = torch.randint(10, (size,), device="cuda")
+        images = 0.08 * textures[labels] + torch.randn(size, 3, 30, 30, device="cuda")
+        return images.to(memory_format=layout), labels
+
+    stem, middle = (Residual.stage(*sizes) for sizes in ((3, 16), (16, 32, 3)))
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10)
+    model = nn.Sequential(*stem, nn.ReLU(), Residual(16), *middle, nn.ReLU(), Residual(32), *head)
+    model, losses = model.to("cuda", memory_format=layout), []
+    optimiser = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 200)
+    for images, labels in map(batch, [128] * 200):
+        optimiser.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            losses.append(F.cross_entropy(model(images), labels))
+        losses[-1].backward()
+        optimiser.step()
+        schedule.step()
+    images, labels = batch(4096)
+    with torch.no_grad():
+        accuracy = (model.eval()(images).argmax(1) == labels).float().mean()
+    return torch.stack(losses[-50:]).mean().item(), accuracy.item()
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_resnet_reaches_stocks_loss_and_accuracy(layout):
+    with native_core.disabled():
+        stock = torch.tensor([train_resnet(seed, layout) for seed in range(5)])
+    before = replays()
+    ours = torch.tensor([train_resnet(seed, layout) for seed in range(5)])
+    print(f"loss and accuracy by seed: {ours.tolist()}; stock: {stock.tolist()}")
+    assert replays() - before > 5 * 199 * 12  # six batch norms, forward and backward
+    assert ((stock.amin(0) <= ours.mean(0)) & (ours.mean(0) <= stock.amax(0))).all()
+    assert ours[:, 1].min() > 0.5

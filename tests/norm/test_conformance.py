@@ -23,7 +23,7 @@ def softmax_backward(op, dim, dtype="x.dtype"):
 
 
 class TestNorms(Conformance):
-    ops = OPS
+    ops = [op for op in OPS if "batch" not in op.name]
     samples = [
         Workload("rows", (301, 96), "bfloat16", "x.softmax(1)"),
         Workload("widened", (301, 49), "float16", "aten._softmax(x, 1, True)"),
@@ -102,3 +102,76 @@ class TestNorms(Conformance):
         "nn.functional.rms_norm",
         "nn.functional.group_norm",
     ]
+
+
+# The suite wants every input left as it was, so test_batch_norm.py covers running statistics.
+BATCH = "w, b, m, r = like(4, x.shape[1]).float().abs(); g = like(*x.shape); "
+LAST = "x = x.movedim(-1, 1); " + BATCH + "g = torch.empty_like(x).copy_(g); "
+TRAIN, EVAL = "F.batch_norm(x, None, None, w, b, True)", "F.batch_norm(x, m, r, w, b)"
+GRADIENTS = "aten.native_batch_norm_backward(g, x, w, m, r, m, r, {}, 1e-5, [True] * 3)"
+BATCH_SAMPLES = {
+    "planes": ((6, 5, 49), "bfloat16", TRAIN, BATCH),
+    "planes+cluster": ((9, 3, 8192), "float32", TRAIN, BATCH),
+    "planes+split": ((8, 1, 70_000), "float32", TRAIN, BATCH),
+    "pixels": ((4, 5, 7, 24), "float16", TRAIN, LAST),
+    "features": ((301, 21), "bfloat16", TRAIN, BATCH),
+    "eval": ((6, 5, 49), "float16", EVAL, BATCH),
+    "eval pixels": ((4, 5, 7, 24), "bfloat16", EVAL, LAST),
+    "instance": ((3, 5, 201), "float32", "F.instance_norm(x)", ""),
+    "backward": ((6, 5, 200), "bfloat16", GRADIENTS.format(True), BATCH),
+    "backward pixels": ((4, 5, 7, 24), "bfloat16", GRADIENTS.format(True), LAST),
+    "backward in eval": ((6, 5, 49), "float32", GRADIENTS.format(False), BATCH),
+    "cuDNN's backward": (
+        (4, 5, 7, 24),
+        "float16",
+        "aten.cudnn_batch_norm_backward(x, g, w, None, None, m, r, 1e-5, e)",
+        LAST + "e = x.new_empty(0, dtype=torch.uint8)",
+    ),
+    "stats": ((6, 5, 49), "float16", "torch.batch_norm_stats(x, 1e-5)", ""),
+    "elemt": ((4, 5, 7, 24), "float16", "torch.batch_norm_elemt(x, w, b, m, r, 1e-5)", LAST),
+    "backward_reduce": (
+        (4, 5, 7, 24),
+        "float32",
+        "torch.batch_norm_backward_reduce(g, x, m, r, w, True, True, True)",
+        LAST,
+    ),
+    "backward_elemt": (
+        (6, 5, 49),
+        "bfloat16",
+        "torch.batch_norm_backward_elemt(g, x, m, r, w, b, m, n)",
+        BATCH + "n = (ids(9, 3) + 200).int()",
+    ),
+}
+
+
+class TestBatchNorm(Conformance):
+    ops = [op for op in OPS if "batch" in op.name]
+    samples = [
+        Workload(name, shape, dtype, call, setup=setup)
+        for name, (shape, dtype, call, setup) in BATCH_SAMPLES.items()
+    ]
+    errors = [
+        Workload("", (4, 6, 8), "float32", call, setup="w = like(6).abs(); n = None")
+        for call in (
+            "F.batch_norm(x[:1, :, :1], n, n, w, w, True)",
+            "F.instance_norm(x[..., :1])",
+            "F.batch_norm(x[:0], n, n, w, w, True)",
+            "F.batch_norm(x, n, n, w, w)",
+            "F.batch_norm(x, w, w, w[:5], w)",
+            "F.batch_norm(x, w, w, w.cpu(), w)",
+            "F.batch_norm(x, w, w, w.half(), w.half())",
+            "F.batch_norm(x.double(), w, w, w, w)",
+            "F.batch_norm(x.long(), w, w, w, w)",
+            "torch.native_batch_norm(x[:1, :, :1], w, w, w.clone(), w.clone(), True, 0.1, 1e-5)",
+            "torch.native_batch_norm(x, w, w, n, n, False, 0.1, 1e-5)",
+            "torch.native_batch_norm(x, w, w, n, w, True, 0.1, 1e-5)",
+            "torch.cudnn_batch_norm(x, w, n, n, n, True, 0.1, 1e-5)",
+            "torch.cudnn_batch_norm(x[..., ::2], w, w, n, n, True, 0.1, 1e-5)",
+            "torch.cudnn_batch_norm(x.half(), w.half(), w.half(), n, n, True, 0.1, 1e-5)",
+            "aten.native_batch_norm_backward(x.half(), x, w, n, n, w, w, True, 1e-5, [True] * 3)",
+            "aten.native_batch_norm_backward(x[:2], x, w, n, n, w, w, True, 1e-5, [True] * 3)",
+            "aten.native_batch_norm_backward(x, x, n, n, n, w, w, True, 1e-5, [True] * 3)",
+            "torch.batch_norm_stats(x * 0, 0.0)",
+        )
+    ]
+    opinfo = ["nn.functional.batch_norm", "nn.functional.instance_norm", "native_batch_norm"]

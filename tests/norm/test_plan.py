@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from native_core.kit.common import plans_of, specs_of
+from native_core.kit.common import listed_specs, plans_of, specs_of
 from native_core.kit.plan import Context, Copy, Decline, View
 from native_cutedsl.device import A100, H100, Device
 from native_ops_norm.ops import OPS
@@ -25,7 +25,6 @@ from native_ops_norm.spec import (
     RowsSpec,
     column_threads,
 )
-from native_ops_norm.variants import variants
 
 aten = torch.ops.aten
 RTX4090, RTX5090 = Device("sm_89", 89, 128, 99 * 1024), Device("sm_120", 120, 170, 99 * 1024)
@@ -145,7 +144,8 @@ def test_declines(call, x, reason):
 
 
 @pytest.mark.parametrize("shape", [(8, 64, 32, 32), (8, 1, 128, 128), (8, 4096, 1, 1)], ids=str)
-def test_a_channels_last_group_norm_is_declined(shape):
+def test_a_channels_last_group_norm_is_declined_before_torch_2_15(shape, monkeypatch):
+    monkeypatch.setattr(group, "KEEPS_CHANNELS_LAST", False)
     x = torch.empty(shape, device="meta", memory_format=torch.channels_last)
     sizes = *shape[:2], shape[2] * shape[3], 1
     plan = group.forward(Context("", H100), View.of(x), None, None, *sizes, 1e-5)
@@ -244,7 +244,7 @@ def test_the_batch_decides_a_columns_bits_only_where_it_does_for_aten():
 @pytest.mark.any_torch
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.arch)
 def test_random_plans_fit_the_gpu_and_are_listed(device):
-    listed = {spec for op in OPS for spec in variants(Context(op.name, device))}
+    listed = listed_specs(OPS, "cutedsl", device)
     rng, met = random.Random(device.sms), set()
     for turn in range(400):
         call, x = CALLS["FAMILIES"][["softmax", "norm"][turn % 2]](rng).prepare("meta")

@@ -89,6 +89,7 @@ def test_dtypes_are_promoted_as_by_aten():
         (lambda x: x.view(-1, 8, 16).transpose(1, 2).contiguous(), "elements"),
         (lambda x: torch.cat([x[:, 64:], x[:, :64]], 1), "vectors"),
         (lambda x: torch.cat([x.t(), x]), "tiles vectors"),
+        (lambda x: torch.cat(x.chunk(8, 1)[::-1], 1), "vectors"),
     ],
 )
 def test_kernels(call, kernel):
@@ -105,7 +106,7 @@ def test_kernels(call, kernel):
         (lambda x: x.t() * x.t(), "contiguous"),
         (lambda x: torch.cat([x, x]), "contiguous"),
         (lambda x: torch.cat([x[:352].t(), x[:800].t()], 1), "a launch each"),
-        (lambda x: torch.cat(meta(1 << 20, 20).tensor_split(5, 1), 1), "so many parts"),
+        (lambda x: torch.cat([meta(1 << 20, 9 + n)[:, :4] for n in range(5)], 1), "so many parts"),
         (
             lambda x: torch.cat(meta(9, 80, 30, 1, 3).expand(-1, -1, -1, 99, -1).chunk(2, 1), 1),
             "so many dims",

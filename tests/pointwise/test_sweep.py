@@ -51,6 +51,16 @@ def cat(rng, dtype):
     return lambda: torch.cat(parts, dim)
 
 
+def cat_of_slices(rng, dtype):
+    shape = list(rng.shape())
+    dim, sizes = rng.randrange(len(shape)), rng.choice([[8, 16], [1, 3, 8]])
+    lengths = [rng.choice(sizes) for _ in range(rng.randint(5, 8))]
+    shape[dim] = sum(lengths)
+    parts = list(rng.tensor(shape, dtype).split(lengths, dim))
+    rng.shuffle(parts)
+    return lambda: torch.cat(parts, dim)
+
+
 def twin(x):
     """A copy of its storage, with the same view of that."""
     storage = x.untyped_storage().clone()
@@ -63,7 +73,7 @@ def whole(x):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("kind", [arithmetic, scale, copy, cat])
+@pytest.mark.parametrize("kind", [arithmetic, scale, copy, cat, cat_of_slices])
 def test_sweep(force, draw, kind, seed):
     rng, taken = draw(seed, "cuda"), 0
     for _ in range(30):

@@ -77,6 +77,91 @@ def fused_rms_norm_backward(results: Results, aten: Aten, *arguments: Any) -> No
 native_group_norm_backward = fused_rms_norm_backward  # whose rstd and weight have the same places
 
 
+def native_batch_norm(results: Results, aten: Aten, x: Tensor, *rest: Any) -> None:
+    _batch_forward(results, aten, x, rest, rest[:2])
+
+
+cudnn_batch_norm = native_batch_norm
+
+
+def batch_norm_elemt(result: Tensor, aten: Aten, x: Tensor, *rest: Any) -> None:
+    _batch_forward([result], lambda *arguments: [aten(*arguments)], x, rest, rest[:2])
+
+
+def batch_norm_stats(results: Results, aten: Aten, x: Tensor, eps: float) -> None:
+    _batch_forward([None, *results], lambda *arguments: [None, *aten(*arguments)], x, [eps], ())
+
+
+def native_batch_norm_backward(results: Results, aten: Aten, *arguments: Any) -> None:
+    grad, _, weight, _, variance, _, rstd, training, eps, _ = arguments
+    if not training and variance is not None:
+        rstd = (variance.double() + eps).rsqrt()
+    _batch_backward(results, aten, arguments, grad, rstd, weight)
+
+
+def cudnn_batch_norm_backward(results: Results, aten: Aten, *arguments: Any) -> None:
+    _batch_backward(results, aten, arguments, arguments[1], arguments[6], arguments[2])
+
+
+def batch_norm_backward_reduce(results: Results, aten: Aten, *arguments: Any) -> None:
+    _batch_backward(results, aten, arguments, arguments[0], *arguments[3:5])
+
+
+def batch_norm_backward_elemt(result: Tensor, aten: Aten, *arguments: Any) -> None:
+    _batch_backward([result], lambda *a: [aten(*a)], arguments, arguments[0], *arguments[3:5])
+
+
+def _batch_forward(
+    results: Any, aten: Aten, x: Tensor, rest: Sequence[Any], parameters: Sequence[Tensor | None]
+) -> None:
+    """The float64 call comes first, since the other may update the running statistics."""
+    truths, atens = aten(*map(_doubled, (x, *rest))), aten(x, *rest)
+    zero = x.new_zeros(1, dtype=torch.float64)
+    terms = sum((_largest(p[:, None]) for p in parameters if p is not None), zero)
+    if len(results) > 1 and results[2].numel():
+        # Where the squares overflow float32, aten gives a channel its bias or NaN, by their order.
+        squares = truths[2] ** -2 * (x.numel() // x.shape[1])
+        overflows = squares > torch.finfo(torch.float32).max
+        results = [_replaced(*pair, overflows) for pair in zip(results, atens, strict=True)]
+    if results[0] is not None:
+        _by_row(results[0], atens[0], truths[0], terms, _channels)
+    for ours, theirs in zip(results[1:], atens[1:], strict=True):
+        assert_same_layout(ours, theirs)
+    if len(results) > 1 and results[1].numel():
+        mean = results[1].where(results[1].isfinite() | atens[1].isfinite(), atens[1])
+        _by_row(mean, atens[1], truths[1], _largest(_channels(x)), lambda t: t[:, None])
+        _by_row(results[2], atens[2], truths[2], zero, lambda t: t[:, None])
+
+
+def _batch_backward(
+    results: Any, aten: Aten, arguments: Sequence[Any], grad: Tensor, rstd: Tensor, weight: Any
+) -> None:
+    """aten may also give a gradient that the mask does not ask for."""
+    triples = zip(results, aten(*arguments), aten(*map(_doubled, arguments)), strict=True)
+    for ours, theirs, truth in triples:
+        if ours is None or theirs is None or ours.numel() == 0:
+            continue
+        if ours.dim() == 1:  # sums whose partial sums are about this large
+            _by_row(ours, theirs, truth, grad.double().norm() / len(ours) ** 0.5, torch.flatten)
+        else:
+            scale = rstd * (1 if weight is None else weight)
+            _by_row(
+                ours, theirs, truth, _largest(_channels(grad)) * scale.abs()[:, None], _channels
+            )
+
+
+def _replaced(ours: Any, theirs: Tensor, channels: Tensor) -> Any:
+    """With aten's values in these channels."""
+    if ours is None or ours.numel() == 0 or not channels.any():
+        return ours
+    chosen = channels.view(-1, *[1] * (ours.dim() - 2))
+    return torch.empty_like(ours).copy_(theirs.where(chosen, ours))
+
+
+def _channels(tensor: Tensor) -> Tensor:
+    return tensor.transpose(0, 1).reshape(tensor.shape[1], -1)
+
+
 def _forward(
     results: Any, atens: Any, truths: Any, x: Tensor, parameters: Sequence[Tensor | None]
 ) -> None:
@@ -151,4 +236,5 @@ def _largest(tensor: Tensor, dim: int = -1) -> Tensor:
 
 
 def _doubled(argument: Any) -> Any:
-    return argument.double() if isinstance(argument, Tensor) else argument
+    is_float = isinstance(argument, Tensor) and argument.is_floating_point()
+    return argument.double() if is_float else argument

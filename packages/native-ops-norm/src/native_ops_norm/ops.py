@@ -38,6 +38,32 @@ _OPS = {
     "native_group_norm_backward": ("group:backward", _MAPS, [f"OP({_GROUP}, [True] * 3)"]),
 }
 
+# Feature maps whose channels fit a block, a cluster and neither, aligned or not, and channels-last.
+_FEATURES = [
+    *((batch, 8, side, side) for batch in (2, 128, 2048) for side in (35, 42, 56)),
+    (4096, 256),
+    (4097, 255),
+]
+_ONES = "x.new_ones(x.shape[1], dtype=torch.float32)"
+_BATCH_CALLS = {
+    "native_batch_norm": f"OP(x, None, None, {_ONES}, {_ONES}, MODE, 0.1, 1e-5)",
+    "native_batch_norm_backward": f"OP(x, x, *[{_ONES}] * 5, MODE, 1e-5, [True, MODE, MODE])",
+}
+_MODULES = [
+    "F.instance_norm",
+    *(f"nn.{kind}Norm{dims}d" for kind in ("Batch", "Instance") for dims in (1, 2, 3)),
+]
+_BATCH_PLANS = {
+    "native_batch_norm": "forward",
+    "native_batch_norm_backward": "backward",
+    "cudnn_batch_norm": "forward",
+    "cudnn_batch_norm_backward": "cudnn_backward",
+    "batch_norm_stats": "statistics",
+    "batch_norm_elemt": "elementwise",
+    "batch_norm_backward_reduce": "backward_sums",
+    "batch_norm_backward_elemt": "backward_elementwise",
+}
+
 
 def _aliases(name: str) -> tuple[str, ...]:
     """A backward op is switched with its forward op, by the name of their public function."""
@@ -62,6 +88,27 @@ OPS = [
         aliases=_aliases(name),
     )
     for name, (plan, shapes, calls) in _OPS.items()
+]
+OPS += [
+    Op(
+        name,
+        plan={"cutedsl": f"native_ops_norm.plan.batch:{plan}"},
+        dtypes=("float32", "bfloat16", "float16"),
+        writes=("running_mean", "running_var") if plan == "forward" else (),
+        check=f"native_ops_norm.check:{name}",
+        warm=[
+            (shape, _BATCH_CALLS[name].replace("OP", f"aten.{name}").replace("MODE", mode))
+            for shape in _FEATURES * (name in _BATCH_CALLS)
+            for mode in ("True", "False")
+        ],
+        variants={"cutedsl": "native_ops_norm.variants:batch_variants"},
+        needs_gate=True,
+        aliases=(
+            *(["nn.SyncBatchNorm"] if name.startswith("batch") else _MODULES),
+            *("F.batch_norm", "batchnorm", "norm", "norms", "native-ops-norm"),
+        ),
+    )
+    for name, plan in _BATCH_PLANS.items()
 ]
 
 

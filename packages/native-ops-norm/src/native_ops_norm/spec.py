@@ -221,3 +221,177 @@ class TotalGrid(NamedTuple):
     parts: Any
     columns: Any
     lane_bits: Any
+
+
+# Batch norm, and channels-last group norm: the kernels of `kernels.batch`.
+
+MAX_PLANE = 2**29 - 2**20
+"""The most elements in a channel, whose bytes are counted in 32 bits."""
+
+PIXEL_THREADS = 256
+COMBINE_THREADS = 512
+
+PLANE_JOIN_SLOTS = MAX_CLUSTER * MAX_BLOCK_THREADS // 32
+"""Summaries that a cluster of the `planes` kernel joins: one for each warp."""
+
+Stage = Literal["block", "cluster", "summarise", "write"]
+"""A block or a cluster does all for its channel. Otherwise one launch summarises, a `CombineSpec`
+joins its partial summaries, and a third launch writes the result."""
+
+
+class BatchRecipe(NamedTuple):
+    backward: bool
+    dtype: str
+
+    @property
+    def inputs(self) -> int:
+        """Tensors of the full size that it reads: the input, and then the gradient."""
+        return 2 if self.backward else 1
+
+    @property
+    def itemsize(self) -> int:
+        return ITEMSIZE[self.dtype]
+
+    @property
+    def full_width(self) -> int:
+        return VECTOR_BYTES // self.itemsize
+
+
+@dataclass(frozen=True)
+class PlanesSpec:
+    recipe: BatchRecipe
+    stage: Stage
+    slot_bytes: int
+    """What a thread takes together: a vector, or half of one."""
+    aligned: bool
+    """Every plane starts and ends on a whole slot. If not, a slot is a vector."""
+    overlap: bool = False
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.batch.planes:Planes")(self)
+
+
+@dataclass(frozen=True)
+class PixelsSpec:
+    recipe: BatchRecipe
+    stage: Stage
+    width: int
+    unroll: int
+    """Rows that a thread reads at once."""
+    overlap: bool = False
+    hint: bool = False
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.batch.pixels:Pixels")(self)
+
+
+@dataclass(frozen=True)
+class CombineSpec:
+    recipe: BatchRecipe
+    overlap: bool = False
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.batch.combine:Combine")(self)
+
+
+def plane_header_bytes(stage: Stage) -> int:
+    """Shared memory ahead of the planes, for joining summaries of three floats."""
+    return 12 * (PLANE_JOIN_SLOTS if stage == "cluster" else 32)
+
+
+class PerChannel(NamedTuple):
+    """The small tensors of a batch norm. Those that a call does not have are None, or null."""
+
+    weight: Any = None
+    bias: Any = None
+    running_mean: Any = None
+    """This and `running_var` are updated in training. Otherwise they are the statistics."""
+    running_var: Any = None
+    mean: Any = None
+    """This and `rstd` are written if the op finds the statistics, and otherwise read."""
+    rstd: Any = None
+    weight_grad: Any = None
+    bias_grad: Any = None
+    product_sum: Any = None
+    """Of `grad * (x - mean)`. This and `grad_sum` are read if there are `counts`, else written."""
+    grad_sum: Any = None
+    counts: Any = None
+    """A channel's elements on each rank of a `SyncBatchNorm`."""
+
+
+class BatchSettings(NamedTuple):
+    """A *group* is the channels that share statistics: in a batch norm, one."""
+
+    channels: Any
+    groups: Any
+    count: Any
+    """Elements in a group."""
+    trains: Any
+    """The statistics are those of this batch."""
+    summarises: Any
+    """The call adds up over each channel."""
+    is_group_norm: Any = 0
+    narrow_parameters: Any = 0
+    """The parameters, their gradients and the running statistics have the input's dtype, and not
+    float32."""
+    ranks: Any = 0
+    """The length of `PerChannel.counts`."""
+    parts: Any = 0
+    """Partial summaries of each channel. They start the scratch, as [sample][channel][part]."""
+    summaries: Any = 0
+    """The slots of scratch that those take. The groups' summaries follow."""
+
+
+class Strides(NamedTuple):
+    """Of a tensor of the full size, in bytes."""
+
+    sample_bytes: Any = 0
+    channel_bytes: Any = 0
+    row_bytes: Any = 0
+
+
+class PlaneGrid(NamedTuple):
+    """A *slot* is a few aligned bytes. A channel's positions count the slots of all its planes."""
+
+    positions: Any
+    plane_bytes: Any
+    chunk: Any
+    """Positions that a team takes."""
+    splits: Any
+    """Teams that share a channel."""
+    lane_bits: Any
+    """Log2 of the threads in a team: part of a warp, or the whole block."""
+    threads: Any
+    across: Any
+    """Blocks side by side, which take different channels."""
+
+
+class PixelGrid(NamedTuple):
+    """A row holds the channels of one or more pixels."""
+
+    columns: Any
+    rows: Any
+    last_columns: Any
+    """Columns in a sample's last row, which may hold fewer pixels."""
+    lane_bits: Any
+    """Log2 of a block's threads that lie side by side. The others take further rows."""
+    across: Any
+    down: Any
+    tiles: Any
+    """Tiles of rows in a sample, which the `down` blocks share."""
+    samples: Any
+    """Those with statistics of their own."""
+
+
+class CombineGrid(NamedTuple):
+    """Each sum joins `runs` runs of `BatchSettings.parts` partial summaries."""
+
+    sums: Any
+    runs: Any
+    sum_slots: Any
+    """Slots of scratch from one sum's first run to the next sum's."""
+    run_slots: Any
+    weighs: Any
+    """The runs are a group's channels, and each is multiplied by its weight."""
+    lane_bits: Any
+    threads: Any

@@ -7,7 +7,18 @@ from typing import NamedTuple
 from native_core.kit.integers import ceil_div, gcd, greatest, isqrt, least, power_above, round_up
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import MAX_CLUSTER
-from native_ops_norm.spec import GRADIENT_THREADS, Finish, Recipe, column_threads
+from native_ops_norm.spec import (
+    COMBINE_THREADS,
+    GRADIENT_THREADS,
+    PIXEL_THREADS,
+    BatchRecipe,
+    Finish,
+    PixelsSpec,
+    Recipe,
+    Stage,
+    column_threads,
+    plane_header_bytes,
+)
 
 WARP = 32
 
@@ -176,6 +187,8 @@ def gradients_tiling(
     if has_totals:  # every block leaves partial sums, so there are few large ones
         wanted = ceil_div(rows, device.sms) if whole else rows
         teams = least(greatest(teams, wanted), GRADIENT_THREADS // lanes)
+    elif GRADIENT_THREADS % (teams * lanes) >= lanes:  # an SM would have room for another team
+        teams = 1
     threads = round_up(teams * lanes, WARP)
     steps = ceil_div(rows, threads // lanes)
     resident = device.sms * (GRADIENT_THREADS // threads)  # they take all the registers
@@ -186,3 +199,95 @@ def gradients_tiling(
     else:
         down = least(steps, resident)
     return GradientsTiling(lanes, threads, across, greatest(down, 1))
+
+
+# The `planes` kernel.
+
+_SUMMARISED_BYTES, _WRITTEN_BYTES = 32 * 1024, 16 * 1024
+_BYTES_EACH = 64
+_MOST_LANES, _MOST_SPLIT_LANES, _MOST_LANES_ALONE = 256, 128, 512
+_BLOCKS_PER_SM, _CLUSTER_BLOCKS_PER_SM = 2, 1
+_CLUSTER_CHUNK = 52 * 1024
+HINT = False
+
+
+class PlanesTiling(NamedTuple):
+    """It fixes the order of a channel's additions, and does not depend on how many there are."""
+
+    stage: Stage
+    chunk: int
+    lanes: int
+
+
+def held_planes_tiling(positions: int, staged: int, device: Device) -> PlanesTiling | None:
+    """For `staged` bytes at each position. None if no block or cluster can hold a channel."""
+    nbytes = positions * staged
+    if nbytes <= _smem_per_block(device, _BLOCKS_PER_SM if device.has_clusters else 1):
+        return _planes_tiling("block", positions, 1, staged, device)
+    room = _smem_per_block(device, _CLUSTER_BLOCKS_PER_SM) - plane_header_bytes("cluster")
+    if not device.has_clusters or nbytes > MAX_CLUSTER * room:
+        return None
+    splits = least(greatest(ceil_div(nbytes, _CLUSTER_CHUNK), 2), MAX_CLUSTER)
+    return _planes_tiling("cluster", positions, splits, staged, device)
+
+
+def split_planes_tiling(stage: Stage, positions: int, staged: int, device: Device) -> PlanesTiling:
+    each = _SUMMARISED_BYTES if stage == "summarise" else _WRITTEN_BYTES
+    return _planes_tiling(stage, positions, ceil_div(positions * staged, each), staged, device)
+
+
+def _planes_tiling(
+    stage: Stage, positions: int, splits: int, staged: int, device: Device
+) -> PlanesTiling:
+    # Chunks start on whole cache lines, where the planes do.
+    chunk = least(round_up(ceil_div(positions, splits), 16), positions)
+    nbytes, limit = chunk * staged, _MOST_SPLIT_LANES
+    if stage in ("block", "cluster"):
+        limit = _MOST_LANES_ALONE if nbytes > _smem_per_block(device, 4) else _MOST_LANES
+    lanes = greatest(power_above(ceil_div(nbytes, _BYTES_EACH)), least(power_above(chunk), 8))
+    return PlanesTiling(stage, chunk, least(lanes, limit))
+
+
+def team_threads(lanes: int) -> int:
+    """The threads of a block whose teams have `lanes`."""
+    return lanes if lanes > WARP else 128
+
+
+# The `pixels` kernel.
+
+_SUMMARISED_ROW_BYTES, _WRITTEN_ROW_BYTES = 256, 256
+_FOLDED_COLUMNS = 1024
+UNROLLS = {"summarise": (4, 4), "write": (4, 4)}
+
+
+def pixel_unroll(recipe: BatchRecipe, stage: Stage, width: int) -> int:
+    return UNROLLS[stage][recipe.backward] * (2 if width == 1 else 1)
+
+
+def resident_pixel_blocks(spec: PixelsSpec) -> int:
+    """Blocks that share an SM, which limits their registers."""
+    loads = spec.unroll * spec.recipe.inputs
+    if spec.width == 1 or (loads <= 4 and spec.stage == "write") or loads <= 2:
+        return 4
+    return 3 if loads <= (8 if spec.stage == "write" else 4) else 2
+
+
+def pixels_per_row(recipe: BatchRecipe, channels: int, width: int) -> int:
+    """Enough for whole vectors. A short row takes more, to fill the lanes of its blocks."""
+    run = _SUMMARISED_ROW_BYTES // recipe.itemsize
+    filling = least(power_above(channels), run) // gcd(channels, run)
+    worthwhile = power_above(ceil_div(_FOLDED_COLUMNS, channels))
+    return greatest(width // gcd(channels, width), least(filling, worthwhile))
+
+
+def pixel_lanes(spec: PixelsSpec, columns: int) -> int:
+    row_bytes = _SUMMARISED_ROW_BYTES if spec.stage == "summarise" else _WRITTEN_ROW_BYTES
+    most = least(row_bytes // spec.recipe.itemsize, PIXEL_THREADS)
+    return least(power_above(columns), most) // spec.width
+
+
+def combine_lanes(items: int) -> int:
+    """A thread reads up to four partial summaries at once."""
+    return least(
+        greatest(power_above(ceil_div(items, 4)), least(power_above(items), WARP)), COMBINE_THREADS
+    )

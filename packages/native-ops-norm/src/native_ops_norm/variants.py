@@ -9,8 +9,25 @@ from typing import Any
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Context
 from native_ops_norm.plan.rows import is_followed
-from native_ops_norm.spec import DTYPES, ColumnsSpec, GradientsSpec, Recipe, RowsSpec, TotalsSpec
-from native_ops_norm.tiling import COLUMN_UNROLLS, COLUMN_WIDTH, can_stream, gradients_unroll
+from native_ops_norm.spec import (
+    DTYPES,
+    BatchRecipe,
+    ColumnsSpec,
+    CombineSpec,
+    GradientsSpec,
+    PixelsSpec,
+    PlanesSpec,
+    Recipe,
+    RowsSpec,
+    TotalsSpec,
+)
+from native_ops_norm.tiling import (
+    COLUMN_UNROLLS,
+    COLUMN_WIDTH,
+    can_stream,
+    gradients_unroll,
+    pixel_unroll,
+)
 
 
 def variants(at: Context) -> Iterator[Spec]:
@@ -21,6 +38,8 @@ def variants(at: Context) -> Iterator[Spec]:
         types.append(("float32", "float16") if backward else ("float16", "float32"))
     finishes: Any = ["block", "split", *["cluster"] * at.device.has_clusters]
 
+    if kind == "group":
+        yield from _pixels(at)
     for recipe in (Recipe(kind, backward, *pair) for pair in types):
         for width, finish in product(recipe.widths, finishes):
             yield RowsSpec(recipe, width, finish, overlap and is_followed(recipe, finish))
@@ -37,3 +56,27 @@ def variants(at: Context) -> Iterator[Spec]:
             widths = (1, recipe.full_width) if kind != "group" else ()
             for width, whole in product(widths, (False, True)):
                 yield GradientsSpec(recipe, width, gradients_unroll(width), whole, overlap)
+
+
+def batch_variants(at: Context) -> Iterator[Spec]:
+    yield from _pixels(at)
+    stages: Any = ["block", "summarise", "write", *["cluster"] * at.device.has_clusters]
+    slots = (16, True), (8, True), (16, False)
+    for recipe, stage, (nbytes, aligned) in product(_batch_recipes(at), stages, slots):
+        yield PlanesSpec(recipe, stage, nbytes, aligned, at.device.can_overlap)
+
+
+def _pixels(at: Context) -> Iterator[Spec]:
+    stages: Any = "summarise", "write"
+    for recipe in _batch_recipes(at):
+        yield CombineSpec(recipe, at.device.can_overlap)
+        for stage, width in product(stages, (1, recipe.full_width)):
+            unroll = pixel_unroll(recipe, stage, width)
+            yield PixelsSpec(recipe, stage, width, unroll, at.device.can_overlap)
+            for u, hint in product((2, 4, 8), {False, stage == "write"}):  # EXPERIMENT
+                if width > 1:
+                    yield PixelsSpec(recipe, stage, width, u, at.device.can_overlap, hint)
+
+
+def _batch_recipes(at: Context) -> list[BatchRecipe]:
+    return [BatchRecipe("backward" in at.op, dtype) for dtype in DTYPES]

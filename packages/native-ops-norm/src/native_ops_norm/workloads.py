@@ -1,4 +1,4 @@
-"""The calls that `native-ops bench` times for softmax and for the norms."""
+"""The calls that `native-ops bench` times for softmax, the row norms and batch norm."""
 
 from __future__ import annotations
 
@@ -23,6 +23,10 @@ def softmax() -> list[Workload]:
 
 def norm() -> list[Workload]:
     return _load("norm")
+
+
+def batchnorm() -> list[Workload]:
+    return _load("batchnorm")
 
 
 def _load(family: str) -> list[Workload]:

@@ -59,3 +59,7 @@ def no_gain_on_parameters(rows: int, length: int, width: int) -> Decline | None:
     columns, which is slow only for many short rows."""
     gains = rows >= 8192 and length <= (256 if width == 1 else 2048)
     return None if gains else Decline("aten is as quick on so few rows, or such long ones")
+
+
+def no_gain_on_batch(op: str, problem) -> Decline | None:
+    return None

@@ -13,6 +13,8 @@ MAX_ELEMENTS = 2**31 - 2**16
 """Elements that a tensor may span. Offsets are 32-bit, and counters overshoot by a block."""
 
 MAX_INPUTS = 4
+MAX_PARTS = 8
+"""Of a `cat`. More than `MAX_INPUTS` share one launch only if they have the same strides."""
 FLAT_THREADS = 128
 MAX_TILE_THREADS = 256
 
@@ -52,6 +54,14 @@ class FlatSpec:
 
     def build(self) -> Any:
         return resolve_name("native_ops_pointwise.kernels.flat:Flat")(self)
+
+
+@dataclass(frozen=True)
+class PartsSpec(FlatSpec):
+    """A `cat` of up to `MAX_PARTS` tensors with the same strides, as the recipe's one source."""
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_pointwise.kernels.parts:Parts")(self)
 
 
 @dataclass(frozen=True)

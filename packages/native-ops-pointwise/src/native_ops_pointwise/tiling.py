@@ -11,7 +11,16 @@ from native_core.kit.integers import gcd, greatest, least
 from native_core.kit.plan import ALIGNMENT, Decline, Launch, Reference
 from native_cutedsl.primitives.sizes import LEVELS, VECTOR_BYTES, Level, levels_of, table
 from native_cutedsl.primitives.tiles import LINE_BYTES, Tiles, innermost_first
-from native_ops_pointwise.spec import MAX_INPUTS, FlatSpec, Grid, Part, Recipe, TilesSpec
+from native_ops_pointwise.spec import (
+    MAX_INPUTS,
+    MAX_PARTS,
+    FlatSpec,
+    Grid,
+    Part,
+    PartsSpec,
+    Recipe,
+    TilesSpec,
+)
 
 MAX_RANK = 3 + LEVELS
 _BURST_BYTES = 64  # what memory delivers at once
@@ -66,7 +75,7 @@ def fused_cat(
     result: Operand,
 ) -> Launch | None:
     """One launch for a whole `cat`, so that its parts fill cache lines together. None if a source
-    is transposed."""
+    is transposed. More than `MAX_INPUTS` sources must have the same dtype and strides."""
     # One more operand counts the positions along the dim, which also keeps that dim from merging.
     operands = [*sources, result]
     counter = Operand(result.reference, [int(d == dim) for d in range(len(shape))])
@@ -79,7 +88,16 @@ def fused_cat(
     ]
     width = _width(recipe, axes, operands, starts if counted[0].strides[-2] else ())
     parts = [Part(starts[k], starts[k + 1] - starts[k], shift) for k, shift in enumerate(shifts)]
-    return _flat(recipe, counted, operands, width, 1.0, parts)
+    if len(sources) <= MAX_INPUTS:
+        return _flat(recipe, counted, operands, width, 1.0, parts)
+
+    alike = [Axis(axis.size, (axis.stride, *axis.strides[-2:])) for axis in counted]
+    absent = MAX_PARTS - len(sources)
+    parts += [Part(shape[dim])] * absent
+    one = recipe._replace(sources=recipe.sources[:1])
+    spec, (*_, alpha, sizes) = _flat(one, alike, [sources[0], result], width, 1.0, parts, PartsSpec)
+    references = [*(source.reference for source in sources), *[None] * absent, result.reference]
+    return Launch(spec, [*references, alpha, sizes])
 
 
 def choose_unroll(recipe: Recipe, width: int) -> int:
@@ -163,6 +181,7 @@ def _flat(
     width: int,
     alpha: float,
     parts: Sequence[Part] = (),
+    kind: type[FlatSpec] = FlatSpec,
 ) -> Launch:
     # Each loop costs a division, which only single elements notice.
     rank = next(r for r in ((2, 3, 4) if width == 1 else (4,)) + (MAX_RANK,) if len(axes) <= r)
@@ -173,7 +192,7 @@ def _flat(
         *zip(*(axis.strides for axis in padded), strict=True),
         *parts,
     )
-    spec = FlatSpec(recipe, width, rank, choose_unroll(recipe, width))
+    spec = kind(recipe, width, rank, choose_unroll(recipe, width))
     return Launch(spec, [*_references(operands), alpha, sizes])
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from native_core.kit.plan import Context
 from native_cutedsl.primitives.sizes import VECTOR_BYTES
 from native_cutedsl.primitives.tiles import Access
-from native_ops_pointwise.spec import FlatSpec, Recipe, TilesSpec
+from native_ops_pointwise.spec import FlatSpec, PartsSpec, Recipe, TilesSpec
 from native_ops_pointwise.tiling import choose_unroll
 
 _HALVES = "bfloat16", "float16"
@@ -81,6 +81,8 @@ def _fused_cats() -> Iterator[FlatSpec | TilesSpec]:
     for dtype, parts in product(("int16", "int32"), (2, 3, 4)):
         recipe = Recipe("copy", (dtype,) * parts, dtype, dtype)
         yield from _kernels(recipe, _ALL if parts == 2 else _USUAL)
+    for dtype in "int16", "int32":
+        yield from _kernels(Recipe("copy", (dtype,), dtype, dtype), _USUAL, kind=PartsSpec)
     yield from _kernels(Recipe("copy", ("int64", "int64"), "int64", "int64"), _FEW)
     for half in _HALVES:
         for sources in permutations((half, "float32")):
@@ -108,11 +110,13 @@ def _arithmetic(kind: Any) -> Iterator[FlatSpec | TilesSpec]:
             yield from _kernels(Recipe(kind, sources, "float32", "float32"), _ALIGNED)
 
 
-def _kernels(recipe: Recipe, ranks: Ranks, tiled: Accesses = ()) -> Iterator[FlatSpec | TilesSpec]:
+def _kernels(
+    recipe: Recipe, ranks: Ranks, tiled: Accesses = (), kind: type[FlatSpec] = FlatSpec
+) -> Iterator[FlatSpec | TilesSpec]:
     widest = VECTOR_BYTES // max(recipe.itemsizes)
     for width, listed in {4: ranks.half_vectors, widest: ranks.vectors, 1: ranks.elements}.items():
         if width <= widest:
-            yield from (FlatSpec(recipe, width, r, choose_unroll(recipe, width)) for r in listed)
+            yield from (kind(recipe, width, r, choose_unroll(recipe, width)) for r in listed)
     yield from (TilesSpec(recipe, accesses) for accesses in tiled)
 
 

@@ -61,11 +61,14 @@ class Conformance:
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         """A test names the samples that apply to it."""
-        names = [op.name for op in self.ops]
+        in_place = [op.name[:-1] for op in self.ops if op.name.endswith("_")]
+        has_out = any(_out_names(f"{op.library}::{s}") for op in self.ops for s in op.symbols)
         choices: dict[str, Callable[[], Iterable[Workload]]] = {
             "case": lambda: self.samples,
-            "out_case": lambda: filter(self._out_overload, self.samples),
-            "in_place_case": lambda: (c for c in self.samples if self._op_name(c) + "_" in names),
+            "out_case": lambda: filter(self._out_overload, self.samples if has_out else ()),
+            "in_place_case": lambda: (
+                c for c in self.samples if in_place and self._op_name(c) in in_place
+            ),
             "gpu_case": lambda: self.samples if self.device == "cuda" else (),
             "error": lambda: self.errors,
         }
@@ -200,14 +203,24 @@ class Conformance:
             for sample in info.sample_inputs(self.device, dtype)
             for form in (sample, sample.noncontiguous())[: 1 + (dtype == torch.float32)]
         ]
+        # Samples may share an argument that the op writes, so each round first restores it.
+        given = tree_leaves([(call.args[1:], call.keywords) for call in calls])
+        writes = any(op.writes for op in self.ops)
+        kept = [(t, t.clone()) for t in given if writes and isinstance(t, Tensor)]
+
+        def run_all() -> list[Any]:
+            for tensor, value in kept:
+                tensor.copy_(value)
+            return [call() for call in calls]
+
         expected: list[Any] = []
         with monkeypatch.context() as patch:
             patch.setattr(settings, "check", True)  # so an accepted call raises if it is wrong
-            records = explain(lambda: expected.extend(call() for call in calls))
+            records = explain(lambda: expected.extend(run_all()))
         assert any(record.kernel for record in records)
         assert not [r for r in records if "raised" in str(r.reason) or "compile" in str(r.reason)]
         _require_gate()
-        assert_same_bits(in_gate(lambda: [call() for call in calls]), expected)
+        assert_same_bits(in_gate(run_all), expected)
 
         for info in _opinfos(opinfo_name):
             for case in info.error_inputs(self.device) if info.error_inputs_func else ():

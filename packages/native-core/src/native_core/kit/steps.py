@@ -42,9 +42,11 @@ class Steps:
         self._outputs.append(Allocate(shape, dtype, **layout))
         return Output(len(self._outputs) - 1)
 
-    def output_if(self, wanted: bool, shape: Sequence[int], dtype: str) -> Output | None:
+    def output_if(
+        self, wanted: bool, shape: Sequence[int], dtype: str, **layout: Any
+    ) -> Output | None:
         if wanted:
-            return self.output(shape, dtype)
+            return self.output(shape, dtype, **layout)
         self._outputs.append(None)
         return None
 

@@ -5,7 +5,7 @@ A copy group of `lanes` threads moves one run, and `lane` is this thread's posit
 
 from __future__ import annotations
 
-from cutlass import Int32, Int64, Uint32, cute
+from cutlass import Boolean, Int32, Int64, Uint32, cute
 
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.loops import Walk, split_by, sweep
@@ -19,7 +19,7 @@ from native_cutedsl.primitives.memory import (
     wide,
 )
 from native_cutedsl.primitives.sizes import Level
-from native_cutedsl.ptx import compute, larger, select, smaller
+from native_cutedsl.ptx import compute, emit, larger, select, smaller
 
 
 @cute.jit
@@ -55,6 +55,14 @@ def fetch(
         store_shared(target + at, load_input(aligned + wide(at), itemsize), nbytes=itemsize)
         at += itemsize * lanes
     return target + skew
+
+
+def start_slot_copy(shared: Int32, source: Int64, nbytes: int, where: Boolean) -> None:
+    """As `start_copy`, for 8 or 16 bytes."""
+    if nbytes == 16:
+        start_copy(shared, source, where=where)
+    else:
+        emit("@$2 cp.async.ca.shared.global [$0], [$1], 8;", [], shared, source, where)
 
 
 def gather(
@@ -106,7 +114,7 @@ def flush(
     body = nbytes - head & -16
     at = head + 16 * lane
     while at < head + body:
-        store_global(target + wide(at), _load_vector(source + at))
+        store_global(target + wide(at), load_unaligned(source + at))
         at += 16 * lanes
 
     ragged = itemsize * lane
@@ -117,7 +125,8 @@ def flush(
 
 
 @cute.jit
-def _load_vector(address: Int32) -> Words:
+def load_unaligned(address: Int32) -> Words:
+    """16 bytes of shared memory. It may read up to a word more on either side."""
     words = [Uint32(0)] * 4
     if address & 15 == 0:
         words = load_shared(address, 16)
@@ -127,3 +136,25 @@ def _load_vector(address: Int32) -> Words:
             compute("shf.r.wrap.b32", Uint32, *around[k : k + 2], 8 * address) for k in range(4)
         ]
     return words
+
+
+@cute.jit
+def store_between(target: Int64, words: Words, low: Int32, high: Int32, itemsize: int) -> None:
+    """Of a vector at an aligned `target`, store the bytes from `low` to below `high`."""
+    if (low <= 0) & (high >= 16):
+        store_global(target, words)
+    else:
+        _store_pieces(target, words, low, high, itemsize)
+
+
+def _store_pieces(target: Int64, words: Words, low: Int32, high: Int32, itemsize: int) -> None:
+    """Each in the widest store that fits, since L2 takes as long over a narrow one."""
+
+    def fits(start: int, size: int) -> Boolean:
+        return (low <= start) & (high >= start + size)
+
+    for size in (8, 4, 2)[: 3 if itemsize == 2 else 2]:
+        for start in range(0, 16, size):
+            piece = words[start // 4 : (start + size + 3) // 4]
+            is_widest = fits(start, size) & ~fits(start & -2 * size, 2 * size)
+            store_global(target + start, [w >> 8 * (start % 4) for w in piece], is_widest, size)

@@ -6,20 +6,27 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+import torch
+
 from native_core.kit.axes import is_run
+from native_core.kit.formats import is_channels_last, suggested_strides, suggests_channels_last
 from native_core.kit.plan import Context, Decline, Plan, Reference, View, contiguous_strides
 from native_core.kit.steps import Steps
 from native_ops_norm.plan import rows
+from native_ops_norm.plan.channels import ChannelLaunches, Normalisation
 from native_ops_norm.plan.gradients import add_totals
 from native_ops_norm.plan.layout import packed
 from native_ops_norm.plan.operands import Norm, dense, width_for
-from native_ops_norm.spec import Recipe
+from native_ops_norm.spec import MAX_PLANE, BatchSettings, PerChannel, Recipe
 from native_ops_norm.tiling import rows_tiling
 from native_ops_norm.worth import (
     no_gain_on_group_gradient,
     no_gain_on_group_parameters,
     out_of_range,
 )
+
+KEEPS_CHANNELS_LAST = torch.__version__ >= "2.15"
+"""Whether aten's results keep that layout. Earlier, such an input is an error or is copied."""
 
 
 class Sizes(NamedTuple):
@@ -49,7 +56,7 @@ def forward(
     if reason := _unsupported(x, (weight, bias), sizes):
         return reason
     steps = Steps(at.device)
-    result = steps.output(x.shape, x.dtype)
+    result = steps.output(x.shape, x.dtype, strides=suggested_strides(x))
     mean, rstd = (steps.output((samples, groups), x.dtype) for _ in range(2))
     norm = Norm(dense(steps, weight), dense(steps, bias), mean, rstd, eps)
     _add_launches(steps, Recipe("group", False, x.dtype, x.dtype), [x], sizes, norm, result)
@@ -86,7 +93,7 @@ def backward(
         return reason
 
     steps = Steps(at.device)
-    result = steps.output_if(mask[0], x.shape, x.dtype)
+    result = steps.output_if(mask[0], x.shape, x.dtype, strides=suggested_strides(x))
     totals = [steps.output_if(wanted, (channels,), x.dtype) for wanted in mask[1:]]
     recipe = Recipe("group", True, x.dtype, x.dtype)
     norm = Norm(dense(steps, weight), None, mean, rstd)
@@ -102,8 +109,11 @@ def _unsupported(x: View, parameters: Sequence[View | None], sizes: Sizes) -> De
         return Decline("the groups do not divide the channels")
     if any(view and (view.shape, view.dtype) != ((channels,), x.dtype) for view in parameters):
         return Decline("the weight or the bias has another shape or dtype")
+    if KEEPS_CHANNELS_LAST and suggests_channels_last(x) and is_channels_last(x):
+        if sizes.length > MAX_PLANE or samples * channels > MAX_PLANE >> 4:
+            return Decline("there are too many channels, or a group is too large")
     # Even a dim of size 1 counts: by its stride, newer torch chooses the result's layout.
-    if x.strides[1:] != contiguous_strides(x.shape)[1:] or not is_run(x.shape, x.strides):
+    elif x.strides[1:] != contiguous_strides(x.shape)[1:] or not is_run(x.shape, x.strides):
         return Decline("the input is channels-last, or not contiguous")
     return out_of_range(samples * groups, sizes.length)
 
@@ -118,6 +128,15 @@ def _add_launches(
     totals: Sequence[Reference | None] = (),
 ) -> None:
     samples, channels, area, groups = sizes
+    if KEEPS_CHANNELS_LAST and suggests_channels_last(x := views[-1]):
+        (weight, bias), grads = norm.parameters, totals or (None, None)
+        small = PerChannel(weight, bias, None, None, norm.mean, norm.rstd, grads[0], grads[1])
+        settings = BatchSettings(channels, groups, sizes.length, 1, 1, 1, int(x.itemsize == 2))
+        problem = Normalisation(
+            views[::-1], result, suggested_strides(x), small, settings, norm.eps
+        )
+        ChannelLaunches(steps, problem)
+        return
     sources = [steps.source(view, is_run(view.shape, view.strides)) for view in views]
     layout = packed(sources, samples * groups, sizes.length)
     tiling = rows_tiling(recipe, width_for(recipe, area), sizes.length, steps.device, area)

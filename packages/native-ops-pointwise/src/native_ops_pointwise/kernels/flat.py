@@ -44,6 +44,7 @@ class Flat:
     def __init__(self, spec: FlatSpec) -> None:
         self.spec, self.recipe, self.inputs = spec, spec.recipe, len(spec.recipe.sources)
         self.is_cat = spec.recipe.kind == "copy" and self.inputs > 1
+        self.parts = self.inputs * self.is_cat
 
     @cute.jit
     def __call__(
@@ -57,7 +58,9 @@ class Flat:
         table: Int64,
         stream: CUstream,
     ) -> None:
-        job = self.read_job((first, second, third, fourth), result, alpha, table)
+        self.launch(self.read_job((first, second, third, fourth), result, alpha, table), stream)
+
+    def launch(self, job: FlatJob, stream: CUstream) -> None:
         per_block = FLAT_THREADS * self.spec.unroll
         self.flat(job).launch(
             grid=((job.grid.count + (per_block - 1)) // per_block, 1, 1),
@@ -68,14 +71,16 @@ class Flat:
     def read_job(
         self, sources: Sequence[Int64], result: Int64, alpha: Any, table: Int64
     ) -> FlatJob:
-        rank, strides = self.spec.rank, self.spec.rank * (self.inputs + self.is_cat + 1)
-        parts = self.inputs * self.is_cat
+        rank, parts = self.spec.rank, self.parts
+        strides = rank * (self.inputs + (parts > 0) + 1)
         grid, *rest = read_records(
             table, [Grid, *[Level] * rank, *[LevelStride] * strides, *[Part] * parts]
         )
         result += wide(grid.start) * self.recipe.itemsizes[-1]
         records = rest[:rank], rest[rank : rank + strides], rest[rank + strides :]
-        return FlatJob(tuple(sources[: self.inputs]), result, alpha, grid, *map(tuple, records))
+        return FlatJob(
+            tuple(sources[: parts or self.inputs]), result, alpha, grid, *map(tuple, records)
+        )
 
     @cute.kernel
     def flat(self, job: FlatJob) -> None:
@@ -104,13 +109,16 @@ class Flat:
             for first in range(0, len(job.strides), self.spec.rank)
         ]
 
+    def source(self, job: FlatJob, k: int, offsets: list[Int32]) -> Int64:
+        return job.sources[k]
+
     def load(self, job: FlatJob, k: int, offsets: list[Int32], is_read: Boolean) -> Loaded:
         offset, itemsize, width = offsets[k], self.recipe.itemsizes[k], self.spec.width
         if self.is_cat:
             part = job.parts[k]
             is_read &= Uint32(offsets[-2] - part.start) < Uint32(part.size)
             offset += part.shift
-        address = job.sources[k] + wide(offset) * itemsize
+        address = self.source(job, k, offsets) + wide(offset) * itemsize
         if width == 1:
             return Loaded(load_input(address, itemsize, is_read), [], is_read)
         is_broadcast = self.is_broadcast(job, k)

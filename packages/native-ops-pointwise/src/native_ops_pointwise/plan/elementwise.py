@@ -21,7 +21,7 @@ from native_ops_pointwise.plan.outputs import (
     may_overlap_itself,
     promoted,
 )
-from native_ops_pointwise.spec import MAX_ELEMENTS, MAX_INPUTS, FlatSpec, Recipe
+from native_ops_pointwise.spec import MAX_ELEMENTS, MAX_INPUTS, MAX_PARTS, FlatSpec, Recipe
 from native_ops_pointwise.tiling import Operand
 from native_ops_pointwise.variants import KERNELS
 from native_ops_pointwise.worth import (
@@ -31,7 +31,6 @@ from native_ops_pointwise.worth import (
     no_gain_on_parts,
 )
 
-_MAX_PARTS = 8  # of a `cat`. Beyond a few, a launch for each would cost the host too much.
 _EXACT = 1 << 53  # a float64 holds every integer up to here
 _MISMATCH = Decline("the shapes do not fit together")
 _CONTIGUOUS = Decline("aten is at the memory floor on contiguous operands of one dtype")
@@ -65,7 +64,7 @@ def arithmetic(at: Context, a: View, b: Any, *, alpha: Any = 1) -> Plan | Declin
 
 
 def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
-    if len(tensors) > _MAX_PARTS:
+    if len(tensors) > MAX_PARTS:
         return Decline("there are too many tensors")
     if reason := _unsupported(tensors):
         return reason
@@ -91,7 +90,7 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
     strides = cat_strides(tensors, shape)
     operands, result = [Operand(v, v.strides, v.align) for v in views], Operand(Output(0), strides)
     outputs = [Allocate(shape, dtype, strides)]
-    if 1 < len(views) <= MAX_INPUTS:
+    if len(views) > 1 and (len(views) <= MAX_INPUTS or _are_alike(views, shape, dtype)):
         if fused := tiling.fused_cat(_copying(views, dtype), shape, dim, starts, operands, result):
             if not at.force and (reason := no_gain_on_fused_cat(fused.spec)):
                 return reason
@@ -108,6 +107,12 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
         if not at.force and (reason := no_gain_on_part(launches[-1].spec, len(views), prod(shape))):
             return reason
     return _unlisted(launches) or Plan(_name(launches), outputs, launches)
+
+
+def _are_alike(views: Sequence[View], shape: Sequence[int], dtype: str) -> bool:
+    """Whether a `cat`'s parts could be one tensor of the result's shape, but for their starts."""
+    same = all((view.dtype, view.strides) == (dtype, views[0].strides) for view in views)
+    return same and not _unsupported([views[0]._replace(shape=tuple(shape))])
 
 
 def _scale(at: Context, a: View, factor: float) -> Plan | Decline:

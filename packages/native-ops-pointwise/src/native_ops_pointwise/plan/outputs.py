@@ -7,6 +7,7 @@ from itertools import zip_longest
 
 from native_core.kit.axes import by_stride, dense_strides, is_dense, is_run
 from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.formats import channels_last_strides, is_channels_last, suggests_channels_last
 from native_core.kit.plan import View, contiguous_strides
 
 
@@ -38,7 +39,7 @@ def elementwise_strides(a: View, b: View, shape: Sequence[int]) -> tuple[int, ..
     if a.shape == b.shape:  # these differ from the general rule only in dims of size 1
         if is_run(shape, a.strides) and is_run(shape, b.strides):
             return contiguous_strides(shape)
-        if len(shape) == 4 and all(is_run(_nhwc(shape), _nhwc(v.strides)) for v in (a, b)):
+        if len(shape) == 4 and is_channels_last(a) and is_channels_last(b):
             return channels_last_strides(shape)
         if a.strides == b.strides and is_dense(a.shape, a.strides):
             return a.strides
@@ -46,14 +47,9 @@ def elementwise_strides(a: View, b: View, shape: Sequence[int]) -> tuple[int, ..
 
 
 def cat_strides(views: Sequence[View], shape: Sequence[int]) -> tuple[int, ...]:
-    if all(map(_suggests_channels_last, views)):
+    if all(map(suggests_channels_last, views)):
         return channels_last_strides(shape)
     return contiguous_strides(shape)
-
-
-def channels_last_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    first, *spatial, channels = contiguous_strides(_nhwc(shape))
-    return first, channels, *spatial
 
 
 def may_overlap_itself(view: View) -> bool:
@@ -63,19 +59,3 @@ def may_overlap_itself(view: View) -> bool:
             return True
         reach += (axis.size - 1) * axis.stride
     return False
-
-
-def _nhwc(numbers: Sequence[int]) -> list[int]:
-    return [numbers[0], *numbers[2:], numbers[1]]
-
-
-def _suggests_channels_last(view: View) -> bool:
-    """As aten's `suggest_memory_format`: the dims are in that order in memory, unambiguously."""
-    if len(view.shape) not in (4, 5) or view.strides[1] == 0 or view.numel == 0:
-        return False
-    reach = 0
-    for d in reversed(_nhwc(range(len(view.shape)))):
-        if view.strides[d] < reach or (d == 0 and reach == view.strides[1]):
-            return False
-        reach = view.strides[d] * view.shape[d]
-    return True
