@@ -242,12 +242,12 @@ def test_a_samples_bits_do_not_depend_on_the_batch(dtype, area, mode):
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_more_than_2_to_the_31_elements(force, layout):
-    x = torch.empty(520, 64, 256, 256, dtype=torch.bfloat16, device="cuda", memory_format=layout)
-    x.fill_(1)[-1].fill_(521)
+    x = torch.empty(576, 64, 256, 256, dtype=torch.bfloat16, device="cuda", memory_format=layout)
+    x.zero_()[-1].fill_(576)
     y, mean, rstd = in_python(partial(train, x))
-    torch.testing.assert_close([mean, rstd], [torch.full_like(mean, v) for v in (2, 519**-0.5)])
+    torch.testing.assert_close([mean, rstd], [torch.full_like(mean, v) for v in (1, 575**-0.5)])
     ends = torch.stack([y[0], y[-1]]).float().flatten(1).cpu()
-    expected = torch.tensor([[-1.0], [519]]).expand_as(ends) * 519**-0.5
+    expected = torch.tensor([[-1.0], [575]]).expand_as(ends) * 575**-0.5
     torch.testing.assert_close(ends, expected, atol=0, rtol=2**-8)
 
 

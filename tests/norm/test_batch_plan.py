@@ -116,6 +116,25 @@ def test_in_eval_the_batch_does_not_decide_whether_a_call_is_taken(batch_size):
     assert isinstance(backward(cropped, training=False, force=False), Decline)
 
 
+@pytest.mark.parametrize(
+    "plan, x, training, answer",
+    [
+        (forward, view([64, 3, 32, 32]), True, "planes+cluster"),
+        (forward, view([4, 8, 8, 8]), True, "so small a batch"),
+        (forward, view([4, 8, 8, 8]), False, "planes"),
+        (forward, view([16, 1 << 20]), True, "so small a batch"),
+        (forward, view([16, 1 << 20]), False, "so small a batch"),
+        (forward, view([64, 64, 57, 57])._replace(shape=(64, 64, 56, 56)), False, "copying"),
+        (backward, view([8192, 256]), True, "pixels"),
+        (backward, view([8192, 256]), False, "planes this small"),
+        (backward, view([64, 64, 56, 56], is_last=True), False, "changes the layout"),
+    ],
+)
+def test_calls_that_would_not_gain_are_declined(plan, x, training, answer):
+    found = plan(x, training=training, force=False)
+    assert answer in (found.reason if isinstance(found, Decline) else found.kernel)
+
+
 def test_a_gradient_in_another_layout_is_copied_to_where_the_result_goes():
     x, grad = view([8, 64, 32, 32]), view([8, 64, 32, 32], is_last=True)
     plan = backward(x, grad)

@@ -2,6 +2,7 @@
 
 import random
 import runpy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -177,7 +178,7 @@ def order_of(plan):
         grid = row_grid(launch)
         return spec, grid.lane_bits, grid.chunk
     if isinstance(spec, GradientsSpec):
-        return spec, GradientGrid(*sizes).lanes
+        return replace(spec, frozen=False), GradientGrid(*sizes).lanes
     grid = ColumnGrid(*sizes[: len(ColumnGrid._fields)])
     slices = column_threads(spec.width) >> grid.lane_bits
     return spec.unroll, slices, grid.tiles, grid.splits
@@ -220,6 +221,14 @@ def test_neither_the_batch_nor_the_size_of_the_gpu_decides_a_rows_bits(name):
             call = partial(ROW_CALLS[name], trained=rng.random() < 0.5)
             orders.add(order_of(plan_of(call, x, H100._replace(sms=sms))))
         assert len(orders) == 1, (length, dtype, orders)
+
+
+@pytest.mark.parametrize("length", [8, 520, 1248, 2568, 4104, 5120, 8192])
+def test_a_frozen_layer_norms_blocks_are_resident_together_and_fill_an_sm(length):
+    launch = plan_of(partial(layer_backward, trained=False), meta(100_000, length)).launches[0]
+    grid = GradientGrid(*launch.arguments[-1])
+    per_sm = grid.down // H100.sms
+    assert launch.spec.frozen and per_sm <= 4 and 512 <= per_sm * grid.threads <= 768
 
 
 def threads_of_aten(length, inner):

@@ -90,6 +90,7 @@ def test_dtypes_are_promoted_as_by_aten():
         (lambda x: torch.cat([x[:, 64:], x[:, :64]], 1), "vectors"),
         (lambda x: torch.cat([x.t(), x]), "tiles vectors"),
         (lambda x: torch.cat(x.chunk(8, 1)[::-1], 1), "vectors"),
+        (lambda x: torch.cat(x.view(-1, 8).split(1, 1)[1:], 1), "elements"),
     ],
 )
 def test_kernels(call, kernel):
@@ -111,6 +112,7 @@ def test_kernels(call, kernel):
             lambda x: torch.cat(meta(9, 80, 30, 1, 3).expand(-1, -1, -1, 99, -1).chunk(2, 1), 1),
             "so many dims",
         ),
+        (lambda x: torch.cat(x.tensor_split(5, 1), 1), "runs are short"),
         (lambda x: x / x.t(), "no kernel"),
         (lambda x: x * meta(2048, dtype=torch.float64), "no kernel"),
         (lambda x: torch.cat([x, x, meta(8, 2048, dtype=torch.half)]), "no kernel"),

@@ -53,7 +53,7 @@ def cat(rng, dtype):
 
 def cat_of_slices(rng, dtype):
     shape = list(rng.shape())
-    dim, sizes = rng.randrange(len(shape)), rng.choice([[8, 16], [1, 3, 8]])
+    dim, sizes = rng.randrange(len(shape)), rng.choice([[8], [1, 2, 3]])
     lengths = [rng.choice(sizes) for _ in range(rng.randint(5, 8))]
     shape[dim] = sum(lengths)
     parts = list(rng.tensor(shape, dtype).split(lengths, dim))

@@ -96,6 +96,13 @@ def test_a_repeating_view_is_taken_where_aten_would_first_widen_it():
     assert "repeats" in plan("amax", windows, (0,), force=False).reason
 
 
+def test_a_large_repeating_view_is_taken_unless_its_rows_are_short():
+    assert plan("sum", meta(1, 1 << 16).expand(256, -1), (1,), force=False).kernel
+    assert plan("amax", meta(1, 1 << 20).expand(16, -1), (0,), force=False).kernel
+    assert "repeats" in plan("sum", meta(1 << 20).unfold(0, 32, 1), (1,), force=False).reason
+    assert "repeats" in plan("sum", meta(1).expand(1 << 25), (0,), force=False).reason
+
+
 def test_many_short_rows_that_repeat_are_declined_only_in_a_wide_type():
     wide, narrow = (
         meta(1 << 17, 5, 1, dtype=t).expand(-1, -1, 3) for t in (torch.int64, torch.int32)

@@ -21,7 +21,7 @@ MAX_LENGTH = 2**31 - 2**25
 step."""
 
 MAX_BLOCK_THREADS = 1024
-GRADIENT_THREADS = 512
+GRADIENT_THREADS, FROZEN_THREADS = 512, 768
 TOTAL_THREADS = 512
 
 SUMMARY_BYTES = 16
@@ -130,6 +130,13 @@ class GradientsSpec:
     whole: bool
     """A block sees whole rows, and writes the input's gradient too."""
     overlap: bool = False
+    frozen: bool = False
+    """It writes only that gradient, and so keeps no sums. The bits are the same."""
+
+    @property
+    def threads(self) -> int:
+        """Those that an SM has registers for."""
+        return FROZEN_THREADS if self.frozen else GRADIENT_THREADS
 
     def build(self) -> Any:
         return resolve_name("native_ops_norm.kernels.gradients:Gradients")(self)
@@ -276,10 +283,17 @@ class PixelsSpec:
     recipe: BatchRecipe
     stage: Stage
     width: int
-    unroll: int
-    """Rows that a thread reads at once."""
     overlap: bool = False
-    hint: bool = False
+
+    @property
+    def unroll(self) -> int:
+        """Rows that a thread reads at once. Fewer starve memory, and more cost resident blocks."""
+        return 8 if self.width == 1 else 4
+
+    @property
+    def resident(self) -> int:
+        """The most blocks that can share an SM without spilling registers."""
+        return 4 if self.width == 1 else 4 - self.recipe.backward - (self.stage == "summarise")
 
     def build(self) -> Any:
         return resolve_name("native_ops_norm.kernels.batch.pixels:Pixels")(self)
@@ -391,7 +405,7 @@ class CombineGrid(NamedTuple):
     sum_slots: Any
     """Slots of scratch from one sum's first run to the next sum's."""
     run_slots: Any
-    weighs: Any
+    weighs: Any = 0
     """The runs are a group's channels, and each is multiplied by its weight."""
-    lane_bits: Any
-    threads: Any
+    lane_bits: Any = 0
+    threads: Any = 0

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from native_core.kit.integers import ceil_div, gcd, greatest, isqrt, least, power_above, round_up
 from native_cutedsl.device import Device
-from native_cutedsl.primitives.sizes import MAX_CLUSTER
+from native_cutedsl.primitives.sizes import MAX_CLUSTER, VECTOR_BYTES
 from native_ops_norm.spec import (
     COMBINE_THREADS,
+    FROZEN_THREADS,
     GRADIENT_THREADS,
     PIXEL_THREADS,
     BatchRecipe,
     Finish,
+    GradientsSpec,
     PixelsSpec,
     Recipe,
     Stage,
@@ -147,6 +149,8 @@ def columns_tiling(length: int, inner: int) -> ColumnsTiling:
 
 # A block has at least this many threads, which share the work of adding up its teams' sums.
 _MIN_THREADS = 256
+# With no sums it has at least so many. An SM has barriers for only four blocks that number theirs.
+_FROZEN_BLOCK = FROZEN_THREADS // 4
 # Where blocks share a row, one takes up to this many rows, in this many steps. It then writes the
 # totals of its columns itself, which spares a small call a launch.
 _FEW_ROWS, _FEW_STEPS = 1024, 16
@@ -172,10 +176,10 @@ def sees_whole_rows(length: int, width: int) -> bool:
 
 
 def gradients_tiling(
-    width: int, length: int, rows: int, whole: bool, has_totals: bool, device: Device
+    spec: GradientsSpec, length: int, rows: int, has_totals: bool, device: Device
 ) -> GradientsTiling:
     """The number of rows may choose the lanes only if no input's gradient is computed."""
-    each = gradients_unroll(width) * width
+    each, whole = spec.unroll * spec.width, spec.whole
     lanes = ceil_div(length, each)
     if not whole:  # narrow teams spread even a few rows over the GPU, and leave few partial sums
         narrow = GRADIENT_THREADS * _FEW_STEPS // _FEW_ROWS
@@ -183,15 +187,18 @@ def gradients_tiling(
     lanes = round_up(lanes, WARP) if lanes > WARP else power_above(lanes)
     across = ceil_div(length, lanes * each)
 
-    teams = greatest(_MIN_THREADS // lanes, 1)
+    teams = ceil_div(_FROZEN_BLOCK, lanes) if spec.frozen else greatest(_MIN_THREADS // lanes, 1)
     if has_totals:  # every block leaves partial sums, so there are few large ones
         wanted = ceil_div(rows, device.sms) if whole else rows
         teams = least(greatest(teams, wanted), GRADIENT_THREADS // lanes)
-    elif GRADIENT_THREADS % (teams * lanes) >= lanes:  # an SM would have room for another team
-        teams = 1
     threads = round_up(teams * lanes, WARP)
     steps = ceil_div(rows, threads // lanes)
-    resident = device.sms * (GRADIENT_THREADS // threads)  # they take all the registers
+    per_sm = spec.threads // threads  # they take all the registers
+    if spec.frozen:  # or all the shared memory, with two stages of each input
+        per_sm = least(
+            per_sm, greatest(device.smem // (threads * 4 * spec.unroll * VECTOR_BYTES), 1)
+        )
+    resident = device.sms * per_sm
     if not whole:  # two waves even out the blocks of a row, which seldom divide the SMs
         down = least(ceil_div(2 * resident, across), (steps - 1) // (_FEW_STEPS // 2))
     elif has_totals:  # as few as end equally soon
@@ -203,12 +210,14 @@ def gradients_tiling(
 
 # The `planes` kernel.
 
-_SUMMARISED_BYTES, _WRITTEN_BYTES = 32 * 1024, 16 * 1024
+# Where a channel is read twice, the chunks of each launch. Writing is quickest in small ones.
+_SPLIT_BYTES = {"summarise": 32 * 1024, "write": 16 * 1024}
+# Each thread works out its channel's constants and joins its summary, which takes as long as a few
+# vectors do. So it gets at least so many bytes, and more where other blocks keep the SM busy.
 _BYTES_EACH = 64
-_MOST_LANES, _MOST_SPLIT_LANES, _MOST_LANES_ALONE = 256, 128, 512
-_BLOCKS_PER_SM, _CLUSTER_BLOCKS_PER_SM = 2, 1
-_CLUSTER_CHUNK = 52 * 1024
-HINT = False
+_SPLIT_LANES, _HELD_LANES, _LARGE_LANES = 128, 256, 512
+# Four blocks with chunks of this size share an SM, so that one's copy overlaps another's writes.
+_CLUSTER_CHUNK_BYTES = 52 * 1024
 
 
 class PlanesTiling(NamedTuple):
@@ -222,30 +231,31 @@ class PlanesTiling(NamedTuple):
 def held_planes_tiling(positions: int, staged: int, device: Device) -> PlanesTiling | None:
     """For `staged` bytes at each position. None if no block or cluster can hold a channel."""
     nbytes = positions * staged
-    if nbytes <= _smem_per_block(device, _BLOCKS_PER_SM if device.has_clusters else 1):
-        return _planes_tiling("block", positions, 1, staged, device)
-    room = _smem_per_block(device, _CLUSTER_BLOCKS_PER_SM) - plane_header_bytes("cluster")
-    if not device.has_clusters or nbytes > MAX_CLUSTER * room:
+    room = _smem_per_block(device, 1) - plane_header_bytes("cluster")
+    if nbytes <= _smem_per_block(device, 3 if device.has_clusters else 1):
+        stage: Stage = "block"
+        splits = 1
+    elif device.has_clusters and nbytes <= MAX_CLUSTER * room:
+        stage = "cluster"
+        splits = least(greatest(ceil_div(nbytes, _CLUSTER_CHUNK_BYTES), 2), MAX_CLUSTER)
+    else:
         return None
-    splits = least(greatest(ceil_div(nbytes, _CLUSTER_CHUNK), 2), MAX_CLUSTER)
-    return _planes_tiling("cluster", positions, splits, staged, device)
+    lanes = _LARGE_LANES if nbytes > splits * _smem_per_block(device, 4) else _HELD_LANES
+    return _planes_tiling(stage, positions, splits, staged, lanes)
 
 
-def split_planes_tiling(stage: Stage, positions: int, staged: int, device: Device) -> PlanesTiling:
-    each = _SUMMARISED_BYTES if stage == "summarise" else _WRITTEN_BYTES
-    return _planes_tiling(stage, positions, ceil_div(positions * staged, each), staged, device)
+def split_planes_tiling(stage: Stage, positions: int, staged: int) -> PlanesTiling:
+    splits = ceil_div(positions * staged, _SPLIT_BYTES[stage])
+    return _planes_tiling(stage, positions, splits, staged, _SPLIT_LANES)
 
 
 def _planes_tiling(
-    stage: Stage, positions: int, splits: int, staged: int, device: Device
+    stage: Stage, positions: int, splits: int, staged: int, most: int
 ) -> PlanesTiling:
     # Chunks start on whole cache lines, where the planes do.
     chunk = least(round_up(ceil_div(positions, splits), 16), positions)
-    nbytes, limit = chunk * staged, _MOST_SPLIT_LANES
-    if stage in ("block", "cluster"):
-        limit = _MOST_LANES_ALONE if nbytes > _smem_per_block(device, 4) else _MOST_LANES
-    lanes = greatest(power_above(ceil_div(nbytes, _BYTES_EACH)), least(power_above(chunk), 8))
-    return PlanesTiling(stage, chunk, least(lanes, limit))
+    lanes = power_above(ceil_div(chunk * staged, _BYTES_EACH))
+    return PlanesTiling(stage, chunk, least(greatest(lanes, least(power_above(chunk), 8)), most))
 
 
 def team_threads(lanes: int) -> int:
@@ -255,39 +265,50 @@ def team_threads(lanes: int) -> int:
 
 # The `pixels` kernel.
 
-_SUMMARISED_ROW_BYTES, _WRITTEN_ROW_BYTES = 256, 256
-_FOLDED_COLUMNS = 1024
-UNROLLS = {"summarise": (4, 4), "write": (4, 4)}
+# What a block takes of each row. Narrow blocks leave fewer partial summaries for each channel.
+_ROW_BYTES = {"summarise": 128, "write": 256}
+# A row of this many columns leaves few lanes idle, whatever its length.
+_LONG_ROW = 1024
+# A group norm's sample is shared among at most so many blocks, whatever the GPU and the batch, and
+# each takes at least so many tiles.
+_BLOCKS_OF_A_SAMPLE, _TILES_OF_A_SAMPLE = 384, 4
 
 
-def pixel_unroll(recipe: BatchRecipe, stage: Stage, width: int) -> int:
-    return UNROLLS[stage][recipe.backward] * (2 if width == 1 else 1)
-
-
-def resident_pixel_blocks(spec: PixelsSpec) -> int:
-    """Blocks that share an SM, which limits their registers."""
-    loads = spec.unroll * spec.recipe.inputs
-    if spec.width == 1 or (loads <= 4 and spec.stage == "write") or loads <= 2:
-        return 4
-    return 3 if loads <= (8 if spec.stage == "write" else 4) else 2
+class PixelsTiling(NamedTuple):
+    lanes: int
+    across: int
+    down: int
+    tiles: int
 
 
 def pixels_per_row(recipe: BatchRecipe, channels: int, width: int) -> int:
     """Enough for whole vectors. A short row takes more, to fill the lanes of its blocks."""
-    run = _SUMMARISED_ROW_BYTES // recipe.itemsize
+    run = _ROW_BYTES["write"] // recipe.itemsize
     filling = least(power_above(channels), run) // gcd(channels, run)
-    worthwhile = power_above(ceil_div(_FOLDED_COLUMNS, channels))
+    worthwhile = power_above(ceil_div(_LONG_ROW, channels))
     return greatest(width // gcd(channels, width), least(filling, worthwhile))
 
 
-def pixel_lanes(spec: PixelsSpec, columns: int) -> int:
-    row_bytes = _SUMMARISED_ROW_BYTES if spec.stage == "summarise" else _WRITTEN_ROW_BYTES
-    most = least(row_bytes // spec.recipe.itemsize, PIXEL_THREADS)
-    return least(power_above(columns), most) // spec.width
+def pixels_tiling(
+    spec: PixelsSpec, rows: int, columns: int, is_per_sample: bool, device: Device
+) -> PixelsTiling:
+    """A block has a thread for each of its columns. Few rows make it that wide."""
+    usual = _ROW_BYTES[spec.stage] // spec.recipe.itemsize
+    filled = PIXEL_THREADS * spec.unroll * spec.width // power_above(rows)
+    taken = least(greatest(usual, filled), power_above(columns), PIXEL_THREADS)
+    lanes, across = taken // spec.width, ceil_div(columns, taken)
+    tiles = ceil_div(rows, PIXEL_THREADS // lanes * spec.unroll)
+    if spec.stage == "write":
+        return PixelsTiling(lanes, across, tiles, tiles)
+
+    # One wave of blocks, which all take about as many tiles.
+    wave = _BLOCKS_OF_A_SAMPLE if is_per_sample else device.sms * spec.resident
+    each = ceil_div(tiles, greatest(wave // across, 1))
+    down = ceil_div(tiles, greatest(each, _TILES_OF_A_SAMPLE) if is_per_sample else each)
+    return PixelsTiling(lanes, across, down, tiles)
 
 
 def combine_lanes(items: int) -> int:
     """A thread reads up to four partial summaries at once."""
-    return least(
-        greatest(power_above(ceil_div(items, 4)), least(power_above(items), WARP)), COMBINE_THREADS
-    )
+    lanes = greatest(power_above(ceil_div(items, 4)), least(power_above(items), WARP))
+    return least(lanes, COMBINE_THREADS)

@@ -26,7 +26,6 @@ from native_ops_norm.tiling import (
     COLUMN_WIDTH,
     can_stream,
     gradients_unroll,
-    pixel_unroll,
 )
 
 
@@ -56,6 +55,10 @@ def variants(at: Context) -> Iterator[Spec]:
             widths = (1, recipe.full_width) if kind != "group" else ()
             for width, whole in product(widths, (False, True)):
                 yield GradientsSpec(recipe, width, gradients_unroll(width), whole, overlap)
+                if whole and width > 1:
+                    yield GradientsSpec(
+                        recipe, width, gradients_unroll(width), whole, overlap, True
+                    )
 
 
 def batch_variants(at: Context) -> Iterator[Spec]:
@@ -71,11 +74,7 @@ def _pixels(at: Context) -> Iterator[Spec]:
     for recipe in _batch_recipes(at):
         yield CombineSpec(recipe, at.device.can_overlap)
         for stage, width in product(stages, (1, recipe.full_width)):
-            unroll = pixel_unroll(recipe, stage, width)
-            yield PixelsSpec(recipe, stage, width, unroll, at.device.can_overlap)
-            for u, hint in product((2, 4, 8), {False, stage == "write"}):  # EXPERIMENT
-                if width > 1:
-                    yield PixelsSpec(recipe, stage, width, u, at.device.can_overlap, hint)
+            yield PixelsSpec(recipe, stage, width, at.device.can_overlap)
 
 
 def _batch_recipes(at: Context) -> list[BatchRecipe]:

@@ -61,5 +61,31 @@ def no_gain_on_parameters(rows: int, length: int, width: int) -> Decline | None:
     return None if gains else Decline("aten is as quick on so few rows, or such long ones")
 
 
-def no_gain_on_batch(op: str, problem) -> Decline | None:
+def no_gain_on_eval_gradient(
+    channels: int, area: int, has_runs: bool, has_sums: bool
+) -> Decline | None:
+    """For a batch norm's input gradient in eval, so this may not depend on the batch. `has_runs`
+    says that each plane of each input is a run of memory, as the result's always are."""
+    if not has_runs:
+        return Decline("aten changes the layout and multiplies in one pass")
+    is_short = area < 32 or (channels > 4096 and channels > 64 * area)
+    if area == 1 or (is_short and not has_sums):
+        return Decline("on planes this small, aten's product is at the memory floor")
     return None
+
+
+def no_gain_on_batch(
+    op: str, elements: int, count: int, has_planes: bool, has_sums: bool, is_copied: bool
+) -> Decline | None:
+    """For a batch norm that adds up the batch, or that has aten's bits. A channel has `count`
+    elements. aten is slowest where there are few channels, each of which gets one block."""
+    if is_copied and not (has_sums and elements >= 1 << 17):
+        return Decline("copying it to a layout that we can walk would cost more than we save")
+    if not has_sums:  # in eval aten makes three launches, and for `SyncBatchNorm` only one
+        is_small = elements < 1 << 20
+        gains = op == "native_batch_norm" if is_small else has_planes or count >= 256
+    elif has_planes:
+        gains = count >= 1024 or elements >= 1 << 18
+    else:  # three launches, and a summary for each column whatever the rows
+        gains = count >= 512 and elements >= (1 << 20 if "cudnn" in op else 1 << 15)
+    return None if gains else Decline("aten is as quick on so small a batch")

@@ -9,15 +9,20 @@ from native_core.kit.axes import Axis
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Decline
 from native_ops_pointwise.ops import SMALLEST
-from native_ops_pointwise.spec import MAX_INPUTS, FlatSpec, TilesSpec
+from native_ops_pointwise.spec import MAX_INPUTS, FlatSpec, PartsSpec, TilesSpec
 from native_ops_pointwise.tiling import padding
 
 _FEW_TILES = Decline("too small to gain, in this layout")
 
 
-def no_gain_on_fused_cat(spec: Spec) -> Decline | None:
-    if isinstance(spec, FlatSpec) and spec.width == 1 and spec.rank > 4:
+def no_gain_on_fused_cat(spec: Spec, run: int, repeats: bool) -> Decline | None:
+    """`run` is the elements that a part gives the result at a time, on average."""
+    if not isinstance(spec, FlatSpec) or spec.width > 1:
+        return None
+    if spec.rank > 4:
         return Decline("with so many dims, finding each single element costs more than in aten")
+    if isinstance(spec, PartsSpec) and (run > 32 or repeats):
+        return Decline("choosing each single element's part pays only where aten's runs are short")
     return None
 
 

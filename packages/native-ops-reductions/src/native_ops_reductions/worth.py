@@ -30,9 +30,7 @@ def no_gain(recipe: Recipe, layout: Layout) -> Decline | None:
             if _USUAL_ROWS[0] <= along.size <= _USUAL_ROWS[1] and nbytes < _CACHED_BYTES:
                 return Decline("aten is as quick on rows of this length that fit the L2 cache")
     if _repeats_elements(layout) and not (_costs_aten_more(recipe) or _is_copied_by_aten(recipe)):
-        # With several fields, aten keeps up only on many rows of middling length, or of wide types.
-        shortest = 1 if ITEMSIZE[recipe.source] == 8 else 16
-        if recipe.fields == 1 or (layout.outputs >= 1 << 15 and shortest <= layout.count <= 256):
+        if not _gains_on_repeats(recipe, layout):
             return Decline("the view repeats its elements, which aten too reads from the caches")
     return None
 
@@ -66,6 +64,22 @@ def _repeats_elements(layout: Layout) -> bool:
     axes = layout.kept + layout.reduced
     reach = 1 + sum((axis.size - 1) * axis.stride for axis in axes)
     return 2 * reach <= layout.count * layout.outputs
+
+
+def _gains_on_repeats(recipe: Recipe, layout: Layout) -> bool:
+    """Neither kernel waits for memory, so the one with fewer instructions for an element wins."""
+    along, across, is_wide = layout.reduced[0], layout.kept[0], ITEMSIZE[recipe.source] == 8
+    if recipe.fields > 1:  # aten keeps up only on many rows of middling length, or of wide types
+        is_middling = (1 if is_wide else 16) <= layout.count <= 256
+        return layout.outputs < 1 << 15 or not is_middling or (layout.count >= 80 and not is_wide)
+    if layout.count * layout.outputs < 1 << 23:
+        return False
+    if along.stride == 0:  # every load is of one element, and aten's are as wide as ours
+        return ITEMSIZE[recipe.source] <= 2 or layout.outputs >= 1 << 15
+    if along.stride == 1:  # overlapping windows are not aligned, which short ones cannot hide
+        is_window = across.stride == 1 and recipe.source in FLOATS
+        return layout.count >= (2048 if is_window else 128)
+    return layout.count >= 64 and not is_wide
 
 
 def _is_copied_by_aten(recipe: Recipe) -> bool:

@@ -40,7 +40,7 @@ from native_cutedsl.ptx import divide, larger, select
 from native_ops_norm.kernels.fold import InRegisters, Team
 from native_ops_norm.kernels.formulas import Element, formula_of
 from native_ops_norm.kernels.operands import Tensors, load_parameter, load_statistics
-from native_ops_norm.spec import GRADIENT_THREADS, JOIN_BYTES, GradientGrid, GradientsSpec
+from native_ops_norm.spec import JOIN_BYTES, GradientGrid, GradientsSpec
 
 
 class ThreadState(NamedTuple):
@@ -61,7 +61,7 @@ class Gradients:
     def __init__(self, spec: GradientsSpec) -> None:
         self.spec, self.recipe, self.width = spec, spec.recipe, spec.width
         self.stage_bytes = spec.recipe.inputs * spec.unroll * VECTOR_BYTES  # for each thread
-        self.sums = spec.recipe.parameters * spec.unroll * spec.width
+        self.sums = 0 if spec.frozen else spec.recipe.parameters * spec.unroll * spec.width
 
     @cute.jit
     def __call__(
@@ -84,7 +84,7 @@ class Gradients:
         self.gradients(tensors, (weight_total, bias_total), grid).launch(
             grid=(grid.across, grid.down, 1),
             block=(grid.threads, 1, 1),
-            max_number_threads=(GRADIENT_THREADS, 1, 1),
+            max_number_threads=(self.spec.threads, 1, 1),
             min_blocks_per_mp=1,
             preferred_smem_carveout=DEFAULT_CARVEOUT,
             smem=2 * JOIN_BYTES + each * grid.threads,
@@ -113,8 +113,9 @@ class Gradients:
             sums = self.take_row(state, row, loads, sums, shared_base() + parity * JOIN_BYTES)
             first, parity = first + step, parity ^ 1
 
-        if tensors.partials | totals[0] | totals[1] != 0:
-            self.write_sums(state, totals, self.join_warp(sums, grid.lanes))
+        if cutlass.const_expr(not self.spec.frozen):
+            if tensors.partials | totals[0] | totals[1] != 0:
+                self.write_sums(state, totals, self.join_warp(sums, grid.lanes))
 
     def thread_state(
         self, tensors: Tensors, grid: GradientGrid, team: Int32, lane: Int32

@@ -1,7 +1,8 @@
 """Whether to take a call, and with which kernels. Pure, and free of the DSL.
 
 `softmax`, `layer` and `group` read the ops' arguments, and `layout` finds their rows. `rows`,
-`columns` and `gradients` each add the launch of the kernel of that name to a plan.
+`columns` and `gradients` each add the launch of the kernel of that name to a plan. `batch` reads
+batch norm's arguments, and `channels` adds its launches.
 
 A row's bits depend on that row alone, as aten's do. So the order of its additions is chosen by its
 length and dtype, never by the number of rows, their strides, their alignment or the number of SMs.

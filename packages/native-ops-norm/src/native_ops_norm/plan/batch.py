@@ -6,14 +6,15 @@ Instance norm arrives as a batch norm of one sample, whose channels are those of
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from native_core.kit.axes import is_dense, is_run, strides_like
 from native_core.kit.formats import is_channels_last, suggested_strides, suggests_channels_last
 from native_core.kit.plan import Context, Decline, Output, Plan, View, contiguous_strides
 from native_core.kit.steps import Steps
-from native_ops_norm.plan.channels import ChannelLaunches, Normalisation
+from native_ops_norm.plan.channels import Normalisation, add_channel_launches, can_walk, has_planes
 from native_ops_norm.spec import MAX_PLANE, BatchSettings, PerChannel
-from native_ops_norm.worth import no_gain_on_batch
+from native_ops_norm.worth import no_gain_on_batch, no_gain_on_eval_gradient
 
 Optional = View | None
 Mask = Sequence[bool]
@@ -200,10 +201,24 @@ def _plan(
 ) -> Plan | Decline:
     if problem.settings.trains and problem.settings.count < 2:
         return Decline("a channel has one value")
-    if not at.force and (reason := no_gain_on_batch(at.op, problem)):
+    if not at.force and (reason := _no_gain(at.op, problem)):
         return reason
-    ChannelLaunches(steps, problem)
+    add_channel_launches(steps, problem)
     return steps.plan()._replace(read_only=read_only)
+
+
+def _no_gain(op: str, problem: Normalisation) -> Decline | None:
+    """A sample's result may not change hands with its batch, unless aten's bits are ours."""
+    settings, shape, inputs = problem.settings, problem.shape, problem.inputs
+    is_planar, has_sums = has_planes(shape, problem.strides), bool(settings.summarises)
+    is_instance_norm = problem.is_per_sample and is_planar and not op.startswith("batch_norm")
+    if is_instance_norm or (op == "cudnn_batch_norm" and not settings.trains):
+        return None
+    if op == "native_batch_norm_backward" and problem.result and not settings.trains:
+        has_runs = all(is_run(shape[2:], view.strides[2:]) for view in inputs)
+        return no_gain_on_eval_gradient(shape[1], prod(shape[2:]), has_runs, has_sums)
+    is_copied = not can_walk(shape, problem.strides, *(view.strides for view in inputs))
+    return no_gain_on_batch(op, prod(shape), settings.count, is_planar, has_sums, is_copied)
 
 
 def _settings(

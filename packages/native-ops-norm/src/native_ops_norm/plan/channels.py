@@ -7,14 +7,13 @@ from math import prod
 from typing import Any, NamedTuple
 
 from native_core.kit.axes import Axis, merged
-from native_core.kit.integers import ceil_div, gcd, greatest, least
+from native_core.kit.integers import ceil_div, gcd
 from native_core.kit.plan import Copy, Launch, Reference, Scratch, View
 from native_core.kit.steps import Source, Steps
 from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level, table
 from native_ops_norm import tiling
 from native_ops_norm.plan.operands import are_multiples
 from native_ops_norm.spec import (
-    PIXEL_THREADS,
     SUMMARY_BYTES,
     BatchRecipe,
     BatchSettings,
@@ -28,9 +27,6 @@ from native_ops_norm.spec import (
     Stage,
     Strides,
 )
-
-# A group norm's sample is shared among at most so many blocks, whatever the GPU and the batch.
-_BLOCKS_OF_A_SAMPLE = 384
 
 
 class Normalisation(NamedTuple):
@@ -76,8 +72,16 @@ def can_walk(shape: Sequence[int], strides: Sequence[int], *others: Sequence[int
     return len(axes) <= 1 and (shape[1] == 1 or all(own[1] == 1 for own in others))
 
 
-class ChannelLaunches:
-    """Making one adds the launches to `steps`."""
+def add_channel_launches(steps: Steps, problem: Normalisation) -> None:
+    launches = _Launches(steps, problem)
+    if has_planes(problem.shape, problem.strides) and not problem.settings.is_group_norm:
+        launches.add_planes()
+    else:
+        launches.add_pixels()
+
+
+class _Launches:
+    """What the launches of one call share."""
 
     def __init__(self, steps: Steps, problem: Normalisation) -> None:
         self.steps, self.problem, self.settings = steps, problem, problem.settings
@@ -88,10 +92,6 @@ class ChannelLaunches:
         self.sources = self._sources()
         self.all_strides = [*(source.strides for source in self.sources), problem.strides]
         self.axes = loops_around_channels(problem.shape, *self.all_strides)
-        if has_planes(problem.shape, problem.strides) and not self.settings.is_group_norm:
-            self._add_planes()
-        else:
-            self._add_pixels()
 
     def _sources(self) -> list[Source]:
         """An input that the kernel cannot walk is copied: a gradient to where the result goes."""
@@ -134,7 +134,7 @@ class ChannelLaunches:
     def _channel_strides(self) -> list[int]:
         return [strides[1] if self.problem.shape[1] > 1 else 0 for strides in self.all_strides]
 
-    def _add_planes(self) -> None:
+    def add_planes(self) -> None:
         recipe, device, channel_strides = self.recipe, self.steps.device, self._channel_strides()
         plane, samples = (*self.axes, Axis(1, (0,) * len(self.all_strides)))[:2]
         self.strides = list(zip(samples.strides, channel_strides, strict=True))
@@ -155,17 +155,17 @@ class ChannelLaunches:
 
         name = "planes"
         if not self.settings.summarises:
-            add(*tiling.split_planes_tiling("write", positions, staged, device))
+            add(*tiling.split_planes_tiling("write", positions, staged))
         elif held := tiling.held_planes_tiling(positions, staged, device):
             add(*held)
             name += "+cluster" * (held.stage == "cluster")
         else:
             for stage in self._stages():
-                add(*tiling.split_planes_tiling(stage, positions, staged, device))
+                add(*tiling.split_planes_tiling(stage, positions, staged))
             name += "+split"
         self.steps.names.append(name)
 
-    def _add_pixels(self) -> None:
+    def add_pixels(self) -> None:
         recipe, device, settings = self.recipe, self.steps.device, self.settings
         channels, samples = settings.channels, self._samples()
         pixels = prod(self.problem.shape) // (channels * samples)
@@ -175,24 +175,14 @@ class ChannelLaunches:
         width = recipe.full_width if self._width(*sizes) == recipe.full_width else 1
         together = tiling.pixels_per_row(recipe, channels, width) if is_dense else 1
         columns, rows = together * channels, ceil_div(pixels, together)
+        last, is_group = pixels * channels - (rows - 1) * columns, bool(settings.is_group_norm)
         self.strides = [(pixels * channels, 1, together * stride) for stride in apart]
 
         for stage in self._stages():
-            unroll = tiling.pixel_unroll(recipe, stage, width)
-            hint = width > 1 and tiling.HINT and stage == "write"
-            spec = PixelsSpec(recipe, stage, width, unroll, device.can_overlap, hint)
-            lanes = tiling.pixel_lanes(spec, columns)
-            across = ceil_div(columns, lanes * width)
-            down = tiles = ceil_div(rows, PIXEL_THREADS // lanes * unroll)
-            if stage == "summarise":  # one wave of blocks, which all take as many tiles
-                wave = device.sms * tiling.resident_pixel_blocks(spec)
-                most = (_BLOCKS_OF_A_SAMPLE if settings.is_group_norm else wave) // across
-                each = greatest(ceil_div(tiles, greatest(most, 1)), 4 * settings.is_group_norm)
-                down = ceil_div(tiles, least(each, tiles))
-            last = pixels * channels - (rows - 1) * columns
-            grid = PixelGrid(
-                columns, rows, last, lanes.bit_length() - 1, across, down, tiles, samples
-            )
+            spec = PixelsSpec(recipe, stage, width, device.can_overlap)
+            lanes, across, down, tiles = tiling.pixels_tiling(spec, rows, columns, is_group, device)
+            lane_bits = lanes.bit_length() - 1
+            grid = PixelGrid(columns, rows, last, lane_bits, across, down, tiles, samples)
             self._launch(spec, grid, channels, together * down)
         self.steps.names.append("pixels")
 
@@ -207,66 +197,64 @@ class ChannelLaunches:
         return [stage for stage, is_wanted in wanted.items() if is_wanted]
 
     def _launch(self, spec: PlanesSpec | PixelsSpec, grid: Any, inner: int, parts: int) -> None:
+        """A launch that summarises leaves `parts` for each channel, and others then join them."""
         small, result = self.problem.small, self.problem.result
         if self.settings.is_group_norm:  # whose parameters' gradients have a launch of their own
             small = small._replace(weight_grad=None, bias_grad=None)
         if spec.stage != "summarise":
-            self._append(spec, grid, inner, small, result, self.settings)
+            self._append(spec, grid, inner, self.settings, small, result)
             return
 
         samples, channels, groups = self._samples(), self.settings.channels, self.settings.groups
         slots = samples * channels * parts
         self.scratch = self.steps.scratch([(slots + samples * groups) * SUMMARY_BYTES], "uint8")
-        settings = self.settings = self.settings._replace(parts=parts, summaries=slots)
+        self.settings = self.settings._replace(parts=parts, summaries=slots)
         # Only the last launch gets statistics to update, so aten can take over after any failure.
         early = small if self.recipe.backward else PerChannel()
-        self._append(spec, grid, inner, early, None, settings)
-
-        def combine(sums: int, runs: int, slots: tuple[int, int], weighs: int, *rest: Any) -> None:
-            lanes = tiling.combine_lanes(runs * parts)
-            team = lanes.bit_length() - 1, tiling.team_threads(lanes)
-            spec = CombineSpec(self.recipe, self.steps.device.can_overlap)
-            self._append(spec, CombineGrid(sums, runs, *slots, weighs, *team), parts, *rest)
-
-        whole, per_group = self.problem.small, channels // groups
-        if settings.is_group_norm and (whole.weight_grad or whole.bias_grad):
-            totals = PerChannel(weight_grad=whole.weight_grad, bias_grad=whole.bias_grad)
-            by_channel = settings._replace(groups=channels)
-            combine(channels, samples, (parts, channels * parts), 0, totals, None, by_channel)
-        if result or not settings.is_group_norm:
-            steps, tensors = (per_group * parts, parts), early if result else small
-            combine(
-                samples * groups,
-                per_group,
-                steps,
-                settings.is_group_norm,
-                tensors,
-                result,
-                settings,
+        self._append(spec, grid, inner, self.settings, early)
+        if self.settings.is_group_norm:
+            self._add_over_samples()
+        if result or not self.settings.is_group_norm:
+            runs = channels // groups
+            sums = CombineGrid(
+                samples * groups, runs, runs * parts, parts, self.settings.is_group_norm
             )
+            self._combine(sums, self.settings, early if result else small, result)
+
+    def _add_over_samples(self) -> None:
+        """A group norm's gradients for the weight and the bias."""
+        small, channels, parts = self.problem.small, self.settings.channels, self.settings.parts
+        if small.weight_grad or small.bias_grad:
+            sums = CombineGrid(channels, self._samples(), parts, channels * parts)
+            grads = PerChannel(weight_grad=small.weight_grad, bias_grad=small.bias_grad)
+            self._combine(sums, self.settings._replace(groups=channels), grads)
+
+    def _combine(
+        self,
+        grid: CombineGrid,
+        settings: BatchSettings,
+        small: PerChannel,
+        result: Reference | None = None,
+    ) -> None:
+        lanes = tiling.combine_lanes(grid.runs * settings.parts)
+        grid = grid._replace(lane_bits=lanes.bit_length() - 1, threads=tiling.team_threads(lanes))
+        spec = CombineSpec(self.recipe, self.steps.device.can_overlap)
+        self._append(spec, grid, settings.parts, settings, small, result)
 
     def _append(
         self,
-        spec: Any,
+        spec: PlanesSpec | PixelsSpec | CombineSpec,
         grid: Any,
         inner: int,
-        small: PerChannel,
-        result: Reference | None,
         settings: BatchSettings,
+        small: PerChannel,
+        result: Reference | None = None,
     ) -> None:
-        itemsize = self.recipe.itemsize
-        x, *_, grad, own = (
-            Strides(*(s * itemsize for s in t)) for t in (self.strides[0], *self.strides)
-        )
-        sizes = table(
-            settings,
-            Level.of(settings.channels // settings.groups),
-            x,
-            grad,
-            own,
-            grid,
-            Level.of(inner),
-        )
+        """A forward op gives its input in the gradient's place too."""
+        tensors = self.strides[0], *self.strides[-2:]
+        strides = [Strides(*(s * self.recipe.itemsize for s in own)) for own in tensors]
+        per_group = Level.of(settings.channels // settings.groups)
+        sizes = table(settings, per_group, *strides, grid, Level.of(inner))
         inputs = self.sources[0].reference, self.sources[-1].reference
         numbers = self.problem.eps, self.problem.momentum, sizes
         self.steps.launches.append(Launch(spec, [*inputs, result, self.scratch, *small, *numbers]))

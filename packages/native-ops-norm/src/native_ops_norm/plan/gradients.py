@@ -32,9 +32,10 @@ def add_gradients(
 ) -> None:
     """With a `result`, a block must see whole rows."""
     rows, length, whole = layout.rows, layout.length, result is not None
-    lanes, threads, across, down = gradients_tiling(
-        width, length, rows, whole, any(totals), steps.device
-    )
+    frozen = width > 1 and not any(totals)
+    unroll, overlap = gradients_unroll(width), steps.device.can_overlap
+    spec = GradientsSpec(recipe, width, unroll, whole, overlap, frozen)
+    lanes, threads, across, down = gradients_tiling(spec, length, rows, any(totals), steps.device)
     first, second = (
         s * recipe.itemsize for s in (layout.axes[0].strides if layout.axes else (0, 0))
     )
@@ -44,7 +45,6 @@ def add_gradients(
     partials = steps.scratch([down, recipe.parameters, length]) if has_partials else None
     inputs = [source.reference for source in layout.sources]
     tensors = [*inputs, norm.parameters[0], norm.mean, norm.rstd, result, partials]
-    spec = GradientsSpec(recipe, width, gradients_unroll(width), whole, steps.device.can_overlap)
     direct = (*(() if partials else totals), None, None)[:2]  # a lone block's sums are the totals
     steps.launches.append(Launch(spec, [*tensors, *direct, table(grid)]))
     steps.names.append("gradients")

@@ -13,7 +13,7 @@ from native_core.kit.formats import is_channels_last, suggested_strides, suggest
 from native_core.kit.plan import Context, Decline, Plan, Reference, View, contiguous_strides
 from native_core.kit.steps import Steps
 from native_ops_norm.plan import rows
-from native_ops_norm.plan.channels import ChannelLaunches, Normalisation
+from native_ops_norm.plan.channels import Normalisation, add_channel_launches
 from native_ops_norm.plan.gradients import add_totals
 from native_ops_norm.plan.layout import packed
 from native_ops_norm.plan.operands import Norm, dense, width_for
@@ -135,7 +135,7 @@ def _add_launches(
         problem = Normalisation(
             views[::-1], result, suggested_strides(x), small, settings, norm.eps
         )
-        ChannelLaunches(steps, problem)
+        add_channel_launches(steps, problem)
         return
     sources = [steps.source(view, is_run(view.shape, view.strides)) for view in views]
     layout = packed(sources, samples * groups, sizes.length)

@@ -92,7 +92,9 @@ def cat(at: Context, tensors: Sequence[View], dim: int = 0) -> Plan | Decline:
     outputs = [Allocate(shape, dtype, strides)]
     if len(views) > 1 and (len(views) <= MAX_INPUTS or _are_alike(views, shape, dtype)):
         if fused := tiling.fused_cat(_copying(views, dtype), shape, dim, starts, operands, result):
-            if not at.force and (reason := no_gain_on_fused_cat(fused.spec)):
+            run = strides[dim] * shape[dim] // len(views)
+            repeats = any(stride == 0 for stride in views[0].strides)
+            if not at.force and (reason := no_gain_on_fused_cat(fused.spec, run, repeats)):
                 return reason
             return _unlisted([fused]) or Plan(_name([fused]), outputs, [fused])
     if not at.force and (reason := no_gain_on_parts(len(views), prod(shape))):

@@ -19,7 +19,7 @@ from native_cutedsl.primitives.joins import Fields, Slots, tree
 from native_cutedsl.primitives.loops import Walk, split_by, sweep, when
 from native_cutedsl.primitives.memory import (
     Words,
-    _load,
+    load_global,
     load_shared,
     shared_base,
     store_global,
@@ -30,7 +30,6 @@ from native_cutedsl.ptx import divide, select, smaller
 from native_ops_norm.kernels.batch.formulas import Term, formula_for
 from native_ops_norm.kernels.batch.job import BatchJob, BatchKernel
 from native_ops_norm.spec import PIXEL_THREADS, PixelGrid, PixelsSpec
-from native_ops_norm.tiling import resident_pixel_blocks
 
 
 class Seat(NamedTuple):
@@ -68,7 +67,7 @@ class Pixels(BatchKernel):
             PIXEL_THREADS,
             stream,
             smem=PIXEL_THREADS * (16 if self.spec.stage == "write" else summaries),
-            min_blocks_per_mp=resident_pixel_blocks(self.spec),
+            min_blocks_per_mp=self.spec.resident,
         )
 
     @cute.kernel
@@ -180,12 +179,8 @@ class Pixels(BatchKernel):
         for row in (first + u * slices for u in range(self.spec.unroll)):
             is_inside = row < seat.rows
             vectors = [
-                _load(
-                    "global.cs" if self.spec.hint else "global",
-                    self.address(job, k, seat, row),
-                    nbytes,
-                    is_inside & (job.inputs[k] != 0),
-                    0,
+                load_global(
+                    self.address(job, k, seat, row), nbytes, is_inside & (job.inputs[k] != 0)
                 )
                 for k in range(self.recipe.inputs)
             ]
