@@ -10,7 +10,7 @@ from native_core.kit.replaying import assert_same_bits, in_gate, in_python
 pytestmark = pytest.mark.gpu
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-LENGTHS = 2, 6, 16, 49, 96, 197, 1000, 1536, 4096, 20_000, 50_257, 151_936, 600_000
+LENGTHS = 2, 6, 16, 49, 96, 197, 1000, 1536, 4096, 4616, 20_000, 50_257, 151_936, 600_000
 MOST = 4_000_000  # elements of a batch, unless it has only a few rows
 
 
