@@ -20,6 +20,9 @@ LOG_SOFTMAX = {"_log_softmax", "_log_softmax_backward_data"}
 LAYER = {"native_layer_norm", "native_layer_norm_backward"}
 RMS = {"_fused_rms_norm", "_fused_rms_norm_backward"}
 GROUP = {"native_group_norm", "native_group_norm_backward"}
+SYNC = {f"batch_norm_{step}" for step in ("stats", "elemt", "backward_reduce", "backward_elemt")}
+BATCH = {f"{by}_batch_norm{way}" for by in ("native", "cudnn") for way in ("", "_backward")}
+NORMS = LAYER | RMS | GROUP | BATCH | SYNC
 SELECTION = {"kthvalue", "median", "nanmedian", "quantile", "nanquantile"}
 SCANS = {"cumsum", "cumsum_", "cumprod", "cumprod_", "logcumsumexp", "cummax", "cummin"}
 MEANINGS = {
@@ -33,9 +36,12 @@ MEANINGS = {
     "softmax Softmax": SOFTMAX | LOG_SOFTMAX,
     "_softmax": {"_softmax"},
     "log_softmax nn.LogSoftmax F.cross_entropy CrossEntropyLoss": LOG_SOFTMAX,
-    "norms": LAYER | RMS | GROUP,
-    "norm": LAYER | RMS | GROUP | {"linalg_vector_norm"},
-    "native-ops-norm native_ops_norm": SOFTMAX | LOG_SOFTMAX | LAYER | RMS | GROUP,
+    "batch_norm F.batch_norm batchnorm": BATCH | SYNC,
+    "nn.BatchNorm2d instance_norm InstanceNorm3d": BATCH,
+    "nn.SyncBatchNorm": SYNC,
+    "norms": NORMS,
+    "norm": NORMS | {"linalg_vector_norm"},
+    "native-ops-norm native_ops_norm": SOFTMAX | LOG_SOFTMAX | NORMS,
     "torch.linalg.vector_norm linalg.vector_norm vector_norm torch.norm": {"linalg_vector_norm"},
     "sort torch.sort torch.sort() Tensor.sort argsort torch.msort sorting": {"sort"},
     "selection select": SELECTION,
@@ -146,7 +152,7 @@ def test_another_spelling_switches_back_on(start):
     pn.enable_dispatch_keys("CUDA")
     pn.cutedsl.enable()
     pn.enable_operations("nn.RMSNorm", "native_group_norm")
-    assert off() == LAYER | {"native_group_norm_backward"}
+    assert off() == LAYER | BATCH | SYNC | {"native_group_norm_backward"}
 
 
 def test_in_a_block_another_spelling_lasts_until_the_block_ends(start):
@@ -154,7 +160,7 @@ def test_in_a_block_another_spelling_lasts_until_the_block_ends(start):
     with pn.operations_disabled("norms"):
         pn.enable_operations("F.layer_norm", "_fused_rms_norm")
         pn.disable_operations("native-ops-sort")  # which the block does not cover
-        assert off() == GROUP | {"_fused_rms_norm_backward", "sort"} | SELECTION
+        assert off() == GROUP | BATCH | SYNC | {"_fused_rms_norm_backward", "sort"} | SELECTION
     assert off() == LAYER | {"sort"} | SELECTION
 
 

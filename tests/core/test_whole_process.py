@@ -18,7 +18,9 @@ def test_a_program_with_routed_calls_is_right_and_silent(python):
         taken = [r for r in routes if not (r.is_screened or r.overrides[0].op.needs_gate)]
         assert taken and taken == [route for route in routes if route.library]
         native_core.set_batch_invariant(True)
-        assert all(route.library or route.is_screened for route in routes)
+        covered = [route for route in routes if route.overrides[0].op.invariant]
+        assert any(route not in taken for route in covered)
+        assert all(route.library for route in covered)
 
         native_core.register_op_override("mine", "aten", "neg", "CPU", torch.is_tensor, torch.abs)
         native_core.register_op_override("mine", "aten", "add.Tensor", "CPU", print, print)

@@ -30,7 +30,7 @@ TABLED = {
     "GradientsSpec": (9, 8),
     "TotalsSpec": (3, 3),
     "PlanesSpec": (15, 36),
-    "PixelsSpec": (15, 37),
+    "PixelsSpec": (15, 40),
     "CombineSpec": (15, 36),
     "CountedSpec": (3, 31),
     "HeldSpec": (3, 31),

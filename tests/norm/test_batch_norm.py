@@ -32,8 +32,9 @@ class Maps(NamedTuple):
             data = data.movedim(1, -1).contiguous()
         if "unaligned" in self.layout:
             data = data.new_empty(data.numel() + 1)[1:].view_as(data).copy_(data)
-        if self.layout == "sliced":
-            return torch.cat([data, data], 1)[:, 1 : 1 + data.shape[1]].copy_(data)
+        if "sliced" in self.layout:
+            first = 8 if "evenly" in self.layout else 1
+            return torch.cat([data, data], 1)[:, first : first + data.shape[1]].copy_(data)
         return data.movedim(-1, 1) if "last" in self.layout else data
 
     def random(self, dtype=torch.float32):
@@ -46,12 +47,14 @@ class Maps(NamedTuple):
 MAPS = [
     Maps("planes", (3, 37, 2)),
     Maps("planes", (5, 37, 4, 4)),
-    Maps("planes", (16, 11, 7, 7)),
-    Maps("planes", (16, 11, 16, 16), "unaligned"),
-    Maps("planes", (16, 11, 3, 5, 7), "sliced"),
-    Maps("planes", (16, 11, 14, 14)),
-    Maps("planes", (16, 11, 5, 6), "sliced"),
+    Maps("planes", (16, 19, 7, 7)),
+    Maps("planes", (16, 19, 16, 16), "unaligned"),
+    Maps("planes", (16, 19, 3, 5, 7), "sliced"),
+    Maps("planes", (16, 19, 14, 14)),
+    Maps("planes", (16, 19, 5, 6), "sliced"),
     Maps("planes+cluster", (32, 5, 56, 56)),
+    Maps("planes+cluster", (9, 8, 43, 34)),
+    Maps("planes+cluster", (20, 17, 61, 61)),
     Maps("planes+cluster", (400, 5, 14, 14)),
     Maps("planes+split", (2001, 3, 22, 22)),
     Maps("planes+split", (601, 3, 2002)),
@@ -59,6 +62,9 @@ MAPS = [
     Maps("planes+split", (9, 3, 400, 320)),
     Maps("planes+split", (3, 2, 400_001), "sliced"),
     Maps("pixels", (2, 3)),
+    Maps("pixels", (300, 144, 5, 5)),
+    Maps("pixels", (2056, 171, 3)),
+    Maps("pixels", (1100, 256, 2, 2), "sliced evenly"),
     Maps("pixels", (1001, 70)),
     Maps("pixels", (1001, 64), "sliced"),
     Maps("pixels", (9, 3, 24, 24), "last"),

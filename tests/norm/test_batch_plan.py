@@ -1,7 +1,9 @@
 """Batch norm's plans, which need no GPU."""
 
 import random
+import runpy
 from math import prod
+from pathlib import Path
 
 import pytest
 import torch
@@ -87,7 +89,7 @@ def test_scratch_holds_every_partial_summary_and_stays_small():
             settings = BatchSettings(*plan.launches[-1].arguments[-1][: len(BatchSettings._fields)])
             ((nbytes,),) = [scratch.shape for scratch in plan.scratch]
             assert nbytes == x.shape[1] * (settings.parts + 1) * SUMMARY_BYTES
-            assert nbytes <= (2 << 20) + x.numel // 500
+            assert nbytes <= (2 << 20) + x.numel // (500 if prod(x.shape[2:]) >= 64 else 7)
 
 
 def order_of(plan):
@@ -125,6 +127,8 @@ def test_in_eval_the_batch_does_not_decide_whether_a_call_is_taken(batch_size):
         (forward, view([16, 1 << 20]), True, "so small a batch"),
         (forward, view([16, 1 << 20]), False, "so small a batch"),
         (forward, view([64, 64, 57, 57])._replace(shape=(64, 64, 56, 56)), False, "copying"),
+        (forward, view([256, 512, 7, 7]), True, "pixels"),
+        (forward, view([32, 2048, 7, 7]), True, "planes"),
         (backward, view([8192, 256]), True, "pixels"),
         (backward, view([8192, 256]), False, "planes this small"),
         (backward, view([64, 64, 56, 56], is_last=True), False, "changes the layout"),
@@ -133,6 +137,13 @@ def test_in_eval_the_batch_does_not_decide_whether_a_call_is_taken(batch_size):
 def test_calls_that_would_not_gain_are_declined(plan, x, training, answer):
     found = plan(x, training=training, force=False)
     assert answer in (found.reason if isinstance(found, Decline) else found.kernel)
+
+
+def test_every_test_layout_reaches_its_kernel():
+    for maps in runpy.run_path(str(Path(__file__).with_name("test_batch_norm.py")))["MAPS"]:
+        for dtype in torch.float32, torch.float16:
+            x = maps.arrange(torch.empty(maps.shape, dtype=dtype, device="meta"))
+            assert forward(View.of(x)).kernel == maps.kernel, (maps, dtype)
 
 
 def test_a_gradient_in_another_layout_is_copied_to_where_the_result_goes():
@@ -149,9 +160,9 @@ def test_a_slice_of_the_channels_is_read_in_place():
 
 @pytest.mark.parametrize("samples", [1, 3, 200])
 def test_a_channels_last_group_norm_is_ours_where_aten_keeps_that_layout(samples):
-    def plan(samples, sms=132):
+    def plan(samples, sms=132, invariant=False):
         x = view([samples, 320, 64, 64], is_last=True)
-        at = Context("native_group_norm", H100._replace(sms=sms))
+        at = Context("native_group_norm", H100._replace(sms=sms), invariant=invariant)
         return group.forward(at, x, None, None, samples, 320, prod(x.shape[2:]), 32, 1e-5)
 
     x = torch.empty(samples, 320, 64, 64, device="meta", memory_format=torch.channels_last)
@@ -160,3 +171,4 @@ def test_a_channels_last_group_norm_is_ours_where_aten_keeps_that_layout(samples
     else:
         assert plan(samples).outputs[0].strides == x.stride()
         assert order_of(plan(samples)) == order_of(plan(7, sms=20))
+        assert "another order" in plan(samples, invariant=True).reason

@@ -225,7 +225,8 @@ def test_neither_the_batch_nor_the_size_of_the_gpu_decides_a_rows_bits(name):
 
 @pytest.mark.parametrize("length", [8, 520, 1248, 2568, 4104, 5120, 8192])
 def test_a_frozen_layer_norms_blocks_are_resident_together_and_fill_an_sm(length):
-    launch = plan_of(partial(layer_backward, trained=False), meta(100_000, length)).launches[0]
+    rows = 5_000_000 // length
+    launch = plan_of(partial(layer_backward, trained=False), meta(rows, length)).launches[0]
     grid = GradientGrid(*launch.arguments[-1])
     per_sm = grid.down // H100.sms
     assert launch.spec.frozen and per_sm <= 4 and 512 <= per_sm * grid.threads <= 768

@@ -235,6 +235,8 @@ class TotalGrid(NamedTuple):
 MAX_PLANE = 2**29 - 2**20
 """The most elements in a channel, whose bytes are counted in 32 bits."""
 
+MAX_CHANNELS = 2**25
+
 PIXEL_THREADS = 256
 COMBINE_THREADS = 512
 
@@ -381,7 +383,7 @@ class PlaneGrid(NamedTuple):
 
 
 class PixelGrid(NamedTuple):
-    """A row holds the channels of one or more pixels."""
+    """A row holds the channels of some pixels, or the small planes of some samples."""
 
     columns: Any
     rows: Any
@@ -395,6 +397,10 @@ class PixelGrid(NamedTuple):
     """Tiles of rows in a sample, which the `down` blocks share."""
     samples: Any
     """Those with statistics of their own."""
+    area: Any
+    """Neighbouring columns of one channel: 1, or a plane's. `magic` and `shift` divide by it."""
+    magic: Any
+    shift: Any
 
 
 class CombineGrid(NamedTuple):

@@ -151,6 +151,9 @@ def columns_tiling(length: int, inner: int) -> ColumnsTiling:
 _MIN_THREADS = 256
 # With no sums it has at least so many. An SM has barriers for only four blocks that number theirs.
 _FROZEN_BLOCK = FROZEN_THREADS // 4
+# Over more steps, persistent blocks drift apart and scatter their accesses. With no sums to keep, a
+# block then takes only two steps, as far as the grid's second axis allows.
+_PERSISTENT_STEPS, _MOST_DOWN = 12, 65535
 # Where blocks share a row, one takes up to this many rows, in this many steps. It then writes the
 # totals of its columns itself, which spares a small call a launch.
 _FEW_ROWS, _FEW_STEPS = 1024, 16
@@ -195,14 +198,15 @@ def gradients_tiling(
     steps = ceil_div(rows, threads // lanes)
     per_sm = spec.threads // threads  # they take all the registers
     if spec.frozen:  # or all the shared memory, with two stages of each input
-        per_sm = least(
-            per_sm, greatest(device.smem // (threads * 4 * spec.unroll * VECTOR_BYTES), 1)
-        )
+        staged = threads * 4 * spec.unroll * VECTOR_BYTES
+        per_sm = least(per_sm, greatest(device.smem // staged, 1))
     resident = device.sms * per_sm
     if not whole:  # two waves even out the blocks of a row, which seldom divide the SMs
         down = least(ceil_div(2 * resident, across), (steps - 1) // (_FEW_STEPS // 2))
     elif has_totals:  # as few as end equally soon
         down = ceil_div(steps, ceil_div(steps, resident)) if steps > 2 else 1
+    elif spec.frozen and steps > _PERSISTENT_STEPS * resident:
+        down = least(ceil_div(steps, 2), _MOST_DOWN)
     else:
         down = least(steps, resident)
     return GradientsTiling(lanes, threads, across, greatest(down, 1))
@@ -218,28 +222,37 @@ _BYTES_EACH = 64
 _SPLIT_LANES, _HELD_LANES, _LARGE_LANES = 128, 256, 512
 # Four blocks with chunks of this size share an SM, so that one's copy overlaps another's writes.
 _CLUSTER_CHUNK_BYTES = 52 * 1024
+# Where the channels would leave most SMs idle, even chunks this small end sooner than one block.
+_SPREAD_CHUNK_BYTES = 8 * 1024
 
 
 class PlanesTiling(NamedTuple):
-    """It fixes the order of a channel's additions, and does not depend on how many there are."""
+    """It fixes the order of a channel's additions."""
 
     stage: Stage
     chunk: int
     lanes: int
 
 
-def held_planes_tiling(positions: int, staged: int, device: Device) -> PlanesTiling | None:
-    """For `staged` bytes at each position. None if no block or cluster can hold a channel."""
+def held_planes_tiling(
+    positions: int, staged: int, device: Device, spreads: bool
+) -> PlanesTiling | None:
+    """For `staged` bytes at each position. None if no block or cluster can hold a channel. It
+    `spreads` if every block of a full cluster for each channel would get an SM."""
     nbytes = positions * staged
-    room = _smem_per_block(device, 1) - plane_header_bytes("cluster")
-    if nbytes <= _smem_per_block(device, 3 if device.has_clusters else 1):
-        stage: Stage = "block"
-        splits = 1
-    elif device.has_clusters and nbytes <= MAX_CLUSTER * room:
-        stage = "cluster"
-        splits = least(greatest(ceil_div(nbytes, _CLUSTER_CHUNK_BYTES), 2), MAX_CLUSTER)
+    stage: Stage = "block"
+    if not device.has_clusters:
+        room = alone = chunk = _smem_per_block(device, 1)
     else:
+        room = MAX_CLUSTER * (_smem_per_block(device, 1) - plane_header_bytes("cluster"))
+        alone = 2 * _SPREAD_CHUNK_BYTES if spreads else _smem_per_block(device, 3)
+        chunk = _SPREAD_CHUNK_BYTES if spreads else _CLUSTER_CHUNK_BYTES
+    if nbytes > room:
         return None
+    if nbytes <= alone:
+        splits = 1
+    else:
+        stage, splits = "cluster", least(greatest(ceil_div(nbytes, chunk), 2), MAX_CLUSTER)
     lanes = _LARGE_LANES if nbytes > splits * _smem_per_block(device, 4) else _HELD_LANES
     return _planes_tiling(stage, positions, splits, staged, lanes)
 
@@ -279,6 +292,14 @@ class PixelsTiling(NamedTuple):
     across: int
     down: int
     tiles: int
+
+
+def reads_planes_as_columns(recipe: BatchRecipe, area: int, samples: int, elements: int) -> bool:
+    """Tiny planes waste their sectors, and short unaligned ones are mostly ragged ends. That costs
+    more than a second read, if there are enough samples to share each column's summary."""
+    nbytes = area * recipe.itemsize
+    is_wasteful = nbytes < VECTOR_BYTES or (nbytes < 128 and nbytes % 8 != 0)
+    return is_wasteful and samples >= 128 * recipe.inputs and elements >= 1 << 20
 
 
 def pixels_per_row(recipe: BatchRecipe, channels: int, width: int) -> int:

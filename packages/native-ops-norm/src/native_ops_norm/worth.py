@@ -6,6 +6,8 @@ get aten's bits in one batch and ours in another.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from native_core.kit.plan import Decline, Trivial
 from native_ops_norm.spec import MAX_LENGTH, Recipe
 
@@ -65,7 +67,7 @@ def no_gain_on_eval_gradient(
     channels: int, area: int, has_runs: bool, has_sums: bool
 ) -> Decline | None:
     """For a batch norm's input gradient in eval, so this may not depend on the batch. `has_runs`
-    says that each plane of each input is a run of memory, as the result's always are."""
+    says that each plane of the incoming gradient is a run of memory, as the result's always are."""
     if not has_runs:
         return Decline("aten changes the layout and multiplies in one pass")
     is_short = area < 32 or (channels > 4096 and channels > 64 * area)
@@ -74,18 +76,34 @@ def no_gain_on_eval_gradient(
     return None
 
 
-def no_gain_on_batch(
-    op: str, elements: int, count: int, has_planes: bool, has_sums: bool, is_copied: bool
-) -> Decline | None:
-    """For a batch norm that adds up the batch, or that has aten's bits. A channel has `count`
-    elements. aten is slowest where there are few channels, each of which gets one block."""
-    if is_copied and not (has_sums and elements >= 1 << 17):
+class Batch(NamedTuple):
+    """A batch norm that adds up the batch, or that has aten's bits."""
+
+    op: str
+    dtype: str
+    channels: int
+    per_channel: int
+    """Its elements."""
+    area: int
+    """Elements in a run of one channel: 1 for channels-last."""
+    has_sums: bool
+    is_dense: bool
+    is_copied: bool
+
+
+def no_gain_on_batch(batch: Batch) -> Decline | None:
+    """aten is slowest where there are few channels, each of which gets one block."""
+    op, count, elements = batch.op, batch.per_channel, batch.channels * batch.per_channel
+    if batch.is_copied and not (batch.has_sums and elements >= 1 << 17):
         return Decline("copying it to a layout that we can walk would cost more than we save")
-    if not has_sums:  # in eval aten makes three launches, and for `SyncBatchNorm` only one
+    if not batch.has_sums:  # in eval aten makes three launches, and for `SyncBatchNorm` only one
         is_small = elements < 1 << 20
-        gains = op == "native_batch_norm" if is_small else has_planes or count >= 256
-    elif has_planes:
-        gains = count >= 1024 or elements >= 1 << 18
-    else:  # three launches, and a summary for each column whatever the rows
-        gains = count >= 512 and elements >= (1 << 20 if "cudnn" in op else 1 << 15)
+        gains = op == "native_batch_norm" if is_small else batch.area > 1 or count >= 256
+    elif batch.area == 1:  # three launches, and a summary for each column whatever the rows
+        has_rows = count >= 512 or not batch.is_dense  # aten has no quick kernel for a view
+        gains = has_rows and elements >= (1 << 20 if "cudnn" in op else 1 << 15)
+    elif "cudnn" in op and batch.dtype == "float16" and batch.area % 4 == 2 and count <= 1 << 15:
+        return Decline("cuDNN reads such planes in pairs, and holds them on chip as we do")
+    else:
+        gains = count >= 1024 or batch.channels >= 256
     return None if gains else Decline("aten is as quick on so small a batch")

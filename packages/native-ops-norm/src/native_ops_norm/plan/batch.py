@@ -12,11 +12,17 @@ from native_core.kit.axes import is_dense, is_run, strides_like
 from native_core.kit.formats import is_channels_last, suggested_strides, suggests_channels_last
 from native_core.kit.plan import Context, Decline, Output, Plan, View, contiguous_strides
 from native_core.kit.steps import Steps
-from native_ops_norm.plan.channels import Normalisation, add_channel_launches, can_walk, has_planes
-from native_ops_norm.spec import MAX_PLANE, BatchSettings, PerChannel
-from native_ops_norm.worth import no_gain_on_batch, no_gain_on_eval_gradient
+from native_ops_norm.plan.channels import (
+    Normalisation,
+    add_channel_launches,
+    can_walk,
+    has_planes,
+    loops_around_channels,
+)
+from native_ops_norm.spec import MAX_CHANNELS, MAX_PLANE, BatchSettings, PerChannel
+from native_ops_norm.worth import Batch, no_gain_on_batch, no_gain_on_eval_gradient
 
-Optional = View | None
+MaybeView = View | None
 Mask = Sequence[bool]
 
 _STATISTICS = Decline("the statistics are not as the forward op gives them")
@@ -26,10 +32,10 @@ _NOT_FOR_CUDNN = Decline("cuDNN does not take these arguments")
 def forward(
     at: Context,
     x: View,
-    weight: Optional,
-    bias: Optional,
-    running_mean: Optional,
-    running_var: Optional,
+    weight: MaybeView,
+    bias: MaybeView,
+    running_mean: MaybeView,
+    running_var: MaybeView,
     training: bool,
     momentum: float,
     eps: float,
@@ -59,11 +65,11 @@ def backward(
     at: Context,
     grad: View,
     x: View,
-    weight: Optional,
-    running_mean: Optional,
-    running_var: Optional,
-    mean: Optional,
-    rstd: Optional,
+    weight: MaybeView,
+    running_mean: MaybeView,
+    running_var: MaybeView,
+    mean: MaybeView,
+    rstd: MaybeView,
     training: bool,
     eps: float,
     mask: Mask,
@@ -86,9 +92,8 @@ def backward(
 
     steps, strides = Steps(at.device), strides_like(x.shape, x.strides)
     if mask[0]:
-        strides = (
-            contiguous_strides(x.shape) if is_fused or not training else _trained_strides(x, grad)
-        )
+        is_contiguous = is_fused or not training
+        strides = contiguous_strides(x.shape) if is_contiguous else _trained_strides(x, grad)
     result = steps.output_if(mask[0], x.shape, x.dtype, strides=strides)
     gives_both = bool(settings.summarises) and not is_fused and _are_channels_last(x, grad)
     small = _with_parameter_gradients(steps, x, small, mask[1:], gives_both)
@@ -100,10 +105,10 @@ def cudnn_backward(
     x: View,
     grad: View,
     weight: View,
-    running_mean: Optional,
-    running_var: Optional,
-    mean: Optional,
-    rstd: Optional,
+    running_mean: MaybeView,
+    running_var: MaybeView,
+    mean: MaybeView,
+    rstd: MaybeView,
     eps: float,
     reserve: View,
 ) -> Plan | Decline:
@@ -130,7 +135,7 @@ def statistics(at: Context, x: View, eps: float) -> Plan | Decline:
 
 
 def elementwise(
-    at: Context, x: View, weight: Optional, bias: Optional, mean: View, rstd: View, eps: float
+    at: Context, x: View, weight: MaybeView, bias: MaybeView, mean: View, rstd: View, eps: float
 ) -> Plan | Decline:
     small = PerChannel(weight, bias, mean=mean, rstd=rstd)
     if reason := _unsupported([x], small):
@@ -138,15 +143,13 @@ def elementwise(
     if not _are_statistics(x, mean, rstd):
         return _STATISTICS
     steps, strides = Steps(at.device), strides_like(x.shape, x.strides)
-    result, settings = (
-        steps.output(x.shape, x.dtype, strides=strides),
-        _settings(x, small, False, False),
-    )
+    result = steps.output(x.shape, x.dtype, strides=strides)
+    settings = _settings(x, small, trains=False, summarises=False)
     return _plan(at, steps, Normalisation([x], result, strides, small, settings))
 
 
 def backward_sums(
-    at: Context, grad: View, x: View, mean: View, rstd: View, weight: Optional, *mask: bool
+    at: Context, grad: View, x: View, mean: View, rstd: View, weight: MaybeView, *mask: bool
 ) -> Plan | Decline:
     small = PerChannel(weight, mean=mean, rstd=rstd)
     if reason := _unsupported([x, grad], small):
@@ -158,10 +161,8 @@ def backward_sums(
     steps, gives_all = Steps(at.device), _are_channels_last(x, grad)
     sums = [steps.output_if(mask[0] or gives_all, x.shape[1:2], "float32") for _ in range(2)]
     small = _with_parameter_gradients(steps, x, small, mask[1:], gives_all)
-    small, strides = (
-        small._replace(grad_sum=sums[0], product_sum=sums[1]),
-        strides_like(x.shape, x.strides),
-    )
+    small = small._replace(grad_sum=sums[0], product_sum=sums[1])
+    strides = strides_like(x.shape, x.strides)
     return _plan(at, steps, Normalisation([x, grad], None, strides, small, _settings(x, small)))
 
 
@@ -171,7 +172,7 @@ def backward_elementwise(
     x: View,
     mean: View,
     rstd: View,
-    weight: Optional,
+    weight: MaybeView,
     grad_sum: View,
     product_sum: View,
     counts: View,
@@ -191,7 +192,7 @@ def backward_elementwise(
     if _are_channels_last(x, grad):
         strides = x.strides
     result = steps.output(x.shape, x.dtype, strides=strides)
-    settings = _settings(x, small, True, False)._replace(ranks=counts.numel)
+    settings = _settings(x, small, summarises=False)._replace(ranks=counts.numel)
     small = small._replace(counts=counts)
     return _plan(at, steps, Normalisation([x, grad], result, strides, small, settings))
 
@@ -215,10 +216,13 @@ def _no_gain(op: str, problem: Normalisation) -> Decline | None:
     if is_instance_norm or (op == "cudnn_batch_norm" and not settings.trains):
         return None
     if op == "native_batch_norm_backward" and problem.result and not settings.trains:
-        has_runs = all(is_run(shape[2:], view.strides[2:]) for view in inputs)
+        has_runs = is_run(shape[2:], inputs[1].strides[2:])
         return no_gain_on_eval_gradient(shape[1], prod(shape[2:]), has_runs, has_sums)
     is_copied = not can_walk(shape, problem.strides, *(view.strides for view in inputs))
-    return no_gain_on_batch(op, prod(shape), settings.count, is_planar, has_sums, is_copied)
+    x, area = inputs[0], loops_around_channels(shape, problem.strides)[0].size if is_planar else 1
+    sizes = settings.channels, settings.count, area
+    batch = Batch(op, x.dtype, *sizes, has_sums, is_dense(shape, x.strides), is_copied)
+    return no_gain_on_batch(batch)
 
 
 def _settings(
@@ -249,26 +253,26 @@ def _unsupported(inputs: Sequence[View], small: PerChannel) -> Decline | None:
         return Decline("the input is channels-last with gaps, and aten's gradient would not be")
     if not any(_are_per_channel(x, parameters, dtype) for dtype in ("float32", x.dtype)):
         return Decline("the parameters are strided, or differ in shape or dtype")
-    if x.numel // x.shape[1] > MAX_PLANE or x.shape[1] > MAX_PLANE >> 4:
+    if x.numel // x.shape[1] > MAX_PLANE or x.shape[1] > MAX_CHANNELS:
         return Decline("there are too many channels, or they are too large")
     return None
 
 
-def _are_per_channel(x: View, views: Sequence[Optional], dtype: str) -> bool:
+def _are_per_channel(x: View, views: Sequence[MaybeView], dtype: str) -> bool:
     return all(
         view and (view.shape, view.dtype) == (x.shape[1:2], dtype) and is_run(*view[:2])
         for view in views
     )
 
 
-def _are_statistics(x: View, *views: Optional) -> bool:
+def _are_statistics(x: View, *views: MaybeView) -> bool:
     return _are_per_channel(x, views, "float32")
 
 
-def _suits_cudnn(x: View, weight: Optional, eps: float) -> bool:
-    is_dense = is_channels_last(x) if suggests_channels_last(x) else is_run(x.shape, x.strides)
+def _suits_cudnn(x: View, weight: MaybeView, eps: float) -> bool:
+    has_format = is_channels_last(x) if suggests_channels_last(x) else is_run(x.shape, x.strides)
     has_types = weight and weight.dtype == "float32" and x.dtype != "bfloat16"
-    return bool(has_types and is_dense and 3 <= len(x.shape) <= 5 and eps >= 0)
+    return bool(has_types and has_format and 3 <= len(x.shape) <= 5 and eps >= 0)
 
 
 def _takes_channels_last_kernel(view: View) -> bool:

@@ -10,10 +10,11 @@ from native_core.kit.axes import Axis, merged
 from native_core.kit.integers import ceil_div, gcd
 from native_core.kit.plan import Copy, Launch, Reference, Scratch, View
 from native_core.kit.steps import Source, Steps
-from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level, table
+from native_cutedsl.primitives.sizes import MAX_CLUSTER, VECTOR_BYTES, Level, reciprocal, table
 from native_ops_norm import tiling
 from native_ops_norm.plan.operands import are_multiples
 from native_ops_norm.spec import (
+    MAX_CHANNELS,
     SUMMARY_BYTES,
     BatchRecipe,
     BatchSettings,
@@ -74,10 +75,12 @@ def can_walk(shape: Sequence[int], strides: Sequence[int], *others: Sequence[int
 
 def add_channel_launches(steps: Steps, problem: Normalisation) -> None:
     launches = _Launches(steps, problem)
-    if has_planes(problem.shape, problem.strides) and not problem.settings.is_group_norm:
-        launches.add_planes()
+    if problem.settings.is_group_norm or not has_planes(problem.shape, problem.strides):
+        launches.add_pixels(1, launches.axes)
+    elif launches.has_small_planes():
+        launches.add_pixels(launches.axes[0].size, launches.axes[1:])
     else:
-        launches.add_pixels()
+        launches.add_planes()
 
 
 class _Launches:
@@ -134,6 +137,22 @@ class _Launches:
     def _channel_strides(self) -> list[int]:
         return [strides[1] if self.problem.shape[1] > 1 else 0 for strides in self.all_strides]
 
+    def has_small_planes(self) -> bool:
+        """Whether they are better read as the columns of a matrix, whose rows are the samples."""
+        if len(self.axes) < 2 or not self.settings.summarises:
+            return False
+        (area, _), (samples, apart) = self.axes
+        run, elements = area * self.settings.channels, prod(self.problem.shape)
+        if not tiling.reads_planes_as_columns(self.recipe, area, samples, elements):
+            return False
+        are_adjacent = all(stride == area for stride in self._channel_strides())
+        return are_adjacent and run <= MAX_CHANNELS and self._row_width(run, samples, apart) > 1
+
+    def _row_width(self, run: int, rows: int, apart: Sequence[int]) -> int:
+        """For `rows` of `run` elements. Where they adjoin, a vector may lie across two."""
+        sizes = [rows * run] if all(stride == run for stride in apart) else [run, *apart]
+        return self.recipe.full_width if self._width(*sizes) == self.recipe.full_width else 1
+
     def add_planes(self) -> None:
         recipe, device, channel_strides = self.recipe, self.steps.device, self._channel_strides()
         plane, samples = (*self.axes, Axis(1, (0,) * len(self.all_strides)))[:2]
@@ -154,9 +173,11 @@ class _Launches:
             self._launch(spec, grid, slots, splits)
 
         name = "planes"
+        has_few = MAX_CLUSTER * self.settings.channels <= device.sms
+        spreads = not self.problem.is_per_sample and has_few
         if not self.settings.summarises:
             add(*tiling.split_planes_tiling("write", positions, staged))
-        elif held := tiling.held_planes_tiling(positions, staged, device):
+        elif held := tiling.held_planes_tiling(positions, staged, device, spreads):
             add(*held)
             name += "+cluster" * (held.stage == "cluster")
         else:
@@ -165,25 +186,24 @@ class _Launches:
             name += "+split"
         self.steps.names.append(name)
 
-    def add_pixels(self) -> None:
+    def add_pixels(self, area: int, axes: Sequence[Axis]) -> None:
+        """A pixel has `area` neighbouring elements of each channel, and `axes` lead to the next."""
         recipe, device, settings = self.recipe, self.steps.device, self.settings
-        channels, samples = settings.channels, self._samples()
-        pixels = prod(self.problem.shape) // (channels * samples)
-        apart = self.axes[0].strides if self.axes else (channels,) * len(self.all_strides)
-        is_dense = all(stride == channels for stride in apart)
-        sizes = [pixels * channels] if is_dense else [channels, *apart]
-        width = recipe.full_width if self._width(*sizes) == recipe.full_width else 1
-        together = tiling.pixels_per_row(recipe, channels, width) if is_dense else 1
-        columns, rows = together * channels, ceil_div(pixels, together)
-        last, is_group = pixels * channels - (rows - 1) * columns, bool(settings.is_group_norm)
-        self.strides = [(pixels * channels, 1, together * stride) for stride in apart]
+        run, samples = settings.channels * area, self._samples()
+        pixels = prod(self.problem.shape) // (run * samples)
+        apart = axes[0].strides if axes else (run,) * len(self.all_strides)
+        width, is_dense = self._row_width(run, pixels, apart), all(s == run for s in apart)
+        together = tiling.pixels_per_row(recipe, run, width) if is_dense else 1
+        columns, rows = together * run, ceil_div(pixels, together)
+        last, is_group = pixels * run - (rows - 1) * columns, bool(settings.is_group_norm)
+        self.strides = [(pixels * run, area, together * stride) for stride in apart]
 
         for stage in self._stages():
             spec = PixelsSpec(recipe, stage, width, device.can_overlap)
             lanes, across, down, tiles = tiling.pixels_tiling(spec, rows, columns, is_group, device)
-            lane_bits = lanes.bit_length() - 1
-            grid = PixelGrid(columns, rows, last, lane_bits, across, down, tiles, samples)
-            self._launch(spec, grid, channels, together * down)
+            blocks = lanes.bit_length() - 1, across, down, tiles, samples
+            grid = PixelGrid(columns, rows, last, *blocks, area, *reciprocal(area))
+            self._launch(spec, grid, run, together * area * down)
         self.steps.names.append("pixels")
 
     def _samples(self) -> int:

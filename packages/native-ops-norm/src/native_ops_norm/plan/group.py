@@ -17,7 +17,7 @@ from native_ops_norm.plan.channels import Normalisation, add_channel_launches
 from native_ops_norm.plan.gradients import add_totals
 from native_ops_norm.plan.layout import packed
 from native_ops_norm.plan.operands import Norm, dense, width_for
-from native_ops_norm.spec import MAX_PLANE, BatchSettings, PerChannel, Recipe
+from native_ops_norm.spec import MAX_CHANNELS, MAX_PLANE, BatchSettings, PerChannel, Recipe
 from native_ops_norm.tiling import rows_tiling
 from native_ops_norm.worth import (
     no_gain_on_group_gradient,
@@ -53,7 +53,7 @@ def forward(
     eps: float,
 ) -> Plan | Decline:
     sizes = Sizes(samples, channels, area, groups)
-    if reason := _unsupported(x, (weight, bias), sizes):
+    if reason := _unsupported(at, x, (weight, bias), sizes):
         return reason
     steps = Steps(at.device)
     result = steps.output(x.shape, x.dtype, strides=suggested_strides(x))
@@ -79,7 +79,7 @@ def backward(
     sizes = Sizes(samples, channels, area, groups)
     if (grad.shape, grad.dtype) != (x.shape, x.dtype):
         return Decline("the gradient and the input differ in shape or dtype")
-    if reason := _unsupported(x, (weight,), sizes):
+    if reason := _unsupported(at, x, (weight,), sizes):
         return reason
     for saved in mean, rstd:
         fits = saved.dtype == x.dtype and saved.numel == samples * groups
@@ -101,7 +101,9 @@ def backward(
     return steps.plan()
 
 
-def _unsupported(x: View, parameters: Sequence[View | None], sizes: Sizes) -> Decline | None:
+def _unsupported(
+    at: Context, x: View, parameters: Sequence[View | None], sizes: Sizes
+) -> Decline | None:
     samples, channels, area, groups = sizes
     if x.shape[:2] != (samples, channels) or prod(x.shape[2:]) != area:
         return Decline("the sizes are not the input's")
@@ -110,7 +112,9 @@ def _unsupported(x: View, parameters: Sequence[View | None], sizes: Sizes) -> De
     if any(view and (view.shape, view.dtype) != ((channels,), x.dtype) for view in parameters):
         return Decline("the weight or the bias has another shape or dtype")
     if KEEPS_CHANNELS_LAST and suggests_channels_last(x) and is_channels_last(x):
-        if sizes.length > MAX_PLANE or samples * channels > MAX_PLANE >> 4:
+        if at.invariant:
+            return Decline("a channels-last input is added in another order than a contiguous one")
+        if sizes.length > MAX_PLANE or samples * channels > MAX_CHANNELS:
             return Decline("there are too many channels, or a group is too large")
     # Even a dim of size 1 counts: by its stride, newer torch chooses the result's layout.
     elif x.strides[1:] != contiguous_strides(x.shape)[1:] or not is_run(x.shape, x.strides):
@@ -132,10 +136,10 @@ def _add_launches(
         (weight, bias), grads = norm.parameters, totals or (None, None)
         small = PerChannel(weight, bias, None, None, norm.mean, norm.rstd, grads[0], grads[1])
         settings = BatchSettings(channels, groups, sizes.length, 1, 1, 1, int(x.itemsize == 2))
-        problem = Normalisation(
-            views[::-1], result, suggested_strides(x), small, settings, norm.eps
+        inputs, strides = views[::-1], suggested_strides(x)
+        add_channel_launches(
+            steps, Normalisation(inputs, result, strides, small, settings, norm.eps)
         )
-        add_channel_launches(steps, problem)
         return
     sources = [steps.source(view, is_run(view.shape, view.strides)) for view in views]
     layout = packed(sources, samples * groups, sizes.length)

@@ -1,9 +1,9 @@
 """Batch or group norm of a tensor whose channels lie side by side, as in channels-last.
 
 It is a matrix with a column for each channel, or for each channel of several pixels, if that makes
-whole vectors or cache lines. A thread keeps to a few neighbouring columns. One launch summarises
-tiles of rows from last to first, and another writes them from first to last, so each starts on what
-L2 still holds.
+whole vectors or cache lines. A batch of small planes is such a matrix too, with a row for each
+sample. A thread keeps to a few neighbouring columns. One launch summarises tiles of rows from last
+to first, and another writes them from first to last, so each starts on what L2 still holds.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ from native_cutedsl.primitives.memory import (
     store_shared,
     wide,
 )
+from native_cutedsl.primitives.sizes import Level
 from native_cutedsl.ptx import divide, select, smaller
 from native_ops_norm.kernels.batch.formulas import Term, formula_for
 from native_ops_norm.kernels.batch.job import BatchJob, BatchKernel
@@ -52,7 +53,7 @@ class Pixel(NamedTuple):
 
 
 class Pixels(BatchKernel):
-    """`BatchJob.inner` is the channels."""
+    """`BatchJob.inner` is the columns after which the channels start again."""
 
     grid_type = PixelGrid
 
@@ -161,9 +162,11 @@ class Pixels(BatchKernel):
         return Seat(sample, down, first, lane, column, select(column < grid.columns, rows, 0))
 
     def channel(self, job: BatchJob, seat: Seat, column: Int32) -> tuple[Int32, Any]:
-        """Which of a row's pixels the column belongs to, and its channel's formula."""
-        pixel, channel = split_by(job.inner, smaller(column, job.grid.columns - 1))
-        return pixel, self.formula(self.recipe, job, seat.sample, channel)
+        """Which of its channel's columns this one is, and that channel's formula."""
+        grid = job.grid
+        repeat, rest = split_by(job.inner, smaller(column, grid.columns - 1))
+        channel, place = split_by(Level(grid.area, grid.magic, grid.shift), rest)
+        return repeat * grid.area + place, self.formula(self.recipe, job, seat.sample, channel)
 
     def address(self, job: BatchJob, k: int, seat: Seat, row: Int32) -> Any:
         base, strides = (*job.inputs, job.result)[k], job.strides[k]
