@@ -64,7 +64,7 @@ MAPS = [
     Maps("pixels", (2, 3)),
     Maps("pixels", (300, 144, 5, 5)),
     Maps("pixels", (2056, 171, 3)),
-    Maps("pixels", (1100, 256, 2, 2), "sliced evenly"),
+    Maps("pixels", (1100, 512, 2), "sliced evenly"),
     Maps("pixels", (1001, 70)),
     Maps("pixels", (1001, 64), "sliced"),
     Maps("pixels", (9, 3, 24, 24), "last"),
