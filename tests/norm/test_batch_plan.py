@@ -22,7 +22,7 @@ from native_ops_norm.spec import (
     plane_header_bytes,
 )
 
-GRID = 24  # entries of a launch's table that come before its grid
+GRID = 25  # entries of a launch's table that come before its grid
 
 
 def view(shape, is_last=False, dtype="bfloat16", align=16):
@@ -137,6 +137,24 @@ def test_in_eval_the_batch_does_not_decide_whether_a_call_is_taken(batch_size):
 def test_calls_that_would_not_gain_are_declined(plan, x, training, answer):
     found = plan(x, training=training, force=False)
     assert answer in (found.reason if isinstance(found, Decline) else found.kernel)
+
+
+def test_small_calls_on_which_aten_makes_one_launch_are_declined():
+    transposed = View((8, 56, 17), (952, 1, 56), "bfloat16")
+    assert "in place" in backward(transposed, view(transposed.shape), False, force=False).reason
+    x = view([23, 6, 51, 7], is_last=True)
+    assert backward(x, force=False).kernel
+    assert "so small" in backward(x, force=False, mask=(False, True, True)).reason
+
+
+def test_the_second_sample_for_the_centre_lies_inside_its_channel():
+    rng = random.Random(1)
+    for x in (random_input(rng) for _ in range(200)):
+        settings = BatchSettings(
+            *forward(x).launches[-1].arguments[-1][: len(BatchSettings._fields)]
+        )
+        index = settings.middle_bytes // x.itemsize
+        assert 0 < index < x.numel and index // x.strides[1] % x.shape[1] == 0
 
 
 def test_every_test_layout_reaches_its_kernel():

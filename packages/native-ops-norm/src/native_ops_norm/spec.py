@@ -356,6 +356,8 @@ class BatchSettings(NamedTuple):
     """Partial summaries of each channel. They start the scratch, as [sample][channel][part]."""
     summaries: Any = 0
     """The slots of scratch that those take. The groups' summaries follow."""
+    middle_bytes: Any = 0
+    """From a channel's first element to one near its middle, among those that share statistics."""
 
 
 class Strides(NamedTuple):

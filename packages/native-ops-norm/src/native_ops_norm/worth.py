@@ -67,7 +67,7 @@ def no_gain_on_eval_gradient(
     channels: int, area: int, has_runs: bool, has_sums: bool
 ) -> Decline | None:
     """For a batch norm's input gradient in eval, so this may not depend on the batch. `has_runs`
-    says that each plane of the incoming gradient is a run of memory, as the result's always are."""
+    says that the planes of the incoming gradient are runs of memory, as the result's always are."""
     if not has_runs:
         return Decline("aten changes the layout and multiplies in one pass")
     is_short = area < 32 or (channels > 4096 and channels > 64 * area)
@@ -87,6 +87,7 @@ class Batch(NamedTuple):
     area: int
     """Elements in a run of one channel: 1 for channels-last."""
     has_sums: bool
+    has_result: bool
     is_dense: bool
     is_copied: bool
 
@@ -101,7 +102,8 @@ def no_gain_on_batch(batch: Batch) -> Decline | None:
         gains = op == "native_batch_norm" if is_small else batch.area > 1 or count >= 256
     elif batch.area == 1:  # three launches, and a summary for each column whatever the rows
         has_rows = count >= 512 or not batch.is_dense  # aten has no quick kernel for a view
-        gains = has_rows and elements >= (1 << 20 if "cudnn" in op else 1 << 15)
+        has_fewer_launches = "cudnn" in op or not batch.has_result  # than we have
+        gains = has_rows and elements >= (1 << 20 if has_fewer_launches else 1 << 15)
     elif "cudnn" in op and batch.dtype == "float16" and batch.area % 4 == 2 and count <= 1 << 15:
         return Decline("cuDNN reads such planes in pairs, and holds them on chip as we do")
     else:

@@ -216,12 +216,15 @@ def _no_gain(op: str, problem: Normalisation) -> Decline | None:
     if is_instance_norm or (op == "cudnn_batch_norm" and not settings.trains):
         return None
     if op == "native_batch_norm_backward" and problem.result and not settings.trains:
-        has_runs = is_run(shape[2:], inputs[1].strides[2:])
+        x_runs, has_runs = (is_run(shape[2:], view.strides[2:]) for view in inputs)
+        if has_sums and not (x_runs or is_channels_last(inputs[0])):
+            return Decline("aten reads this input in place, and we would copy it")
         return no_gain_on_eval_gradient(shape[1], prod(shape[2:]), has_runs, has_sums)
     is_copied = not can_walk(shape, problem.strides, *(view.strides for view in inputs))
     x, area = inputs[0], loops_around_channels(shape, problem.strides)[0].size if is_planar else 1
     sizes = settings.channels, settings.count, area
-    batch = Batch(op, x.dtype, *sizes, has_sums, is_dense(shape, x.strides), is_copied)
+    flags = has_sums, bool(problem.result), is_dense(shape, x.strides)
+    batch = Batch(op, x.dtype, *sizes, *flags, is_copied)
     return no_gain_on_batch(batch)
 
 

@@ -95,6 +95,10 @@ class _Launches:
         self.sources = self._sources()
         self.all_strides = [*(source.strides for source in self.sources), problem.strides]
         self.axes = loops_around_channels(problem.shape, *self.all_strides)
+        first = 2 if self.settings.is_group_norm else 0
+        dims = (dim for dim in range(first, len(problem.shape)) if dim != 1)
+        middle = sum(problem.shape[dim] // 2 * self.all_strides[0][dim] for dim in dims)
+        self.settings = self.settings._replace(middle_bytes=middle * self.recipe.itemsize)
 
     def _sources(self) -> list[Source]:
         """An input that the kernel cannot walk is copied: a gradient to where the result goes."""

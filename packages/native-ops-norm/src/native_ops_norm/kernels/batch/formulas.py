@@ -100,7 +100,7 @@ class Channel:
 
 
 class BatchForward(Channel):
-    """The summary is Welford's, of half the distances from the group's first element.
+    """The summary is Welford's, of half the distances from one of the group's elements.
 
     So a large mean costs no accuracy, a constant channel is exact, and no distance overflows. Where
     their squares do, rstd is 0, as aten's is.
@@ -109,10 +109,14 @@ class BatchForward(Channel):
     joiner = Joiner([Float32] * 3, lambda: welford.empty(Float32), welford.combine)
 
     def centre(self) -> Float32:
+        """The smaller of two elements, since distances from an outlier would round coarsely."""
         strides, first = self.job.strides[0], self.group * self.job.per_group.size
         offset = wide(self.sample) * strides.sample_bytes + wide(first) * strides.channel_bytes
-        words = load_global(self.job.inputs[0] + offset, self.recipe.itemsize, self.trains)
-        return unpack(words, self.recipe.dtype, 1)[0]
+        start, recipe = self.job.inputs[0] + offset, self.recipe
+        places = start, start + self.job.settings.middle_bytes
+        loads = [load_global(address, recipe.itemsize, self.trains) for address in places]
+        a, b = (unpack(words, recipe.dtype, 1)[0] for words in loads)
+        return select(compute("abs.f32", Float32, b) < compute("abs.f32", Float32, a), b, a)
 
     def given(self) -> Fields:
         small = self.small
@@ -151,15 +155,16 @@ class BatchForward(Channel):
 
     def constants(self, given: Fields, summary: Fields, is_leader: Boolean) -> Fields:
         """The channel's one leader also writes the small tensors."""
-        first, weight, bias, running_mean, running_var, mean, rstd = given
+        centre, weight, bias, running_mean, running_var, mean, rstd = given
         (half, squares, _), small, job = summary, self.small, self.job
         count, two, is_running = Float32(job.settings.count), Float32(2), small.running_var != 0
-        variance = squares * (4 / count)
+        variance = squares / (count * 0.25)
 
         mean = select(is_running, running_mean, mean)
-        mean = select(self.trains, _fma(half, two, first), mean)
+        mean = select(self.trains, _fma(half, two, centre), mean)
         rstd = select(is_running, compute("rsqrt.approx.f32", Float32, running_var + job.eps), rstd)
-        rstd = select(self.trains, 1 / cute.math.sqrt(variance + job.eps), rstd)
+        deviation = cute.math.sqrt(variance + job.eps)
+        rstd = select(self.trains, 1 / deviation, rstd)
         for base, value in (small.mean, mean), (small.rstd, rstd):
             self.save(base, value, is_leader & (self.trains | is_running))
 
@@ -174,15 +179,15 @@ class BatchForward(Channel):
 
         # In training the bias makes up for the mean's rounding. In eval each step is aten's own, so
         # the bits are too.
-        scale = weight * rstd
-        rounding = _fma(half, two, first - mean) * scale
+        scale = weight / deviation
+        rounding = _fma(half, two, centre - mean) * scale
         bias = select(self.trains & (rounding - rounding == 0), bias - rounding, bias)
-        return mean, select(self.trains, scale, weight), select(self.trains, 1.0, rstd), bias
+        return mean, select(self.trains, 1.0, weight), select(self.trains, scale, rstd), bias
 
     @staticmethod
     def result(job: BatchJob, values: Sequence[Float32], constants: Fields) -> Float32:
-        mean, weight, rstd, bias = constants
-        return _fma((values[0] - mean) * weight, rstd, bias)
+        mean, factor, scale, bias = constants
+        return _fma((values[0] - mean) * factor, scale, bias)
 
 
 class BatchBackward(Channel):

@@ -15,6 +15,8 @@ from native_cutedsl.primitives.memory import shared_base
 from native_cutedsl.primitives.sizes import Level
 from native_ops_norm.spec import BatchSettings, PerChannel, Strides
 
+_WIDE = *Strides._fields, "middle_bytes"
+
 
 class BatchJob(NamedTuple):
     inputs: tuple[Any, ...]
@@ -63,7 +65,7 @@ class BatchKernel:
         stream: CUstream,
     ) -> None:
         records = [BatchSettings, Level, Strides, Strides, Strides, self.grid_type, Level]
-        settings, per_group, *strides, grid, inner = read_records(table, records, Strides._fields)
+        settings, per_group, *strides, grid, inner = read_records(table, records, _WIDE)
         sums = weight_grad, bias_grad, product_sum, grad_sum, counts
         small = PerChannel(weight, bias, running_mean, running_var, mean, rstd, *sums)
         numbers = Float32(eps), Float32(momentum), settings, per_group, tuple(strides), grid, inner
