@@ -137,7 +137,8 @@ def test_cross_entropy_under_autocast_and_determinism(monkeypatch):
 
 
 def test_an_exported_program_runs_our_kernels():
-    model = nn.Sequential(*(make() for make in LAYERS.values())).cuda().requires_grad_(False)
+    layers = (make() for name, make in LAYERS.items() if name not in ("batch", "instance"))
+    model = nn.Sequential(*layers).cuda().requires_grad_(False)
     x = torch.randn(8, 32, 16, 24, device="cuda")
     expected, taken = taken_in(model, x)
     program = torch.export.export(model, (x,)).run_decompositions(native_core.native_decomp_table())

@@ -11,6 +11,7 @@ from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.loops import Walk, split_by, sweep
 from native_cutedsl.primitives.memory import (
     Words,
+    load_global,
     load_input,
     load_shared,
     start_copy,
@@ -63,6 +64,20 @@ def start_slot_copy(shared: Int32, source: Int64, nbytes: int, where: Boolean) -
         start_copy(shared, source, where=where)
     else:
         emit("@$2 cp.async.ca.shared.global [$0], [$1], 8;", [], shared, source, where)
+
+
+@cute.jit
+def start_cut_copy(
+    shared: Int32, source: Int64, nbytes: Int32, limit: Int64, itemsize: int
+) -> None:
+    """Copy the first `nbytes` of an aligned vector, if any. One that would pass the tensor's
+    `limit` goes element by element."""
+    is_inside = source + 16 <= limit
+    start_copy(shared, source, nbytes, is_inside & (nbytes > 0))
+    at = select(is_inside, nbytes, 0)
+    while at < nbytes:
+        store_shared(shared + at, load_global(source + wide(at), itemsize), nbytes=itemsize)
+        at += itemsize
 
 
 def gather(

@@ -23,14 +23,18 @@ from native_cutedsl.primitives.memory import (
     await_copies,
     load_shared,
     shared_base,
-    start_copy,
     store_global,
     wide,
 )
 from native_cutedsl.ptx import divide, larger, select, smaller
 from native_ops_norm.kernels.batch.formulas import Term, formula_for
 from native_ops_norm.kernels.batch.job import BatchJob, BatchKernel, join_team
-from native_ops_norm.kernels.copies import load_unaligned, start_slot_copy, store_between
+from native_ops_norm.kernels.copies import (
+    load_unaligned,
+    start_cut_copy,
+    start_slot_copy,
+    store_between,
+)
 from native_ops_norm.spec import (
     MAX_BLOCK_THREADS,
     PLANE_JOIN_SLOTS,
@@ -138,6 +142,14 @@ class PlaneChunk:
     def plane(self, k: int, sample: Int32) -> Int64:
         return self.bases[k] + wide(sample) * self.job.strides[k].sample_bytes
 
+    def end(self, k: int) -> Int64:
+        """The address after an input's last element."""
+        job, strides = self.job, self.job.strides[k]
+        last_sample, _ = split_by(job.inner, job.grid.positions - 1)
+        last = wide(last_sample) * strides.sample_bytes
+        last += wide(job.settings.channels - 1) * strides.channel_bytes
+        return job.inputs[k] + last + wide(job.grid.plane_bytes)
+
     def on_chip(self, k: int, position: Int32) -> Int32:
         return self.buffer + k * self.room + self.spec.slot_bytes * (position - self.start)
 
@@ -146,6 +158,7 @@ class PlaneChunk:
         job, start, stop, nbytes = self.job, self.start, self.stop, self.spec.slot_bytes
         if not self.spec.aligned:
             start, stop = larger(start - 1, 0), smaller(stop + 1, self.limit)
+        ends = [self.end(k) for k in range(self.recipe.inputs)]
 
         def copy(positions: list[Int32], nothing: Fields) -> Fields:
             sample, slot = split_by(job.inner, positions[0])
@@ -157,7 +170,8 @@ class PlaneChunk:
                 else:  # the first slot starts in the same allocation, and the last is cut short
                     left = _skew(plane) + job.grid.plane_bytes - 16 * slot
                     source = (plane & -16) + wide(16 * slot)
-                    start_copy(target, source, smaller(left, 16), is_read & (left > 0))
+                    nbytes_read = select(is_read, smaller(left, 16), 0)
+                    start_cut_copy(target, source, nbytes_read, ends[k], self.recipe.itemsize)
             return nothing
 
         sweep(Walk(start + self.lane, stop, self.lanes), copy, ())
