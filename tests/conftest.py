@@ -53,7 +53,7 @@ collect_ignore = ["flydsl", "topk_rocm"] if find_spec("cutlass") and find_spec("
 INSTALLED = list(startup.active_registry().ops)
 ONLY_IN_TESTS = [
     Op("index", {}, ["Tensor"]),
-    *(Op(name, {}) for name in ("cross_entropy_loss", "native_batch_norm", "upsample_nearest1d")),
+    *(Op(name, {}) for name in ("cross_entropy_loss", "upsample_nearest1d")),
     Op("_foreach_neg_", {}),
 ]
 
