@@ -12,6 +12,9 @@ X, G = torch.randn(2, 6, 8, 40, generator=torch.Generator().manual_seed(0))
 W = torch.linspace(1, 2, 40)
 _, MEAN, RSTD = aten.native_layer_norm(X, [40], W, W, 1e-5)
 _, GROUP_MEAN, GROUP_RSTD = aten.native_group_norm(X, None, None, 6, 8, 40, 2, 1e-5)
+BATCH = X, W[:8], W[:8], None, None, True, 0.1, 1e-5
+_, *SAVED = aten.native_batch_norm(*BATCH)
+BATCH_BACKWARD = G, X, W[:8], None, None, *SAVED, True, 1e-5
 
 CALLS = {
     "_softmax": (X, 2, False),
@@ -23,6 +26,8 @@ CALLS = {
     "_fused_rms_norm": (X, [40], W, None),
     "native_group_norm": (X, W[:8], W[:8], 6, 8, 40, 2, 1e-5),
     "native_group_norm_backward": (G, X, GROUP_MEAN, GROUP_RSTD, W[:8], 6, 8, 40, 2, [True] * 3),
+    "native_batch_norm": BATCH,
+    "native_batch_norm_backward": (*BATCH_BACKWARD, [True] * 3),
 }
 
 
@@ -48,6 +53,17 @@ def test_each_result_is_checked(name):
             wrong = [*results[:position], fault, *results[position + 1 :]]
             with pytest.raises(AssertionError):
                 check(wrong[0] if torch.is_tensor(right) else wrong, op, *CALLS[name])
+
+
+@pytest.mark.parametrize("absent", [None, torch.empty(0)])
+@pytest.mark.parametrize("position", range(3))
+def test_a_batch_norms_gradient_may_be_absent_only_if_unwanted(position, absent):
+    op, check = aten.native_batch_norm_backward, checks.native_batch_norm_backward
+    results = list(op(*BATCH_BACKWARD, [True] * 3))
+    results[position] = absent
+    check(results, op, *BATCH_BACKWARD, [k != position for k in range(3)])
+    with pytest.raises(AssertionError, match=f"result {position} was asked for"):
+        check(results, op, *BATCH_BACKWARD, [True] * 3)
 
 
 def test_a_small_probability_is_held_to_its_own_size():

@@ -93,22 +93,26 @@ def batch_norm_stats(results: Results, aten: Aten, x: Tensor, eps: float) -> Non
 
 
 def native_batch_norm_backward(results: Results, aten: Aten, *arguments: Any) -> None:
-    grad, _, weight, _, variance, _, rstd, training, eps, _ = arguments
+    grad, _, weight, _, variance, _, rstd, training, eps, mask = arguments
     if not training and variance is not None:
         rstd = (variance.double() + eps).rsqrt()
-    _batch_backward(results, aten, arguments, grad, rstd, weight)
+    _batch_backward(results, mask, aten, arguments, grad, rstd, weight)
 
 
 def cudnn_batch_norm_backward(results: Results, aten: Aten, *arguments: Any) -> None:
-    _batch_backward(results, aten, arguments, arguments[1], arguments[6], arguments[2])
+    _, grad, weight, _, _, _, rstd, _, _ = arguments
+    _batch_backward(results, [True] * 3, aten, arguments, grad, rstd, weight)
 
 
 def batch_norm_backward_reduce(results: Results, aten: Aten, *arguments: Any) -> None:
-    _batch_backward(results, aten, arguments, arguments[0], *arguments[3:5])
+    grad, _, _, rstd, weight, *mask = arguments
+    mask.insert(0, mask[0])  # the input's gradient needs two sums
+    _batch_backward(results, mask, aten, arguments, grad, rstd, weight)
 
 
 def batch_norm_backward_elemt(result: Tensor, aten: Aten, *arguments: Any) -> None:
-    _batch_backward([result], lambda *a: [aten(*a)], arguments, arguments[0], *arguments[3:5])
+    grad, _, _, rstd, weight, *_ = arguments
+    _batch_backward([result], [True], lambda *a: [aten(*a)], arguments, grad, rstd, weight)
 
 
 def _batch_forward(
@@ -134,12 +138,20 @@ def _batch_forward(
 
 
 def _batch_backward(
-    results: Any, aten: Aten, arguments: Sequence[Any], grad: Tensor, rstd: Tensor, weight: Any
+    results: Any,
+    mask: Sequence[bool],
+    aten: Aten,
+    arguments: Sequence[Any],
+    grad: Tensor,
+    rstd: Tensor,
+    weight: Tensor | None,
 ) -> None:
-    """aten may also give a gradient that the mask does not ask for."""
-    triples = zip(results, aten(*arguments), aten(*map(_doubled, arguments)), strict=True)
-    for ours, theirs, truth in triples:
+    """Either side may also give a gradient that the mask does not ask for."""
+    atens, truths = aten(*arguments), aten(*map(_doubled, arguments))
+    for position, (ours, theirs, truth) in enumerate(zip(results, atens, truths, strict=True)):
         if ours is None or theirs is None or ours.numel() == 0:
+            if mask[position]:
+                raise AssertionError(f"result {position} was asked for, and is absent or empty")
             continue
         if ours.dim() == 1:  # sums whose partial sums are about this large
             _by_row(ours, theirs, truth, grad.double().norm() / len(ours) ** 0.5, torch.flatten)
