@@ -22,10 +22,12 @@ from random_calls import FAMILIES, workload
 from turns import Turns
 
 import native_core
-from native_core.kit.common import plans_of, specs_of
+from native_core.kit.common import aten_calls, plans_of, specs_of
 from native_core.plugin import Workload
 from native_core.tools.bench.baseline import bypassed
 from native_core.tools.bench.floor import bytes_in
+from native_core.torch_private.calls import AtenCall
+from native_core.torch_private.schema import schema_of
 from native_cutedsl.cache import precompile, precompile_calls
 from native_cutedsl.device import describe
 
@@ -106,14 +108,29 @@ class Timing(NamedTuple):
         return [ours / (1.05 * aten + slack) for ours, aten, slack in triples]
 
 
-def slack_us(family: str, case: Workload, x: torch.Tensor) -> float:
-    """Softmax and norms must not depend on the batch, nor may instance norm or batch norm in eval.
-    aten's scan of one row is not repeatable."""
-    is_one_row = "cumsum" in case.call and x.dim() == 1 and x.is_floating_point()
-    marks = "instance_norm", "[None]", "b, False)", "r, False,"
-    is_by_sample = family == "batchnorm" and any(mark in case.name for mark in marks)
-    is_obliged = family in ("softmax", "norm") or is_one_row or is_by_sample
+def slack_us(family: str, call: Callable[[torch.Tensor], Any], x: torch.Tensor) -> float:
+    """Softmax and the norms must not depend on the batch, and some calls of two other families are
+    taken for their bits too."""
+    calls = aten_calls(call, x) if family in ("scan", "batchnorm") else []
+    is_obliged = family in ("softmax", "norm") or any(map(is_taken_for_its_bits, calls))
     return OBLIGED_SLACK_US if is_obliged else SLACK_US
+
+
+def is_taken_for_its_bits(call: AtenCall) -> bool:
+    """aten's scan of one row is not repeatable. An instance norm must not depend on the batch, nor
+    may a batch norm in eval. There, `native_batch_norm` gives the same bits in our hands as in
+    aten's, so we may decline it."""
+    name = call.op.overloadpacket.__name__
+    if name == "cumsum":
+        return call.args[0].dim() == 1 and call.args[0].is_floating_point()
+    if not name.startswith(("native_batch_norm", "cudnn_batch_norm")):
+        return False
+    names = (parameter.name for parameter in schema_of(call.op.name()).parameters)
+    given = dict(zip(names, call.args, strict=True))
+    if given.get("training", given.get("train", True)):
+        x = given["input"]
+        return len(x) == 1 and x.stride(1) != 1
+    return name == "cudnn_batch_norm" or given.get("output_mask", [False])[0]
 
 
 def compile_for(cases: Sequence[Workload]) -> None:
@@ -151,7 +168,7 @@ def fits_in(nbytes: float, call: Callable[[], object]) -> bool:
 def measure(family: str, case: Workload, hot: bool) -> Timing:
     call, x = case.prepare("cuda")
     with native_core.disabled():  # so that the screen forgets the last case, which this may follow
-        turns, results = Turns(call, x, hot), []
+        turns, results, slack = Turns(call, x, hot), [], slack_us(family, call, x)
     records = native_core.explain(lambda: results.append(call(x)))
     kernel = next((record.kernel for record in records if record.kernel), None)
     moved = min(x.nbytes, x.untyped_storage().nbytes()) + bytes_in((call.keywords, results.pop()))
@@ -170,7 +187,7 @@ def measure(family: str, case: Workload, hot: bool) -> Timing:
         ours = [aten[k] + median(a[k] - b[k] for a, b in pairs) for k in range(2)]
         costs = Cost(*ours, peaks[bool(kernel)]), Cost(*aten, peaks[False])
         name = case.name + " (hot)" * hot
-        return Timing(name, kernel, *costs, 2 + moved / 3.2e6, slack_us(family, case, x))
+        return Timing(name, kernel, *costs, 2 + moved / 3.2e6, slack)
 
     for number in range(MOST_ROUNDS):
         for ours in [number % 2 == 1, number % 2 == 0] if kernel else [False]:
