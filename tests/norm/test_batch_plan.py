@@ -11,6 +11,7 @@ import torch
 from native_core.kit.formats import channels_last_strides
 from native_core.kit.plan import Context, Copy, Decline, Launch, Output, View, contiguous_strides
 from native_cutedsl.device import H100, PREBUILT
+from native_cutedsl.primitives.sizes import Level
 from native_ops_norm.plan import batch, group
 from native_ops_norm.spec import (
     SUMMARY_BYTES,
@@ -19,10 +20,12 @@ from native_ops_norm.spec import (
     PixelsSpec,
     PlaneGrid,
     PlanesSpec,
+    Strides,
     plane_header_bytes,
 )
 
-GRID = 25  # entries of a launch's table that come before its grid
+# The entries of a launch's table that come before its grid.
+GRID = sum(len(record._fields) for record in (BatchSettings, Level, *[Strides] * 3))
 
 
 def view(shape, is_last=False, dtype="bfloat16", align=16):

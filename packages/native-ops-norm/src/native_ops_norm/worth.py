@@ -64,10 +64,12 @@ def no_gain_on_parameters(rows: int, length: int, width: int) -> Decline | None:
 
 
 def no_gain_on_eval_gradient(
-    channels: int, area: int, has_runs: bool, has_sums: bool
+    channels: int, area: int, has_runs: bool, has_sums: bool, is_copied: bool
 ) -> Decline | None:
     """For a batch norm's input gradient in eval, so this may not depend on the batch. `has_runs`
     says that the planes of the incoming gradient are runs of memory, as the result's always are."""
+    if is_copied:
+        return Decline("aten reads this input in place, and we would copy it")
     if not has_runs:
         return Decline("aten changes the layout and multiplies in one pass")
     is_short = area < 32 or (channels > 4096 and channels > 64 * area)

@@ -127,15 +127,15 @@ def start_copy(
         _predicated(text, [], [shared, source, nbytes], where)
 
 
-def start_cached_copy(shared: Int32, source: Int64, where: Where = None) -> None:
+def start_cached_copy(shared: Int32, source: Int64, where: Where = None, size: int = 16) -> None:
     """As `start_copy`, through the L1 cache: for memory that many threads read, whose lines of L2
-    every SM would otherwise queue for."""
-    _predicated("cp.async.ca.shared.global [$0], [$1], 16;", [], [shared, source], where)
+    every SM would otherwise queue for. Only this way can the `size` be 4 or 8 bytes."""
+    _predicated(f"cp.async.ca.shared.global [$0], [$1], {size};", [], [shared, source], where)
 
 
 def start_word_copy(shared: Int32, source: Int64, where: Where = None) -> None:
     """As `start_copy`, for 4 bytes."""
-    _predicated("cp.async.ca.shared.global [$0], [$1], 4;", [], [shared, source], where)
+    start_cached_copy(shared, source, where, 4)
 
 
 def await_copies() -> None:

@@ -20,7 +20,7 @@ from native_cutedsl.primitives.memory import (
     wide,
 )
 from native_cutedsl.primitives.sizes import Level
-from native_cutedsl.ptx import compute, emit, larger, select, smaller
+from native_cutedsl.ptx import compute, larger, select, smaller
 
 
 @cute.jit
@@ -56,14 +56,6 @@ def fetch(
         store_shared(target + at, load_input(aligned + wide(at), itemsize), nbytes=itemsize)
         at += itemsize * lanes
     return target + skew
-
-
-def start_slot_copy(shared: Int32, source: Int64, nbytes: int, where: Boolean) -> None:
-    """As `start_copy`, for 8 or 16 bytes."""
-    if nbytes == 16:
-        start_copy(shared, source, where=where)
-    else:
-        emit("@$2 cp.async.ca.shared.global [$0], [$1], 8;", [], shared, source, where)
 
 
 @cute.jit

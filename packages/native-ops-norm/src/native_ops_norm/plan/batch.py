@@ -19,6 +19,7 @@ from native_ops_norm.plan.channels import (
     has_planes,
     loops_around_channels,
 )
+from native_ops_norm.plan.operands import unsupported_mask
 from native_ops_norm.spec import MAX_CHANNELS, MAX_PLANE, BatchSettings, PerChannel
 from native_ops_norm.worth import Batch, no_gain_on_batch, no_gain_on_eval_gradient
 
@@ -77,8 +78,8 @@ def backward(
     small = PerChannel(weight, None, running_mean, running_var)
     if reason := _unsupported([x, grad], small):
         return reason
-    if not any(mask) or (any(mask[1:]) and not weight):
-        return Decline("the mask asks for nothing, or for more than the input's with no weight")
+    if reason := unsupported_mask(mask, weight):
+        return reason
     settings = _settings(x, small, training, training or any(mask[1:]))
     # What aten returns, and which statistics it uses in eval, depend on which of its kernels run.
     is_fused = settings.summarises and mask[0] and not _takes_channels_last_kernel(x)
@@ -156,8 +157,8 @@ def backward_sums(
         return reason
     if not _are_statistics(x, mean, rstd):
         return _STATISTICS
-    if not any(mask) or (any(mask[1:]) and not weight):
-        return Decline("the mask asks for nothing, or for more than the input's with no weight")
+    if reason := unsupported_mask(mask, weight):
+        return reason
     steps, gives_all = Steps(at.device), _are_channels_last(x, grad)
     sums = [steps.output_if(mask[0] or gives_all, x.shape[1:2], "float32") for _ in range(2)]
     small = _with_parameter_gradients(steps, x, small, mask[1:], gives_all)
@@ -217,9 +218,8 @@ def _no_gain(op: str, problem: Normalisation) -> Decline | None:
         return None
     if op == "native_batch_norm_backward" and problem.result and not settings.trains:
         x_runs, has_runs = (is_run(shape[2:], view.strides[2:]) for view in inputs)
-        if has_sums and not (x_runs or is_channels_last(inputs[0])):
-            return Decline("aten reads this input in place, and we would copy it")
-        return no_gain_on_eval_gradient(shape[1], prod(shape[2:]), has_runs, has_sums)
+        is_copied = has_sums and not (x_runs or is_channels_last(inputs[0]))
+        return no_gain_on_eval_gradient(shape[1], prod(shape[2:]), has_runs, has_sums, is_copied)
     is_copied = not can_walk(shape, problem.strides, *(view.strides for view in inputs))
     x, area = inputs[0], loops_around_channels(shape, problem.strides)[0].size if is_planar else 1
     sizes = settings.channels, settings.count, area

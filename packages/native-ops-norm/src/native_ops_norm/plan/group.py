@@ -16,7 +16,7 @@ from native_ops_norm.plan import rows
 from native_ops_norm.plan.channels import Normalisation, add_channel_launches
 from native_ops_norm.plan.gradients import add_totals
 from native_ops_norm.plan.layout import packed
-from native_ops_norm.plan.operands import Norm, dense, width_for
+from native_ops_norm.plan.operands import Norm, dense, unsupported_mask, width_for
 from native_ops_norm.spec import MAX_CHANNELS, MAX_PLANE, BatchSettings, PerChannel, Recipe
 from native_ops_norm.tiling import rows_tiling
 from native_ops_norm.worth import (
@@ -85,8 +85,8 @@ def backward(
         fits = saved.dtype == x.dtype and saved.numel == samples * groups
         if not (fits and is_run(saved.shape, saved.strides)):
             return Decline("the statistics are not as the forward op gives them")
-    if not any(mask) or (any(mask[1:]) and not weight):  # whether aten can depends on its version
-        return Decline("the mask asks for nothing, or for more than the input's with no weight")
+    if reason := unsupported_mask(mask, weight):
+        return reason
     if not at.force and (reason := no_gain_on_group_gradient(channels // groups, area)):
         return reason
     if not (at.force or mask[0]) and (reason := no_gain_on_group_parameters(x.numel)):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from native_core.kit.axes import is_run
 from native_core.kit.integers import gcd
-from native_core.kit.plan import Reference, View
+from native_core.kit.plan import Decline, Reference, View
 from native_core.kit.steps import Source, Steps
 from native_ops_norm.spec import Recipe
 
@@ -45,3 +45,11 @@ def are_multiples(
 ) -> bool:
     """Whether accesses of `elements` elements are aligned, given these addresses and strides."""
     return gcd(elements, *(align // itemsize for align in aligns), *sizes) == elements
+
+
+def unsupported_mask(mask: Sequence[bool], weight: View | None) -> Decline | None:
+    """For the gradients of an input, a weight and a bias. With no weight, whether aten gives the
+    last two depends on its version."""
+    if not any(mask) or (any(mask[1:]) and not weight):
+        return Decline("the mask asks for nothing, or for more than the input's with no weight")
+    return None

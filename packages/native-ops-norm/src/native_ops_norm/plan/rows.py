@@ -26,7 +26,7 @@ from native_cutedsl.primitives.sizes import (
 from native_ops_norm.plan.layout import Layout, lay_out
 from native_ops_norm.plan.operands import Norm
 from native_ops_norm.spec import SUMMARY_BYTES, ChannelGrid, Finish, Recipe, RowGrid, RowsSpec
-from native_ops_norm.tiling import WARP, RowsTiling, rows_tiling
+from native_ops_norm.tiling import WARP, RowsTiling, rows_tiling, team_threads
 
 
 class Channels(NamedTuple):
@@ -83,7 +83,7 @@ def is_followed(recipe: Recipe, finish: Finish) -> bool:
 def _grid(recipe: Recipe, layout: Layout, tiling: RowsTiling) -> RowGrid:
     width, lanes, chunk, finish, _ = tiling
     rows, length, inputs = layout.rows, layout.length, range(recipe.inputs)
-    threads = lanes if lanes > WARP or finish != "block" else 128
+    threads = team_threads(lanes) if finish == "block" else lanes
     splits = ceil_div(length, chunk)
     blocks = rows * splits if finish == "split" else ceil_div(rows, threads // lanes)
 

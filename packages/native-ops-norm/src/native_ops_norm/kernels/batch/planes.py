@@ -23,18 +23,15 @@ from native_cutedsl.primitives.memory import (
     await_copies,
     load_shared,
     shared_base,
+    start_cached_copy,
+    start_copy,
     store_global,
     wide,
 )
 from native_cutedsl.ptx import divide, larger, select, smaller
 from native_ops_norm.kernels.batch.formulas import Term, formula_for
 from native_ops_norm.kernels.batch.job import BatchJob, BatchKernel, join_team
-from native_ops_norm.kernels.copies import (
-    load_unaligned,
-    start_cut_copy,
-    start_slot_copy,
-    store_between,
-)
+from native_ops_norm.kernels.copies import load_unaligned, start_cut_copy, store_between
 from native_ops_norm.spec import (
     MAX_BLOCK_THREADS,
     PLANE_JOIN_SLOTS,
@@ -158,15 +155,17 @@ class PlaneChunk:
         job, start, stop, nbytes = self.job, self.start, self.stop, self.spec.slot_bytes
         if not self.spec.aligned:
             start, stop = larger(start - 1, 0), smaller(stop + 1, self.limit)
-        ends = [self.end(k) for k in range(self.recipe.inputs)]
+            ends = [self.end(k) for k in range(self.recipe.inputs)]
 
         def copy(positions: list[Int32], nothing: Fields) -> Fields:
             sample, slot = split_by(job.inner, positions[0])
             for k in range(self.recipe.inputs):
                 plane, target = self.plane(k, sample), self.on_chip(k, positions[0])
                 is_read = job.inputs[k] != 0
-                if self.spec.aligned:
-                    start_slot_copy(target, plane + wide(nbytes * slot), nbytes, is_read)
+                if self.spec.aligned and nbytes == 16:
+                    start_copy(target, plane + wide(nbytes * slot), where=is_read)
+                elif self.spec.aligned:
+                    start_cached_copy(target, plane + wide(nbytes * slot), is_read, nbytes)
                 else:  # the first slot starts in the same allocation, and the last is cut short
                     left = _skew(plane) + job.grid.plane_bytes - 16 * slot
                     source = (plane & -16) + wide(16 * slot)
