@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere.
+"""The manual's examples run, its links lead somewhere, and the users' pages stay short.
 
 Those of extending.md, traits.md and install.md have tests of their own.
 """
@@ -12,6 +12,10 @@ import torch
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+TOPICS = "install", "accelerated", "numerics", "controls", "performance", "export", "report"
+USERS_PAGES = ["README.md", *(f"docs/{topic}.md" for topic in TOPICS)]
+# The tables that benchmarks/tables.py writes.
+GENERATED = re.compile(r"^\| (Workload|Program|Kind of program|Family) \|.*\n(\|.*\n)+", re.M)
 
 
 def examples(page):
@@ -23,6 +27,7 @@ def examples(page):
     [
         "README.md",
         "docs/controls.md",
+        "docs/numerics.md",
         "docs/export.md",
         "packages/native-core/README.md",
         pytest.param("docs/amd.md", marks=pytest.mark.emulated),
@@ -49,3 +54,21 @@ def test_links(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), anchor
+
+
+def count_words(page):
+    """Commands and examples count, but the bars and rules of a table are no words."""
+    text = (ROOT / page).read_text()
+    if page in ("README.md", "docs/performance.md"):
+        text = GENERATED.sub("", text)
+    return sum(any(map(str.isalnum, word)) for word in text.split())
+
+
+def test_the_users_pages_are_short():
+    counts = {page: count_words(page) for page in USERS_PAGES}
+    assert sum(counts.values()) < 7000, counts
+
+
+def test_the_readmes_install_from_source_is_one_that_is_tested():
+    (command,) = re.findall(r"^uv pip install .*", (ROOT / "README.md").read_text(), re.M)
+    assert f"\n{command}  # NVIDIA\n" in (ROOT / "docs" / "install.md").read_text()
