@@ -7,7 +7,7 @@ import torch
 
 from native_core.routing.arguments import call_wrapping_numbers
 from native_core.routing.ledger import CallRecord
-from native_core.tools.report import savings
+from native_core.tools.report import host, savings
 from native_core.tools.report.times import OUTSIDE, Times
 from native_core.torch_private.profiler import Kernel, Span, Trace, busy_times
 
@@ -52,8 +52,49 @@ def test_a_call_with_a_python_number_counts_for_its_own_op():
 
 
 def test_launches_that_overlap_on_one_stream_do_not_count_twice():
-    kernels = [Kernel((0, 7), 12, 105, 1), Kernel((0, 7), 10, 100, 1), Kernel((0, 8), 20, 50, 2)]
-    assert busy_times([*kernels, Kernel((0, 7), 200, 204, 3)]) == {1: 95, 2: 30, 3: 4}
+    kernels = [Kernel((0, 7), 12, 105, 2), Kernel((0, 7), 10, 100, 1), Kernel((0, 7), 20, 30, 4)]
+    assert +busy_times([*kernels, Kernel((0, 7), 200, 204, 3)]) == {1: 90, 2: 5, 3: 4}
+
+
+def test_streams_of_one_gpu_share_their_time_and_two_gpus_do_not():
+    kernels = [Kernel((0, 7), 0, 100, 1), Kernel((0, 8), 20, 60, 2), Kernel((1, 7), 0, 100, 3)]
+    assert busy_times(kernels) == {1: 80, 2: 20, 3: 100}
+
+
+def steps(start, count, host_us, gpu_us, **kind):
+    """Ops that each launch a kernel, and take all of the host's time but a microsecond."""
+    period, gpu = 1000 * max(host_us, gpu_us), 1000 * gpu_us
+    return [
+        (Span("op", 1, at, at + 1000 * (host_us - 1), gpu), Kernel((0, 7), at, at + gpu, 1, **kind))
+        for at in range(start, start + count * period, period)
+    ]
+
+
+SECOND = 10**9
+WEIGHTS = steps(0, 900, 50_000, 5000, is_transfer=True) + steps(50 * SECOND, 900, 5000, 5)
+
+
+@pytest.mark.parametrize(
+    "run, is_slowed, verdict",
+    [
+        (steps(0, 1000, 20, 3), False, "host"),
+        (steps(0, 1000, 20, 100), True, "gpu"),
+        (WEIGHTS + steps(60 * SECOND, 1000, 20, 100), False, "gpu"),
+        (steps(0, 750, 20, 100) + steps(60 * SECOND, 250, 20, 100), False, "gpu"),
+        (steps(0, 1000, 80, 20), False, "host"),
+        (steps(0, 1000, 80, 20), True, None),
+        (steps(0, 1000, 9, 4), False, None),
+    ],
+    ids="small large loading checkpoint slow-host slow-router slow-profiler".split(),
+)
+def test_only_the_programs_own_steady_work_makes_it_host_bound(run, is_slowed, verdict):
+    spans, kernels = zip(*run, strict=True)
+    assert host.busy(kernels, spans, set(spans) if is_slowed else ()).bound_by == verdict
+
+
+def test_a_few_kernels_get_no_verdict():
+    spans, kernels = zip(*steps(0, 50, 5000, 3), strict=True)
+    assert host.busy(kernels, spans, ()) is None and host.busy([], [], ()) is None
 
 
 def test_a_saving_leaves_out_a_repeat_that_was_interrupted():

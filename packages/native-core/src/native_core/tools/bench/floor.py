@@ -23,9 +23,11 @@ def floor_us(inputs: Any, result: Any, tb_s: float) -> float:
 
 
 def bytes_in(nest: Any) -> int:
-    """A broadcast dim repeats the same memory, which counts once."""
     tensors = [leaf for leaf in tree_leaves(nest) if isinstance(leaf, torch.Tensor)]
-    return sum(
-        t.itemsize * prod(n for n, step in zip(t.shape, t.stride(), strict=True) if step or not n)
-        for t in tensors
-    )
+    return sum(t.itemsize * _distinct_elements(t) for t in tensors if t.numel())
+
+
+def _distinct_elements(tensor: torch.Tensor) -> int:
+    """A broadcast dim repeats the same memory, as do windows that overlap. It counts once."""
+    dims = [(n, step) for n, step in zip(tensor.shape, tensor.stride(), strict=True) if step]
+    return min(prod(n for n, _ in dims), 1 + sum((n - 1) * step for n, step in dims))

@@ -10,7 +10,7 @@ from typing import Any
 from native_core.base.interrupts import suppress_faults
 from native_core.routing.ledger import NOT_INVARIANT, CallRecord, Heard
 from native_core.routing.registry import Registry
-from native_core.tools.report import savings
+from native_core.tools.report import costliest, savings
 from native_core.tools.report.times import Stopwatch
 from native_core.torch_private import profiler
 
@@ -45,8 +45,8 @@ class Report:
         """Call it after `watching`, since it runs the costliest calls again."""
         calls, times = self.calls.most_common(), self._stopwatch.times
         compiles = dict(self._ledger.compile_seconds)
-        costliest = [call for call, _ in times.calls.most_common() if call in self._patterns]
-        compared = [] if profiler.is_running() else costliest[:MOST_COMPARED]
+        ours = [call for call, _ in times.calls.most_common() if call in self._patterns]
+        compared = [] if profiler.is_running() else ours[:MOST_COMPARED]
         each = savings.measure({call: self._patterns[call] for call in compared}, self._switches)
 
         def describe(call: CallRecord, count: int) -> dict[str, Any]:
@@ -60,6 +60,8 @@ class Report:
             "not_invariant": sum(n for c, n in calls if (c.reason or "").endswith(NOT_INVARIANT)),
             "compile_seconds": compiles,
             "gpu_ms": {op: ns / 1e6 for op, ns in times.ops.most_common()},
+            "ops": costliest.describe_ops(times),
+            "busy": times.busy._asdict() if times.busy else None,
             "interruption": self._stopwatch.interruption,
             "calls": [describe(*pair) for pair in calls],
         }

@@ -11,13 +11,22 @@ Call = dict[str, Any]
 
 # A growing sequence has a new shape at every step, so only the costliest are listed.
 SHAPES_PER_OUTCOME = 12
-MOST_OPS = 20
+
+_BUSY = (
+    "In the later half of its work, the GPU was busy {watched:.0%} of the time, "
+    "or about {unwatched:.0%} without first calls and the report's overhead."
+)
+_VERDICTS = {
+    "host": "The program is bound by the host: no kernel can shorten the time that the GPU waits.",
+    "gpu": "The program is bound by the GPU.",
+    None: "That does not show whether the host or the GPU holds the program back.",
+}
 
 
 def show(document: dict[str, Any], console: Console) -> None:
     calls, gpu_ms = document["calls"], document["gpu_ms"]
     if gpu_ms:
-        console.print(_ops(gpu_ms, calls))
+        console.print(_ops(gpu_ms, document["ops"], calls))
     if calls:
         console.print(_calls(calls, timed=bool(gpu_ms)))
         counts = f"{document['accelerated']} of {document['routed']}"
@@ -28,6 +37,9 @@ def show(document: dict[str, Any], console: Console) -> None:
     if (saved := _total(calls, "saved_ms")) is not None:
         total = sum(gpu_ms.values())
         console.print(f"The GPU worked for {total:.2f} ms. aten would add about {saved:.2f} ms.")
+    if busy := document["busy"]:
+        console.print(_BUSY.format_map(busy))
+        console.print(_VERDICTS[busy["bound_by"]])
     if document["interruption"]:
         console.print(f"The times end early, because {document['interruption']}.")
     if document["not_invariant"]:
@@ -36,14 +48,24 @@ def show(document: dict[str, Any], console: Console) -> None:
         console.print(f"Compiling took {sum(compiles.values()):.1f} s.")
 
 
-def _ops(gpu_ms: dict[str, float], calls: Sequence[Call]) -> Table:
-    table, total = _table("op", "GPU ms", "share", "ours, ms", "saved ms"), sum(gpu_ms.values())
-    ranked = list(gpu_ms.items())
-    if rest := ranked[MOST_OPS:]:
-        ranked[MOST_OPS:] = [(f"{len(rest)} more", sum(ms for _, ms in rest))]
-    for op, ms in ranked:
-        ours = [call for call in calls if call["kernel"] and call["op"].partition(".")[0] == op]
-        table.add_row(op, f"{ms:.2f}", f"{ms / total:.1%}", *_times(ours))
+def _ops(gpu_ms: dict[str, float], ops: dict[str, Any], calls: Sequence[Call]) -> Table:
+    table = _table(
+        "op", "arguments", "calls", "GPU ms", "share", "ours, ms", "saved ms", "time / floor"
+    )
+    total = sum(gpu_ms.values())
+
+    def add(op: str, row: dict[str, Any], ours: Sequence[Call] = ()) -> None:
+        ms, ratio = row["gpu_ms"], row.get("over_floor")
+        floor = f"{ratio:.1f}" if ratio else row.get("no_floor")
+        what = op, row.get("arguments"), str(row.get("count") or "")
+        table.add_row(*what, f"{ms:.2f}", f"{ms / total:.1%}", *_times(ours), floor)
+
+    for op, row in ops.items():
+        add(op, row, [c for c in calls if c["kernel"] and c["op"].partition(".")[0] == op])
+        for shape in row["shapes"]:
+            add("", shape)
+    if rest := list(gpu_ms.values())[len(ops) :]:
+        add(f"{len(rest)} more", {"gpu_ms": sum(rest)})
     return table
 
 
