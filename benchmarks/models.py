@@ -1,6 +1,8 @@
-"""Time the whole programs of programs.py, with and without native-ops.
+"""Time the whole programs of programs/, with and without native-ops.
 
-python benchmarks/models.py [names...] [--turns 60] [--json FILE] [--profile]
+python benchmarks/models.py [names... | --headline] [--turns 60] [--json FILE] [--profile]
+
+A run that includes the whole headline set ends with a summary of that set's speed-ups.
 """
 
 from __future__ import annotations
@@ -9,14 +11,14 @@ import argparse
 import gc
 import json
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean, median
 from typing import Any
 
 import pairs
 import torch
-from programs import PROGRAMS, Step
+from programs import HEADLINE, PROGRAMS, Program, Step
 
 from native_core import disabled
 from native_core.kit.replaying import accepted
@@ -63,7 +65,7 @@ def show_profile(step: Step) -> None:
     tables.show(report.document(), plain_console())
 
 
-def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> dict[str, Any]:
+def measure(program: Program, turns: int, profile: bool = False) -> dict[str, Any]:
     with disabled():  # a switch ends the following of the last program's large calls
         gc.unfreeze()
         gc.collect()
@@ -71,7 +73,7 @@ def measure(program: Callable[[], Step], turns: int, profile: bool = False) -> d
     torch.manual_seed(0)
     left_over = torch.cuda.memory_allocated()
     with precompile_calls():
-        (step := program())()
+        (step := program("cuda"))()
         step()  # whose first calls may follow the last ones of the step before
     if profile:
         show_profile(step)
@@ -101,24 +103,38 @@ def cell(value: float | tuple[float, float]) -> str:
     return " to ".join(map(cell, value)) if isinstance(value, tuple) else f"{value:.5g}"
 
 
+def summary(speedups: dict[str, float]) -> str:
+    lowest = min(speedups, key=speedups.__getitem__)
+    return (
+        f"geometric mean {geometric_mean(speedups.values()):.3f}, "
+        f"median {median(speedups.values()):.3f}, lowest {speedups[lowest]:.3f} ({lowest})"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of: {', '.join(PROGRAMS)}")
+    parser.add_argument("--headline", action="store_true", help="time just the headline set")
     parser.add_argument("--turns", type=int, default=60, help="best a multiple of 6")
     parser.add_argument("--json", type=Path)
     parser.add_argument("--profile", action="store_true", help="also show the report of one step")
     options = parser.parse_args()
     if unknown := set(options.names) - set(PROGRAMS):
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
+    if options.headline and options.names:
+        parser.error("give names or --headline, not both")
     if options.turns < pairs.FEWEST:
         parser.error(f"an interval needs at least {pairs.FEWEST} turns")
 
     results = {}
-    for name in options.names or PROGRAMS:
+    for name in options.names or (HEADLINE if options.headline else PROGRAMS):
         results[name] = measure(PROGRAMS[name], options.turns, options.profile)
         print(f"{name}:", ", ".join(f"{what} {cell(v)}" for what, v in results[name].items()))
         if options.json:
             options.json.write_text(json.dumps(results, indent=1))
+    if results.keys() >= HEADLINE.keys():  # a mean over a part would pass for the set's
+        speedups = {name: results[name]["speed-up"] for name in HEADLINE}
+        print(f"The {len(HEADLINE)} headline programs: {summary(speedups)}")
 
 
 if __name__ == "__main__":
