@@ -29,6 +29,7 @@ NEEDED = """
     torch._C._is_any_autocast_enabled
     torch._C._parse_dispatch_key
     torch._C._profiler.RecordScope
+    torch._C._profiler._ExperimentalConfig
     torch._C._profiler._RecordFunctionFast
     torch._C._storage_id
     torch._guards.detect_fake_mode

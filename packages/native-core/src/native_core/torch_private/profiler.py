@@ -75,7 +75,7 @@ class Window:
         profile = torch.autograd.profiler.profile(
             use_device="cuda", record_shapes=record_shapes, use_kineto=True
         )
-        options: Any = type(profile.experimental_config)
+        options: Any = torch._C._profiler._ExperimentalConfig  # whose stub lacks this option
         profile.experimental_config = options(capture_overload_names=True)
         setup = profile.config(), profile.kineto_activities
         torch.autograd._prepare_profiler(*setup)
