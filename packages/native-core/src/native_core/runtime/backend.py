@@ -70,7 +70,7 @@ class Backend:
         program()
 
     def warm_all(self, arch: str | None, track: Track) -> None:
-        """For `native-ops warm --all`: as `warm`, with every kernel that floats can need."""
+        """For `native-ops warm --all`: as `warm`, with every kernel that the ops list."""
         self.warm(arch, None, track)
 
 

@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     warm.add_argument("--arch", help="such as sm_90; needs no GPU (default: the GPUs at hand)")
     warm.add_argument(
-        "--all", action="store_true", help="every kernel that floats can need: many thousands"
+        "--all", action="store_true", help="every kernel that prebuilt wheels hold: thousands"
     )
     _add_program(warm, "compile what it uses, not the common set")
 
