@@ -159,6 +159,19 @@ def gate(built, reload):
 
 
 @pytest.fixture
+def fresh_dynamo():
+    from torch._inductor import config
+
+    torch._dynamo.reset()
+    # Worker processes, probing for vector instructions and precompiling headers take most of a
+    # minute, and repay none of it on kernels this small.
+    quick = {"compile_threads": 1, "cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
+    with config.patch(quick):
+        yield
+    torch._dynamo.reset()
+
+
+@pytest.fixture
 def force(monkeypatch):
     """Ignore the speed thresholds, as NATIVE_OPS_FORCE=1 does."""
     monkeypatch.setattr(settings, "force", True)

@@ -17,20 +17,19 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from native_core.kit.common import common_specs, listed_specs, plans_of, specs_of
-from native_core.routing.startup import active_registry
+from native_core.kit.common import common_specs, plans_of, specs_of
 from native_cutedsl.device import H100
 
 pytest.importorskip("transformers")
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    import compiled
     import models
     from programs import HEADLINE, PROGRAMS, graphs, hash_grid
 
 aten = torch.ops.aten
 common = cache(lambda: common_specs("cutedsl", H100))
-prebuilt = cache(lambda: listed_specs(active_registry().ops, "cutedsl", H100))
 
 LIBRARIES = {"timm", "torchvision", "torchmetrics", "diffusers", "torch_geometric"}
 # Without data, generation never ends. So many embeddings take it through a prompt and one token.
@@ -83,17 +82,6 @@ KERNELS_OF = {
     "sasrec-training": "norm",
     "hash-grid-training": "pointwise",
 }
-# These need a few kernels that the prebuilt wheels hold, but that `native-ops warm` leaves out.
-BEYOND_WARM = {
-    "olmoe-training",
-    "vit-training",
-    "deeplab-training",
-    "segformer-training",
-    "deformable-attention",
-    "sdxl-denoising",
-    "wav2vec2-training",
-    "sasrec-training",
-}
 # The programs whose models or inputs are written here, at sizes that suit a CPU.
 SMALL = {
     "gcn-training": {"nodes": 500, "edges": 4000},
@@ -133,9 +121,6 @@ class WithoutData(TorchDispatchMode):
             return args[0].new_empty(args[0].shape[1]), torch.empty_like(args[0])
         if op is aten._ctc_loss_backward.Tensor:
             return torch.empty_like(args[1])
-        if any(isinstance(arg, torch.Tensor) and arg.is_sparse for arg in args):
-            with _disable_current_modes():  # such a call never reaches us, so it has no plan
-                return op(*args, **(kwargs or {}))
         return op(*args, **(kwargs or {}))
 
 
@@ -203,7 +188,7 @@ def plans(name):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_we_take_its_calls_with_kernels_that_are_built_ahead(name, as_on_a_gpu, monkeypatch):
+def test_we_take_its_calls_with_kernels_that_warm_covers(name, as_on_a_gpu, monkeypatch):
     if name == "sparse-autoencoder":  # autocast would give its top-k bfloat16
         linear = torch.nn.functional.linear
         monkeypatch.setattr(torch.nn.functional, "linear", lambda *args: linear(*args).bfloat16())
@@ -211,7 +196,7 @@ def test_we_take_its_calls_with_kernels_that_are_built_ahead(name, as_on_a_gpu, 
     specs = {spec for plan in asked for spec in specs_of(plan)}
     packages = {type(spec).__module__.partition(".")[0].rpartition("_")[2] for spec in specs}
     assert asked and packages >= set(KERNELS_OF[name].split())
-    assert specs - (prebuilt() if name in BEYOND_WARM else common()) == set()
+    assert specs - common() == set()
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -313,3 +298,23 @@ def test_names_do_not_mix_with_the_headline(run_models, capsys):
     with pytest.raises(SystemExit):
         run_models("--headline", "pruning")
     assert "not both" in capsys.readouterr().err
+
+
+def test_compiled_times_each_way_without_compiling_again(monkeypatch, fresh_dynamo):
+    times = {"eager": 3.0, "plain": 2.0, "backend": 1.0}
+    ways, real = {}, torch.compile
+
+    def named(step, backend, mode):
+        ways[way := real(step, backend=backend, mode=mode)] = backend
+        return way
+
+    def seconds(way):
+        way()
+        return times[{None: "eager", "inductor": "plain", "native_ops": "backend"}[ways.get(way)]]
+
+    monkeypatch.setattr(torch, "compile", named)
+    monkeypatch.setattr(compiled, "seconds", seconds)
+    matrix = torch.ones(4, 4)
+    row = compiled.measure(lambda: matrix @ matrix, turns=6)
+    assert {way: row[f"{way} ms"] / 1e3 for way in times} == times
+    assert (row["over plain"], row["over eager"], row["calls kept"]) == (2, 3, 0)

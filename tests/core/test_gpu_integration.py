@@ -30,19 +30,6 @@ def reductions(device):
         pytest.skip("needs native-ops-reductions")
 
 
-@pytest.fixture
-def fresh_dynamo():
-    from torch._inductor import config
-
-    torch._dynamo.reset()
-    # Worker processes, probing for vector instructions and precompiling headers take most of a
-    # minute, and repay none of it on kernels this small.
-    quick = {"compile_threads": 1, "cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
-    with config.patch(quick):
-        yield
-    torch._dynamo.reset()
-
-
 def tied(*shape, device):
     """Small integers: sums are exact, and only a stable top-k gets the indices right."""
     return torch.randint(-20, 20, shape, device=device).float()

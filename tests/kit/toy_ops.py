@@ -79,6 +79,10 @@ def plan_neg(at, x):
 plan_negative = plan_neg
 
 
+def keeps_neg(at, x):
+    return x.shape[1] >= 8
+
+
 def clear_and_negate(source, target, n):
     array(target, n)[:] = 0
     scale(source, target, n, -1)

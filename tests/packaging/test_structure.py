@@ -47,7 +47,8 @@ def test_no_import_cycle():
 # Core's folders and top modules, in the order of docs/architecture.md.
 LAYERS = (
     *("base", "torch_private", "plan", "gate", "runtime", "routing"),
-    *("controls", "observe", "export", "kit", "plugin", "tools", "activation", "__main__"),
+    *("controls", "observe", "export", "compile", "kit", "plugin", "tools"),
+    *("activation", "__main__"),
 )
 
 
@@ -90,7 +91,7 @@ def private_torch_names(tree):
 
 def test_private_torch_names_have_one_home_and_are_probed():
     needed = tuple(probe.NEEDED + probe.NEEDED_ON_GPUS)
-    optional = "native_core.torch_private.native", "native_core.torch_private.testing"
+    optional = [f"native_core.torch_private.{name}" for name in ("inductor", "native", "testing")]
     for name, tree in MODULES.items():
         found = private_torch_names(tree)
         if not name.startswith("native_core.torch_private"):

@@ -1,19 +1,23 @@
 """The table of ops. `import torch` loads this module."""
 
+from collections.abc import Sequence
+
 from native_core.kit import table
 from native_core.kit.table import Op
 
 # `native-ops warm` covers the workloads, and these: classes and experts, attention weights,
-# vocabularies, hidden states, and the feature maps of a UNet and of a VAE.
+# vocabularies, classes for each pixel, hidden states, and the feature maps of a UNet, of a VAE and
+# of a sound wave.
 _LOGITS = [(64, length) for length in (8, 10, 100, 197, 512, 4096, 4097, 32000, 50257, 151936)]
+_LOGITS_AND_PIXELS = [*_LOGITS, (8, 21, 256 * 256)]
 _STATES = (8192, 128), (8192, 4096)
-_MAPS = (2, 320, 64, 64), (16, 1280, 8, 8), (16, 256, 14, 14), (1, 128, 512, 512)
+_MAPS = (2, 320, 64, 64), (16, 1280, 8, 8), (16, 256, 14, 14), (1, 128, 512, 512), (8, 32, 31999)
 
 _LAYER = "x, x, x.shape[1:], x.float()[:, :1].clone(), x.float()[:, :1].clone(), x[0], x[0]"
 _RMS = "x, x, x.shape[1:], x.float()[:, :1].clone(), x[0]"
 _GROUP = "x, x, *[x.new_empty(len(x), 32)] * 2, x.new_empty(x.shape[1]), *x.flatten(2).shape, 32"
 
-_OPS = {
+_OPS: dict[str, tuple[str, Sequence[tuple[int, ...]], list[str]]] = {
     "_softmax": ("softmax:forward", _LOGITS, ["x.softmax(1)", "x.softmax(1, torch.float32)"]),
     "_log_softmax": (
         "softmax:forward",
@@ -21,7 +25,11 @@ _OPS = {
         ["x.log_softmax(1)", "x.log_softmax(1, torch.float32)"],
     ),
     "_softmax_backward_data": ("softmax:backward", _LOGITS, ["OP(x, x, 1, x.dtype)"]),
-    "_log_softmax_backward_data": ("softmax:backward", _LOGITS, ["OP(x, x, 1, x.dtype)"]),
+    "_log_softmax_backward_data": (
+        "softmax:backward",
+        _LOGITS_AND_PIXELS,
+        ["OP(x, x, 1, x.dtype)"],
+    ),
     "native_layer_norm": ("layer:layer", _STATES, ["F.layer_norm(x, x.shape[1:])"]),
     "native_layer_norm_backward": (
         "layer:layer_backward",
@@ -36,6 +44,12 @@ _OPS = {
     ),
     "native_group_norm": ("group:forward", _MAPS, ["F.group_norm(x, 32)"]),
     "native_group_norm_backward": ("group:backward", _MAPS, [f"OP({_GROUP}, [True] * 3)"]),
+}
+_KEEPS = {
+    "_softmax": "keeps_softmax",
+    "_log_softmax": "keeps_softmax",
+    "native_group_norm": "keeps_group_norm",
+    "native_group_norm_backward": "keeps_group_norm",
 }
 
 # Feature maps whose channels fit a block, a cluster and neither, aligned or not, and channels-last.
@@ -85,6 +99,7 @@ OPS = [
         variants={"cutedsl": "native_ops_norm.variants:variants"},
         invariant=True,
         needs_gate=True,
+        keeps={"cutedsl": f"native_ops_norm.worth:{_KEEPS[name]}"} if name in _KEEPS else {},
         aliases=_aliases(name),
     )
     for name, (plan, shapes, calls) in _OPS.items()

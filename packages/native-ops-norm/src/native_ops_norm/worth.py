@@ -6,9 +6,9 @@ get aten's bits in one batch and ours in another.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from native_core.kit.plan import Decline, Trivial
+from native_core.kit.plan import Context, Decline, Trivial, View
 from native_ops_norm.spec import MAX_LENGTH, Recipe
 
 _TOO_SHORT = Decline("on rows this short, aten does less for each row than we do")
@@ -111,3 +111,19 @@ def no_gain_on_batch(batch: Batch) -> Decline | None:
     else:
         gains = count >= 1024 or batch.channels >= 256
     return None if gains else Decline("aten is as quick on so small a batch")
+
+
+def keeps_softmax(at: Context, x: View, dim: int, half_to_float: bool) -> bool:
+    """Under `torch.compile`, for a sampler's few long rows, on which Inductor is slow. On more
+    rows, as in a loss, it saves more by fusing the casts around them. Attention's scores have more
+    dims, so Inductor still finds that softmax and rewrites it."""
+    is_last = dim % len(x.shape) == len(x.shape) - 1
+    length = x.shape[-1]
+    return len(x.shape) <= 2 and is_last and length >= 1 << 15 and x.numel <= length * at.device.sms
+
+
+def keeps_group_norm(at: Context, x: View, *rest: Any) -> bool:
+    """Under `torch.compile`, for the large groups of an image decoder, forward and backward. The
+    sizes come last but one in both ops: samples, channels, area and groups."""
+    _, channels, area, groups, _ = rest[-5:]
+    return bool(channels // groups * area >= 1 << 17)

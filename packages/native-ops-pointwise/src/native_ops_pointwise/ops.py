@@ -42,14 +42,21 @@ _OPERANDS = (
     "x[:, 1:], x[0, 1:]",
     "x.view(-1, 32, 2048)[..., 1:], x[:32, 1:]",
     "x.view(-1, 8, 4, 2048)[..., 1:], x[:8, None, 1:]",
+    "x.view(2, -1, 8, 4, 4, 2)[:, :, :1, :, :1].clone(), x.view(2, -1, 8, 4, 4, 2)",
     "x, x[0].float()",
     "x, x.t()",
     "x, x.new_empty(2048, 2049)[:, 1:].t()",
     "x.new_empty(2049, 2049)[1:], x.new_empty(2049, 2048).t()",
 )
+# Four channels-last feature maps: alike, and of odd sizes.
+_JOINS = (
+    "torch.cat([x.view(4, 64, 64, 256).movedim(3, 1)] * 4, 1)",
+    "torch.cat([x.new_empty(2, 8, 32, n).movedim(3, 1) for n in (4096, 1024, 255, 63)], 1)",
+)
 _SCALED = "x[:, 8:], 0.5", "x[:, 4:], 0.5", "x[:, 1:], 0.5"
 _CALLS = {
     "copy_": _COPIES,
+    "cat": _JOINS,
     "add": [f"torch.add({pair})" for pair in _OPERANDS],
     "mul": [f"torch.mul({pair})" for pair in (*_OPERANDS, *_SCALED)],
     "div": [f"torch.div({pair})" for pair in _OPERANDS[:3]],

@@ -38,6 +38,8 @@ _OVERLOADS = {
     "logsumexp": (_LOGSUMEXP, ["default", "out"]),
 }
 
+_WITH_INDICES = "argmax", "argmin", "max", "min"
+
 # The public functions that reach `linalg_vector_norm`, whose names switch it too.
 _NORMS = "torch.linalg.vector_norm", "torch.linalg.norm", "torch.norm"
 
@@ -53,9 +55,15 @@ _COMMON_CALLS = [
     ((64, 160_000), 1),
     ((1, 1 << 25), 1),
 ]
-# Also a narrow layer's and a convolution's bias gradients, and pooling over patches or tokens.
+# Also the gradients of a narrow layer's bias, of a convolution's and of position embeddings, and
+# pooling over patches or tokens.
 _MORE_CALLS: dict[str, list[tuple[Sequence[int], object]]] = {
-    "sum": [((1 << 15, 512), 0), ((128, 768, 49), (0, 2))],
+    "sum": [
+        ((1 << 15, 512), 0),
+        ((128, 768, 49), (0, 2)),
+        ((8, 256, 4096), (0, 2)),
+        ((128, 200, 64), 0),
+    ],
     "mean": [((128, 49, 768), 1), ((32, 200, 768), 1)],
 }
 
@@ -75,7 +83,8 @@ def _common_calls(name: str) -> Sequence[tuple[Sequence[int], str]]:
     if name in _COMMON_OPS:
         function = f"torch.{name.replace('linalg_', 'linalg.')}"
         calls = *_COMMON_CALLS, *_MORE_CALLS.get(name, ())
-        return [(shape, f"{function}(x, dim={dim})") for shape, dim in calls]
+        lengths = [((16, 160_000), "x.long().sum(1)")] * (name == "sum")  # of a batch's masks
+        return [*lengths, *((shape, f"{function}(x, dim={dim})") for shape, dim in calls)]
     whole = [((size,), _WHOLE_CALLS[name]) for size in _WHOLE_SIZES if name in _WHOLE_CALLS]
     if name in ("any", "all"):  # and on a mask's rows and columns
         return [*whole, *((shape, f"x.bool().{name}({dim})") for shape, dim in _COMMON_CALLS)]
@@ -94,6 +103,7 @@ OPS = [
         variants={"cutedsl": "native_ops_reductions.variants:variants"},
         invariant=True,
         needs_gate=True,
+        keeps={"cutedsl": "native_ops_reductions.worth:keeps"} if name in _WITH_INDICES else {},
         aliases=(*(_NORMS if "norm" in name else ()), "reductions", "native-ops-reductions"),
     )
     for name, (smallest, overloads) in _OVERLOADS.items()

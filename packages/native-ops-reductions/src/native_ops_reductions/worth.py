@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from native_core.kit.dtypes import FLOATS, ITEMSIZE
-from native_core.kit.plan import Decline
+from native_core.kit.plan import Context, Decline, View
 from native_ops_reductions.plan.layout import Layout
 from native_ops_reductions.spec import Recipe
 from native_ops_reductions.tiling import Tiling, column_width
@@ -96,3 +96,12 @@ def _costs_aten_more(recipe: Recipe) -> bool:
     """aten casts, counts and exponentiates in separate passes, and calls `pow` above order two."""
     in_passes = recipe.cast or recipe.trait in ("CountNonzeroOps", "LogSumExpOps")
     return bool(in_passes or dict(recipe.options).get("p", 0) > 2)
+
+
+def keeps(at: Context, x: View, dim: int | None = None, keepdim: bool = False) -> bool:
+    """Under `torch.compile`, for the ops that give indices. Inductor does not split their rows over
+    blocks as it does a sum's, so a few long rows leave most of the GPU idle."""
+    if dim is None and at.op in ("max", "min"):  # which give no index
+        return False
+    length = x.numel if dim is None else x.shape[dim]
+    return bool(length >= 1 << 15 and x.numel <= length * at.device.sms)

@@ -37,6 +37,7 @@ OPS = [
         variants={"cutedsl": "native_ops_scan.variants:variants"},
         invariant=True,  # as it stands: a place in its row fixes the order of its operations
         needs_gate=True,
+        keeps={"cutedsl": "native_ops_scan.worth:keeps"},
         aliases=("scan", "scans", "native-ops-scan"),
     )
     for name, (plan, overloads) in _OPS.items()

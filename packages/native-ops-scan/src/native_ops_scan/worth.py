@@ -6,7 +6,7 @@ from math import prod
 
 from native_core.kit.axes import is_run
 from native_core.kit.dtypes import ITEMSIZE
-from native_core.kit.plan import Decline, View
+from native_core.kit.plan import Context, Decline, View
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.tiles import Access
 from native_ops_scan.spec import Recipe
@@ -54,3 +54,10 @@ def no_gain(
     if not fills_the_gpu:
         return None
     return _NEAR_THE_FLOOR if x.itemsize == 8 or access == "single" or padding > 130 else None
+
+
+def keeps(at: Context, x: View, dim: int, *, dtype: str | None = None) -> bool:
+    """Under `torch.compile`. Inductor is near the floor on short rows, and fuses them. It falls
+    behind on a vocabulary, and far behind on long columns or with a costly operator."""
+    is_column = prod(x.shape[dim % len(x.shape) + 1 :]) > 1
+    return x.shape[dim] >= (1 << 10 if is_column or at.op == "logcumsumexp" else 1 << 15)

@@ -11,6 +11,8 @@ _COMMON_CALLS = [
     ((8, 32), "x.topk(2)"),
     ((8,), "x.topk(4, sorted=False)"),
     ((256,), "x.topk(8, sorted=False)"),
+    # A router with 64 experts, as in OLMoE.
+    ((64,), "x.topk(8)"),
     # Beam search, over the candidates and the finished beams.
     ((12,), "x.topk(4)"),
 ]

@@ -68,7 +68,7 @@ def _define(library: torch.library.Library, name: str, op: OpOverload) -> None:
     dispatcher.hide_from_dynamo(forward)
     dispatcher.hide_from_dynamo(differentiable)
     schema = schema_of(op.name()).text
-    library.define(name + schema[schema.index("(") :])
+    library.define(name + schema[schema.index("(") :], tags=[torch.Tag.needs_exact_strides])
     library.impl(name, forward, "CompositeExplicitAutograd")
     library.impl(name, differentiable, "Autograd", with_keyset=True)
     torch.library.register_fake(f"{NAMESPACE}::{name}", forward, lib=library)

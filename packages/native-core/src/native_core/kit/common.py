@@ -7,6 +7,7 @@ from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from native_core.base.errors import Decline
@@ -19,6 +20,7 @@ from native_core.plan.types import Body, Context, Launch, Plan, Spec
 from native_core.routing.startup import active_registry
 from native_core.runtime.planner import Planner
 from native_core.torch_private.calls import AtenCall, record_calls
+from native_core.torch_private.schema import tensors_among
 
 _DTYPES = "float32", "bfloat16", "float16"
 _BATCH_SCALES = 1 / 64, 1 / 8, 1, 8
@@ -38,6 +40,8 @@ def plans_of(
     """What the kit's ops would do on `device` in `call(x)`, where `x` may be a meta tensor."""
     registry, plans = active_registry(), []
     for overload, args, kwargs in aten_calls(call, x):
+        if any(tensor.layout != torch.strided for tensor in tensors_among(args)):
+            continue  # a sparse tensor has a dispatch key of its own, and never reaches us
         library, _, symbol = overload.name().partition("::")
         for op in registry.ops:
             # By name, since an overload such as `sum()` only reaches ours inside aten.

@@ -58,6 +58,9 @@ class Op(NamedTuple):
     has_body: bool = False
     """With `composite`: the plan also gets the calls that need a gradient or run under autocast. It
     answers those with a `Body`, or declines."""
+    keeps: Mapping[str, str] = {}
+    """For each backend, a function with the plan's arguments. It says whether the call is quicker
+    on our kernel than fused by Inductor, so that our compile backend keeps it whole."""
 
     @property
     def symbols(self) -> list[str]:

@@ -69,6 +69,8 @@ class Registry:
         self.postponing = False
         #: The batch-invariant mode, as of the last refresh.
         self.is_invariant = False
+        #: How often a route has been refreshed, for whoever remembers something about the routes.
+        self.refreshes = 0
         self.gateless = Gateless(self.ops)
         self._order: tuple[str, ...] = ()
         self._blocked: set[str] = set()
@@ -207,6 +209,7 @@ class Registry:
             why_off or LEFT_OUT,
         )
         route.is_invariant = self.is_invariant and any(o.op.invariant for o in fitting)
+        self.refreshes += 1
         link.forget()
 
         # With everything off from the start, the dispatcher stays as torch made it.

@@ -47,7 +47,7 @@ class Planner:
             raise InvalidPlan(f"it cannot write `{unknown.pop()}`, which is no argument of it")
         if not self.schema.returns_tensors:
             raise InvalidPlan("the op returns a view, a list or a number")
-        self._writes = bool(op.writes) or not self.schema.is_functional
+        self.is_functional = self.schema.is_functional and not op.writes
         self._too_small = Decline("too small to gain", below=op.smallest)
         self._remembered: dict[Hashable, Answer] = {}
 
@@ -78,7 +78,19 @@ class Planner:
             return self._too_small
         question = Question(self.schema, self.schema.bind(args, kwargs))
         at = self._context_on(device, force)
-        return self._unsupported(question.tensors[0]) or self._call_plan(at, question)
+        return self._unsuited(question.tensors) or self._call_plan(at, question)
+
+    def plan_to_keep(
+        self, index: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Plan | None:
+        """If we would take this call of meta tensors on a device, and its op would keep it."""
+        if isinstance(device := self.backend.describe(index), Decline):
+            return None
+        if not isinstance(plan := self.preview(device, args, kwargs, False), Plan):
+            return None
+        rule, at = resolve_name(self.op.keeps[self.backend.name]), self._context_on(device, False)
+        question = Question(self.schema, self.schema.bind(args, kwargs))
+        return plan if self._call(partial(rule, at), question.values) else None
 
     def run(self, answer: Program | Body, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(answer, Body):
@@ -114,6 +126,11 @@ class Planner:
             return None
         return Decline(f"{type_name(x.dtype)} is not supported")
 
+    def _unsuited(self, tensors: Sequence[torch.Tensor]) -> Decline | None:
+        if any(other.device != tensors[0].device for other in tensors[1:]):
+            return Decline("the tensors are on different devices")
+        return self._unsupported(tensors[0])
+
     def _is_small(self, first: Any) -> bool:
         if not self.op.smallest or settings.force or self._is_invariant:
             return False
@@ -121,12 +138,9 @@ class Planner:
 
     def _context(self, tensors: Sequence[torch.Tensor]) -> Context | Decline:
         """Besides the switches and settings, it may read only what `gate/arguments.h` reads."""
-        first, *others = tensors
-        if any(other.device != first.device for other in others):
-            return Decline("the tensors are on different devices")
-        if unsupported := self._unsupported(first):
-            return unsupported
-        if isinstance(device := self.backend.describe(first.get_device()), Decline):
+        if reason := self._unsuited(tensors):
+            return reason
+        if isinstance(device := self.backend.describe(tensors[0].get_device()), Decline):
             return device
         at = self._context_on(device, settings.force)
         if not self.op.composite:
@@ -149,7 +163,7 @@ class Planner:
             return value
         if isinstance(value, torch.Tensor):
             start = address(value)
-            where = (start, storage_id(value)) if self._writes else start % ALIGNMENT
+            where = start % ALIGNMENT if self.is_functional else (start, storage_id(value))
             return value.shape, value.stride(), value.dtype, value.device, where
         if type(value) is list:
             return tuple(map(self._key, value))

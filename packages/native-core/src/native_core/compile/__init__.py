@@ -1,0 +1,1 @@
+"""The `native_ops` backend of `torch.compile`."""
