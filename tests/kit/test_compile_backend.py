@@ -184,13 +184,14 @@ def test_a_switch_compiles_again_and_each_graph_is_cached_apart(kept_toy):
     assert hits_and_graphs() == (2, 4) and kept_toy
 
 
-def test_an_upgrade_changes_the_key(kept_toy, registry, monkeypatch):
+def test_an_upgrade_or_leaving_the_dispatcher_changes_the_key(kept_toy, registry, monkeypatch):
     keys = {keeping.fingerprint()}
     for module, name in (sources, "digest"), (keeping, "version"):
         monkeypatch.setattr(module, name, lambda *names: "upgraded")
         registry.refresh()
         keys.add(keeping.fingerprint())
-    assert len(keys) == 3
+    registry.uninstall()  # as for a benchmark's baseline
+    assert len(keys | {keeping.fingerprint()}) == 4
 
 
 def test_mode_and_options_are_inductors(kept_toy):

@@ -45,11 +45,11 @@ def candidates() -> dict[OpOverload, list[Candidate]]:
 def fingerprint() -> str:
     """Of all that decides what is kept. A compiled function asks on every call."""
     registry = active_registry()
-    return _fingerprint(registry, registry.refreshes)
+    return _fingerprint(registry, registry.changes)
 
 
 @lru_cache(1)
-def _fingerprint(registry: Registry, refreshes: int) -> str:
+def _fingerprint(registry: Registry, changes: int) -> str:
     parts = []
     for op, its_candidates in candidates().items():
         for key, planner in its_candidates:
@@ -72,11 +72,12 @@ def is_kept(
         return False
     (device, *others) = {x.device for x in tensors}
     key = None if others else dispatcher.key_of_device(device.type)
+    planners = [candidate.planner for candidate in candidates if candidate.dispatch_key == key]
     try:
         with outside_the_trace():
             example = tree_map_only(object, _example, (args, kwargs))
             index = -1 if device.index is None else device.index
-            plans = [c.planner.plan_to_keep(index, *example) for c in candidates if c[0] == key]
+            plans = [planner.plan_to_keep(index, *example) for planner in planners]
     except Exception as error:
         reraise_interrupt(error)
         warn_once(f"{op.name()} is left to Inductor, since its plan or rule raised {error!r}")

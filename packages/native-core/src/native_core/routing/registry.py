@@ -69,8 +69,8 @@ class Registry:
         self.postponing = False
         #: The batch-invariant mode, as of the last refresh.
         self.is_invariant = False
-        #: How often a route has been refreshed, for whoever remembers something about the routes.
-        self.refreshes = 0
+        #: It rises whenever a route may have changed, for whoever remembers something about them.
+        self.changes = 0
         self.gateless = Gateless(self.ops)
         self._order: tuple[str, ...] = ()
         self._blocked: set[str] = set()
@@ -147,6 +147,7 @@ class Registry:
         Unlike the switches, this is not safe while other threads make calls.
         """
         with self.lock:
+            self.changes += 1
             if self._follow_settings in settings.observers:
                 settings.observers.remove(self._follow_settings)
             for route in self.routes.values():
@@ -209,7 +210,7 @@ class Registry:
             why_off or LEFT_OUT,
         )
         route.is_invariant = self.is_invariant and any(o.op.invariant for o in fitting)
-        self.refreshes += 1
+        self.changes += 1
         link.forget()
 
         # With everything off from the start, the dispatcher stays as torch made it.
