@@ -99,13 +99,12 @@ def _traces_as_it_runs(
     kernel's. Compiled code that called the op would then fail on them."""
     with disable_proxy_modes_tracing():
         results = op(*args, **kwargs)
-    for traced, real in zip(tree_leaves(results), plan.outputs, strict=True):
-        if not (traced is not None and isinstance(real, Allocate)):
-            if traced is not real:
-                return False
-            continue
-        strides = real.strides or contiguous_strides(real.shape)
-        dims = zip(real.shape, strides, map(example_of, traced.stride()), strict=True)
-        if type_name(traced.dtype) != real.dtype or any(n > 1 and a != b for n, a, b in dims):
-            return False
-    return True
+    return all(_is_alike(*pair) for pair in zip(tree_leaves(results), plan.outputs, strict=True))
+
+
+def _is_alike(traced: torch.Tensor | None, real: object) -> bool:
+    if traced is None or not isinstance(real, Allocate):
+        return traced is real  # a gradient that is not wanted is None on both sides
+    strides = real.strides or contiguous_strides(real.shape)
+    dims = zip(real.shape, strides, map(example_of, traced.stride()), strict=True)
+    return type_name(traced.dtype) == real.dtype and all(n <= 1 or a == b for n, a, b in dims)

@@ -7,6 +7,7 @@ import torch
 
 from native_core.base.dtypes import type_name
 from native_core.base.interrupts import suppress_faults
+from native_core.kit.axes import is_run
 from native_core.tools.bench.floor import LAUNCH_US, bandwidth_tb_s
 from native_core.tools.report import traffic
 from native_core.tools.report.times import Times, Usage
@@ -61,12 +62,8 @@ def _floor(op: str, call: OpCall, usage: Usage) -> float | str:
 def _text(value: Any, is_list: bool = False) -> str:
     """Tensors and integers, with strides unless they are those of a contiguous tensor."""
     if isinstance(value, Operand):
-        text, dense = f"{type_name(value.dtype)}{list(value.shape)}", 1
-        for size, stride in zip(value.shape[::-1], value.strides[::-1], strict=False):
-            if size > 1 and stride != dense:
-                return f"{text} strides {value.strides}"
-            dense *= size
-        return text
+        text = f"{type_name(value.dtype)}{list(value.shape)}"
+        return text if is_run(value.shape, value.strides) else f"{text} strides {value.strides}"
     if not isinstance(value, tuple):
         return str(value) if type(value) is int else ""
     if is_list and len(value) > 2 and isinstance(value[0], Operand):
