@@ -18,7 +18,8 @@ from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
 import torch
-from random_calls import FAMILIES, workload
+from random_calls import FAMILIES
+from random_shapes import workload
 from turns import Turns
 
 import native_core
@@ -205,7 +206,7 @@ def passes(family: str, timings: Sequence[Timing]) -> bool:
     slower = [t for t in accepted if max(t.shares[:2]) > 1]
     larger = [t for t in accepted if t.shares[2] > 1]
     unfit = sum(not t.fits for t in accepted)
-    bar = {"scan": 1.5, "batchnorm": 2.0}.get(family, 1.25)
+    bar = {"scan": 1.5, "batchnorm": 2.0, "gather": 1.7, "scatter": 2.9}.get(family, 1.25)
     worthwhile = [t for t in timings if t.aten.device_us > max(20, bar * t.floor_us)]
     taken = sum(bool(t.kernel) for t in worthwhile)
     gains = [t.aten.device_us / t.ours.device_us for t in accepted]

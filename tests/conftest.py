@@ -52,7 +52,6 @@ collect_ignore = ["flydsl", "topk_rocm"] if find_spec("cutlass") and find_spec("
 # The ops whose signatures the gate takes unboxed.
 INSTALLED = list(startup.active_registry().ops)
 ONLY_IN_TESTS = [
-    Op("index", {}, ["Tensor"]),
     *(Op(name, {}) for name in ("cross_entropy_loss", "upsample_nearest1d")),
     Op("_foreach_neg_", {}),
 ]

@@ -1,10 +1,9 @@
 """The seeded calls of benchmarks/random_calls.py, each under the check of its op."""
 
 import random
-import runpy
-from pathlib import Path
 
 import pytest
+from random_calls import FAMILIES, runs_on_aten
 
 import native_core
 
@@ -14,12 +13,11 @@ pytestmark = pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("family", ["softmax", "norm", "batchnorm", "sort", "select", "scan"])
 def test_sweep(ours, family, seed):
-    calls = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "random_calls.py"))
     rng = random.Random(f"{family}{seed}")
-    cases = (calls["FAMILIES"][family](rng) for _ in range(60))
+    cases = (FAMILIES[family](rng) for _ in range(60))
     small = [case for case in cases if case.make_input("meta").numel() < 1 << 22]
     assert len(small) > 20
-    for case in filter(calls["runs_on_aten"], small):
+    for case in filter(runs_on_aten, small):
         with native_core.disabled():
             call, x = case.prepare("cuda")
         ours(call, x)

@@ -1,16 +1,16 @@
 """Plans, which need no GPU."""
 
 import random
-import runpy
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from random_calls import FAMILIES
+from random_shapes import log_uniform
 
 from native_core.kit.common import listed_specs, plans_of, specs_of
 from native_core.kit.plan import Context, Copy, Decline, View
@@ -30,7 +30,6 @@ from native_ops_norm.spec import (
 aten = torch.ops.aten
 RTX4090, RTX5090 = Device("sm_89", 89, 128, 99 * 1024), Device("sm_120", 120, 170, 99 * 1024)
 DEVICES = [A100, H100, RTX4090, RTX5090]
-CALLS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "random_calls.py"))
 
 
 def meta(*shape, dtype=torch.bfloat16):
@@ -213,7 +212,7 @@ ROW_CALLS = {
 def test_neither_the_batch_nor_the_size_of_the_gpu_decides_a_rows_bits(name):
     rng = random.Random(name)
     for _ in range(40):
-        length = CALLS["log_uniform"](rng, 2, 1 << 21) * rng.choice([1, 8])
+        length = log_uniform(rng, 2, 1 << 21) * rng.choice([1, 8])
         dtype, orders = rng.choice([torch.float32, torch.bfloat16]), set()
         for rows, sms in (1, 132), (7, 16), (300, 114), (70_000, 132):
             gap = 0 if "group" in name else rng.choice([0, 1, 3, 8])
@@ -239,7 +238,7 @@ def threads_of_aten(length, inner):
 
 def test_the_batch_decides_a_columns_bits_only_where_it_does_for_aten():
     rng = random.Random(0)
-    for length in [*range(2, 70, 3), *(CALLS["log_uniform"](rng, 64, 1 << 20) for _ in range(40))]:
+    for length in [*range(2, 70, 3), *(log_uniform(rng, 64, 1 << 20) for _ in range(40))]:
         orders = {}
         for inner in *range(2, 70), 1000, 1001:
             x = View((rng.choice([1, 100]), length, inner), (length * inner, inner, 1), "float16")
@@ -257,7 +256,7 @@ def test_random_plans_fit_the_gpu_and_are_listed(device):
     listed = listed_specs(OPS, "cutedsl", device)
     rng, met = random.Random(device.sms), set()
     for turn in range(400):
-        call, x = CALLS["FAMILIES"][["softmax", "norm"][turn % 2]](rng).prepare("meta")
+        call, x = FAMILIES[["softmax", "norm"][turn % 2]](rng).prepare("meta")
         plan = plan_of(call, x, device, force=True)
         met.update(specs_of(plan))
         for launch in () if isinstance(plan, Decline) else plan.launches:

@@ -57,11 +57,21 @@ class Results(NamedTuple):
 def add_sort(steps: Steps, x: View, dim: int, descending: bool, keep: int, out: Results) -> None:
     """Write the first `keep` of each sorted row. Rows and their count are at most
     `MAX_SORT_LENGTH`."""
-    options, device = SortOptions(int(descending), keep), steps.device
-    layout = RowLayout.of(x, dim, x.strides, out.strides)
-    source = Source(x, x.strides)
+    _add_sort(steps, Source(x, x.strides), x, dim, SortOptions(int(descending), keep), out)
+
+
+def add_key_sort(steps: Steps, keys: Reference, count: int, out: Results) -> None:
+    """Sort `count` int32 keys that an earlier launch of the plan has written, in rising order."""
+    layout = View((count,), (1,), "int32")
+    _add_sort(steps, Source(keys, layout.strides), layout, 0, SortOptions(0, count), out)
+
+
+def _add_sort(
+    steps: Steps, source: Source, x: View, dim: int, options: SortOptions, out: Results
+) -> None:
+    layout, device = RowLayout.of(x, dim, x.strides, out.strides), steps.device
     if len(layout.batch) > LEVELS:
-        source = steps.source(x, False, out.strides if keep == x.shape[dim] else None)
+        source = steps.source(x, False, out.strides if options.keep == x.shape[dim] else None)
         layout = RowLayout.of(x, dim, source.strides, out.strides)
 
     n, arguments = layout.row.size, [source.reference, out.values, out.indices]

@@ -1,0 +1,1 @@
+"""The kernels. Importing one imports the DSL."""

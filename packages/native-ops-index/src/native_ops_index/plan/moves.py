@@ -1,0 +1,108 @@
+"""The launch that copies between a table and a dense tensor, in either direction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from native_core.kit.axes import Axis, merged
+from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.integers import ceil_div, gcd, greatest, least
+from native_core.kit.plan import Decline, Launch, Reference
+from native_core.kit.steps import Source
+from native_cutedsl.device import Device
+from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level, table
+from native_ops_index import tiling
+from native_ops_index.plan.indexing import (
+    DENSE,
+    TABLE,
+    Indexing,
+    in_pieces,
+    lay_out_nest,
+    loop_of,
+    widest_piece,
+)
+from native_ops_index.spec import (
+    MAX_COUNT,
+    STAGED_DEPTH,
+    IndexedDim,
+    PiecesSpec,
+    StagedRows,
+    StagedSpec,
+)
+
+
+class Move(NamedTuple):
+    indexing: Indexing
+    dtype: str
+    table: Source
+    dense: Source
+    writes_table: bool
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """In the order of the dense tensor's memory. A dim that it repeats is ordered by the table."""
+        axes = self.indexing.axes(self.dense.strides)
+        return merged(sorted(axes, key=lambda axis: axis.strides[DENSE] or axis.strides[TABLE]))
+
+
+def move_pieces(move: Move, device: Device) -> Launch | Decline:
+    axes, itemsize = move.axes, ITEMSIZE[move.dtype]
+    align = least(move.table.align, move.dense.align)
+    piece_bytes = widest_piece(move.indexing, axes, itemsize, align)
+    axes = in_pieces(axes, piece_bytes // itemsize)
+    if piece_bytes == VECTOR_BYTES and not move.writes_table:
+        axes = tiling.in_cached_strips(move.indexing, axes)
+    if isinstance(nest := lay_out_nest(move.indexing, axes, itemsize), Decline):
+        return nest
+    tensors = move.table.reference, move.dense.reference, *nest.indices
+    spec = PiecesSpec(nest.shape, piece_bytes, move.writes_table)
+    return Launch(spec, [*tensors, nest.count, nest.sizes])
+
+
+def move_staged(
+    move: Move, device: Device, source: Source | None = None, fill: Sequence[int] = ()
+) -> Launch | None:
+    """None unless the call suits that kernel.
+
+    A scatter reads the rows from `source`, if the table is to be a copy of that. With the words of a
+    `fill`, it writes those, and has no dense tensor.
+    """
+    (index, *others), itemsize = move.indexing.indices, ITEMSIZE[move.dtype]
+    along, *batch = move.indexing.axes(move.dense.strides) or [Axis(1, ())]
+    rows = merged(batch)
+    if others or index.stride != 1 or not 0 < len(rows) <= STAGED_DEPTH or along.strides[TABLE]:
+        return None
+    if any(axis.strides[TABLE] == 0 for axis in rows):  # two blocks would hold the same row
+        return None
+    origin, row_bytes = source or move.table, index.size * itemsize
+    pitches = [axis.strides[TABLE] * itemsize for axis in rows]
+    piece_bytes = gcd(row_bytes, origin.align, move.table.align, *pitches, VECTOR_BYTES)
+    if piece_bytes < 4:  # which an asynchronous copy needs
+        return None
+    shares_index = rows[0].strides[-1] == 0
+    tile = tiling.choose_staging(row_bytes, along.size, rows, shares_index, bool(source), device)
+    if tile is None:
+        return None
+
+    def in_bytes(axis: Axis, times: int = 1) -> list[int]:
+        sizes = itemsize, itemsize, index.view.itemsize
+        return [times * stride * size for stride, size in zip(axis.strides, sizes, strict=True)]
+
+    loops = [(ceil_div(rows[0].size, tile.group), *in_bytes(rows[0], tile.group))]
+    loops += [(axis.size, *in_bytes(axis)) for axis in rows[1:]]
+    blocks, (_, dense_step, index_step) = prod(loop[0] for loop in loops), in_bytes(along)
+    numbers = rows[0].size, *in_bytes(rows[0])[:2], along.size, index_step, dense_step
+    if greatest(blocks, *numbers, *table(*loops)) > MAX_COUNT:
+        return None
+    piece_bytes = VECTOR_BYTES if piece_bytes == VECTOR_BYTES else max(itemsize, 4)
+    sizes = table(
+        StagedRows(blocks, tile.threads, tile.group, *numbers, *fill),
+        IndexedDim(index.size, 1, index.size * move.indexing.wraps),
+        Level.of(row_bytes // piece_bytes),
+        *(loop_of(*loop) for loop in (*loops, *[(1,)] * (STAGED_DEPTH - len(loops)))),
+    )
+    dense: Reference | None = None if fill else move.dense.reference
+    spec = StagedSpec(itemsize, piece_bytes, index.view.dtype, move.writes_table)
+    return Launch(spec, [origin.reference, move.table.reference, dense, index.view, sizes])

@@ -1,0 +1,86 @@
+"""Plans, which need no GPU."""
+
+import random
+from math import prod
+
+import pytest
+import torch
+
+from native_core.kit.common import plans_of
+from native_core.kit.plan import Allocate, Context, Decline, View
+from native_cutedsl.device import H100
+from native_ops_index.plan import gather
+from native_ops_index.plan.indexing import by_subscripts, overlaps_itself
+
+
+def meta(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def ids(*shape):
+    return meta(*shape, dtype=torch.int64)
+
+
+def plan_of(call, x, force=False):
+    (plan,) = plans_of(call, x, "cutedsl", H100, force)
+    return plan
+
+
+def rearranged(rng, x):
+    """The same values, perhaps with the dims in another order in memory, or with gaps."""
+    if x.dim() and rng.random() < 0.3:
+        order = rng.sample(range(x.dim()), x.dim())
+        x = x.permute(order).contiguous().permute([order.index(d) for d in range(x.dim())])
+    return torch.stack([x, x], -1)[..., 0] if rng.random() < 0.1 else x
+
+
+def random_subscripts(rng):
+    shape = [rng.choice([1, 2, 3, 4, 5]) for _ in range(rng.randint(1, 5))]
+    chosen = [rng.choice([1, 2, 3, 4]) for _ in range(rng.randint(0, 3))]
+    subscripts = [None] * rng.randint(1, len(shape))
+    for dim in rng.sample(range(len(subscripts)), rng.randint(1, min(len(subscripts), 3))):
+        own = [rng.choice([1, size, size]) for size in chosen[rng.choice([0, 0, 1]) :]]
+        subscripts[dim] = rearranged(rng, torch.randint(shape[dim], own))
+    return rearranged(rng, torch.randn(shape)), subscripts
+
+
+def test_subscripts_name_atens_elements_and_give_its_layout():
+    rng, planned = random.Random(0), 0
+    for _ in range(3000):
+        x, subscripts = random_subscripts(rng)
+        expected = torch.ops.aten.index(x, subscripts)
+        views = [None if index is None else View.of(index) for index in subscripts]
+        indexing = by_subscripts(View.of(x), views)
+
+        reach = 1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+        offsets = torch.arange(reach).as_strided(indexing.shape, indexing.table_strides)
+        given = (index for index in subscripts if index is not None)
+        for tensor, index in zip(given, indexing.indices, strict=True):
+            offsets = offsets + tensor.as_strided(indexing.shape, index.strides) * index.stride
+        assert torch.equal(x.as_strided([reach], [1]).take(offsets), expected)
+
+        plan = gather.index(Context("index", H100, force=True), View.of(x), views)
+        if not isinstance(plan, Decline):
+            planned += 1
+            assert plan.outputs[0].strides == expected.stride(), (x.shape, x.stride(), views)
+    assert planned > 1800
+
+
+def test_a_layout_that_repeats_an_element_is_seen_to():
+    rng = random.Random(0)
+    for _ in range(500):
+        shape, strides = ([rng.randint(low, 7) for _ in range(3)] for low in (1, 0))
+        distinct = torch.arange(200).as_strided(shape, strides).unique().numel()
+        assert overlaps_itself(View(shape, strides, "float32")) or distinct == prod(shape)
+    assert not overlaps_itself(View.of(meta(5, 6, 7).transpose(0, 2)[::2]))
+
+
+@pytest.mark.parametrize("count", [1 << 14, 1 << 20, 1 << 24])
+def test_scratch_does_not_grow_with_the_indices_times_the_width(count):
+    for width in 1, 47, 4096:
+        plan = plan_of(
+            lambda x: x.index_add_(0, ids(count), meta(count, width)), meta(999, width), True
+        )  # noqa: B023
+        buffers = [b for b in plan.scratch if isinstance(b, Allocate)]
+        nbytes = sum(prod(b.shape) * getattr(torch, b.dtype).itemsize for b in buffers)
+        assert nbytes < 26 * count + (9 << 20)
