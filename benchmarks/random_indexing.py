@@ -97,7 +97,8 @@ def random_bags(rng: random.Random, most: int) -> tuple[tuple[int, int], str, in
     """The table's shape, the setup, the mode, and the call of the forward op."""
     (rows, width, count), mode = random_embedding(rng, most), rng.choice([0, 0, 1])
     length = log_uniform(rng, 1, min(count, 256))
-    setup = f"i = {random_ids(rng, rows, (count,))}; o = torch.arange(0, {count}, {length}, device=x.device); "
+    setup = f"i = {random_ids(rng, rows, (count,))}; "
+    setup += f"o = torch.arange(0, {count}, {length}, device=x.device); "
     setup += f"w = like({count})" if mode == 0 and rng.random() < 0.3 else "w = None"
     return (rows, width), setup, mode, f"aten._embedding_bag(x, i, o, False, {mode}, False, w)"
 

@@ -28,6 +28,8 @@ TITLES = {
     "batchnorm": "Batch norm",
     "scan": "Scans",
     "pointwise": "Pointwise",
+    "gather": "Gathers",
+    "scatter": "Scatters",
 }
 MEANS = {  # a heading of the summary, with its key and its unit
     "Speed-up over aten": ("speedup", "×"),

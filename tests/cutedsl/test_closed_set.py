@@ -116,6 +116,45 @@ class Draw(random.Random):
         k = self.choice([self.size(n), self.randint(1, n), self.randint(1, min(n, 64))])
         return (x, k, -1, self.flag(), self.flag()), {}
 
+    def index(self, name, dtype):
+        x, kind = self.view(self.shape(most_bits=26), dtype, 0.6), self.choice(["int64", "int32"])
+        rank, count = len(x.shape), self.size(1 << 20)
+        dim, lists = self.choice([-1, self.randrange(rank)]), self.view((count,), kind, 1)
+        dense = tuple(count if d == dim % rank else size for d, size in enumerate(x.shape))
+        dense = dense if name.startswith("index_") else (*x.shape[:-1], self.size(x.shape[-1]))
+        values, each = self.view(dense, dtype, 0.8), self.view(dense, kind, 0.7)
+        if self.flag():
+            each = each._replace(strides=(*each.strides[:-1], 0))
+        if "bag" in name or "embedding" in name:
+            return self.embedding(name, self.view((999, self.size(999)), dtype, 0.8), lists), {}
+        if name in ("index", "_index_put_impl_"):
+            given = [lists._replace(dtype="int64")] * self.randint(2, 4)
+            subscripts = self.choice([[lists], [None, lists], given])
+            if name == "index":
+                return (x, subscripts), {}
+            values = self.view((count, *x.shape[len(subscripts) :]), dtype, 0.8)
+            return (x, subscripts, values, self.flag(), False), {}
+        dims = self.sample(range(rank), self.randint(1, rank))
+        reduce = self.choice(["sum", "mean", "amax", "amin"])
+        return {
+            "roll": (x, [self.choice([1, 2, 4, 16]) for _ in dims], dims),
+            "flip": (x, dims),
+            "bincount": (lists, None, 0),
+            "index_select": (x, dim, lists),
+            "index_add": (x, dim, lists, values),
+            "index_copy": (x, dim, lists, values),
+            "gather": (x, dim, each),
+            "scatter_reduce": (x, dim, each, values, reduce),
+        }.get(name.rstrip("_"), (x, dim, each, values)), {}
+
+    def embedding(self, name, x, lists):
+        mode = self.choice([0, 1])
+        if name == "embedding_dense_backward":
+            return x, lists._replace(shape=(999,)), 50, -1, self.flag()
+        if name == "_embedding_bag_dense_backward":
+            return x, lists, lists, lists._replace(shape=(999,)), lists, 50, False, mode, None, -1
+        return x, lists, lists, False, mode, False, None, False, -1
+
     def pointwise(self, name, dtype):
         shape = self.shape((1, 2, 2, 3, 3, 4, 5, 6), 26)
         dtypes = [dtype, dtype, "float32", self.choice(["float16", "bfloat16", "float64"])]
@@ -150,6 +189,7 @@ def sweep(package, arch, calls=CALLS):
         op, device = draw.choice(ops), model._replace(sms=draw.randint(4, 200))
         invariant = op.invariant and draw.flag(0.3)
         at = Context(op.name, device, invariant or draw.flag(), invariant=invariant)
+        at = at._replace(deterministic=package == "index" and draw.flag(0.3))
         args, options = getattr(draw, package)(op.name, draw.choice(op.dtypes))
         steps = getattr(plans[op.name](at, *args, **options), "launches", ())
         met |= {step.spec: step for step in steps if isinstance(step, Launch)}
@@ -157,7 +197,7 @@ def sweep(package, arch, calls=CALLS):
 
 
 @pytest.mark.any_torch
-@pytest.mark.parametrize("package", ["norm", "sort", "scan", "topk", "pointwise"])
+@pytest.mark.parametrize("package", ["norm", "sort", "scan", "topk", "pointwise", "index"])
 def test_random_calls_need_only_listed_kernels_and_most_of_them(package, assert_fits_its_kernel):
     met = {arch: sweep(package, arch) for arch in ARCHITECTURES}
     for arch, launches in met.items():
@@ -177,5 +217,5 @@ def test_every_op_lists_its_kernels():
 def test_the_first_six_families_list_at_most_3500_kernels(arch):
     """Later ones are limited by the size of the wheels, which scripts/prebuild.py checks."""
     specs = listed_specs(active_registry().ops, "cutedsl", PREBUILT[arch])
-    batch_norm = [op for op in active_registry().ops if "batch_norm" in op.name]
-    assert len(specs - listed_specs(batch_norm, "cutedsl", PREBUILT[arch])) <= 3500
+    later = [*ops_of("index"), *(op for op in active_registry().ops if "batch_norm" in op.name)]
+    assert len(specs - listed_specs(later, "cutedsl", PREBUILT[arch])) <= 3500

@@ -22,7 +22,7 @@ def needed(call, x=None, device=H100):
 
 def test_every_workload_is_covered():
     for _, workload in installed_workloads():
-        assert needed(*workload.prepare("meta")) <= common(H100), workload.name
+        assert workload.syncs or needed(*workload.prepare("meta")) <= common(H100), workload.name
 
 
 def deepseek_router(scores):

@@ -178,3 +178,27 @@ def test_pointwise(ours, dtype, layout, rows, n):
     with compiling.wait_for_optional():
         ours(x.mul, row), ours(x.add, other), ours(other.contiguous)
         ours(torch.cat, [x[:, 8:], x[:, :8]], 1), ours(torch.cat, [other, x], 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    "layout, rows, n",
+    [("rows", 141, 264), ("unaligned", 133, 258), ("rows", 3001, 1), ("columns", 9, 47)],
+)
+def test_indexing(ours, dtype, layout, rows, n):
+    x, dim = on_gpu(layout, rows, n, dtype, "normal")
+    x, aten = x.movedim(dim, 1), torch.ops.aten
+    i = (rows ** torch.rand(4099)).long().sub(1).flip(0).cuda()
+    i[-1], each, offsets = (
+        rows - 1,
+        torch.randint(n, (rows, n), device="cuda"),
+        i.new_tensor([0, 9]),
+    )
+    with compiling.wait_for_optional():
+        values = ours(x.index_select, 0, i)
+        ours(x.gather, 1, each), ours(x.flip, 0, 1), ours(x.roll, (1, 8), (0, 1))
+        ours(x.scatter, 1, each.argsort(1), x), ours(x.scatter_add, 1, each, x)
+        ours(x.index_add, 0, i, values), ours(i.new_zeros(rows).index_add, 0, i, i % 3)
+        ours(x.scatter_reduce, 0, i[:, None].expand_as(values), values, "mean")
+        bags, *saved = ours(aten._embedding_bag, x.contiguous(), i, offsets, False, 1)
+        ours(aten._embedding_bag_dense_backward, bags, i, *saved, rows, False, 1, None)

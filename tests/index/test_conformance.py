@@ -14,9 +14,9 @@ from native_ops_index.ops import OPS
 
 pytestmark = pytest.mark.gpu
 
-# Sums of whole numbers, so that aten too has one result when a call is left to it.
-ROWS = "x = x.round(); i = ids(len(x), 700); v = like(700, *x.shape[1:]).round()"
-EACH = "x = x.round(); i = ids(x.shape[1], len(x), 300); v = like(len(x), 300).round()"
+# Sums of whole numbers without -0, so that aten too has one result when a call is left to it.
+ROWS = "x = x.round() + 0; i = ids(len(x), 700); v = like(700, *x.shape[1:]).round() + 0"
+EACH = "x = x.round() + 0; i = ids(x.shape[1], len(x), 300); v = like(len(x), 300).round() + 0"
 EXPANDED = ROWS + "; i = i[:, None].expand_as(v)"
 # No two writes meet, so that every run has the same result.
 UNIQUE = "i = like(len(x)).argsort()[:50]; v = like(50, *x.shape[1:])"
@@ -32,6 +32,7 @@ class TestIndexing(Conformance):
     ops = OPS
     samples = [
         sample("rows", (90, 48), "float32", ROWS, "x.index_select(0, i)"),
+        sample("long odd rows", (90, 301), "float16", ROWS, "x.index_select(0, i)"),
         sample("odd rows", (90, 7), "bfloat16", ROWS, "x[i]"),
         sample(
             "two indices", (20, 30, 8), "int64", "i = ids(20, 40, 1); j = ids(30, 9)", "x[i, j]"

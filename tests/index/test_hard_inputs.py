@@ -66,6 +66,18 @@ def test_thousands_of_half_rows_into_one_do_not_saturate(ours, dtype):
     assert ours(ones.new_zeros(2, 64).index_add, 0, i, ones)[1].unique().tolist() == [8192]
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("width", [31, 33, 63, 65, 127, 129, 131, 1001])
+def test_rows_that_are_no_whole_vectors(ours, dtype, width):
+    x, i = ids(200, 3, 40, width).to(dtype), torch.randperm(40, device="cuda")[:30]
+    rows = ours(x.index_select, 1, i)
+    ours(torch.zeros_like(x).index_copy, 1, i, rows), ours(x[0].index_select, 0, i.int())
+
+
+def test_a_large_table_is_read_in_strips(ours):
+    ours(randn(5000, 1024).index_select, 0, ids(5000, 10_001))
+
+
 def test_minus_one_and_the_last_index_are_one_row(ours):
     x, i = randn(9, 16), torch.tensor([-1, 8, -9, 0, 8], device="cuda")
     assert torch.equal(ours(lambda: x[i]), torch.stack([x[8], x[8], x[0], x[0], x[8]]))
@@ -164,6 +176,13 @@ def test_bags_that_are_empty_long_or_padded(
         aten._embedding_bag_dense_backward, result, i, *saved, 50, False, mode, weights, 1
     )
     assert not gradient[1].any() and gradient[0].any()
+
+
+def test_the_gradient_of_maxima_of_bags_no_longer_raises_in_deterministic_mode(ours, deterministic):
+    x, i, offsets = randn(50, 24), ids(50, 3000), torch.tensor([0, 0, 1, 9, 900], device="cuda")
+    result, *saved = aten._embedding_bag(x, i, offsets, False, 2)
+    gradient = ours(aten._embedding_bag_dense_backward, result + 1, i, *saved, 50, False, 2, None)
+    torch.testing.assert_close(gradient.sum(0), (result[1:] + 1).sum(0))
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int16, torch.int64, *FLOATS], ids=str)

@@ -76,11 +76,42 @@ def test_a_layout_that_repeats_an_element_is_seen_to():
 
 
 @pytest.mark.parametrize("count", [1 << 14, 1 << 20, 1 << 24])
-def test_scratch_does_not_grow_with_the_indices_times_the_width(count):
-    for width in 1, 47, 4096:
-        plan = plan_of(
-            lambda x: x.index_add_(0, ids(count), meta(count, width)), meta(999, width), True
-        )  # noqa: B023
-        buffers = [b for b in plan.scratch if isinstance(b, Allocate)]
-        nbytes = sum(prod(b.shape) * getattr(torch, b.dtype).itemsize for b in buffers)
-        assert nbytes < 26 * count + (9 << 20)
+@pytest.mark.parametrize("width", [1, 47, 4096])
+def test_scratch_does_not_grow_with_the_indices_times_the_width(count, width):
+    values = meta(count, width)
+    plan = plan_of(lambda x: x.index_add_(0, ids(count), values), meta(999, width), True)
+    buffers = [b for b in plan.scratch if isinstance(b, Allocate)]
+    nbytes = sum(prod(b.shape) * getattr(torch, b.dtype).itemsize for b in buffers)
+    assert nbytes < 26 * count + (9 << 20)
+
+
+def add_rows(width, count=2_000_000):
+    return lambda x: x.new_empty(len(x), width).index_add_(0, ids(count), meta(count, width))
+
+
+@pytest.mark.parametrize(
+    "call, x, usual, in_deterministic_mode",
+    [
+        (add_rows(128), meta(170_000), "onesweep runs", "onesweep runs"),
+        (add_rows(2), meta(170_000), "atomics", "onesweep runs"),
+        (add_rows(1), meta(4), "onesweep runs", "onesweep runs"),
+        (add_rows(8, 100), meta(50), "too small", "held runs"),
+        (lambda x: x.index_copy_(0, ids(9000), meta(9000, 64)), meta(9999, 64), "pieces", "runs"),
+        (lambda x: x.scatter(1, ids(999, 500), 1), meta(999, 4096), "staged", "staged"),
+        (lambda x: x.scatter(1, ids(999, 500), 0.3), meta(999, 4096), "only 0, 1", "only 0, 1"),
+        (lambda x: x.index_add_(0, ids(1 << 20), ids(1 << 20)), ids(64), "tally", "tally"),
+        (lambda x: x.index_select(0, ids(4096)), meta(32_000, 4096), "as quick", "as quick"),
+        (lambda x: x.index_select(0, ids(1)), meta(32_000, 4096), "too small", "too small"),
+        (lambda x: x.index_select(1, ids(4096)), meta(999, 4096), "staged", "staged"),
+        (lambda x: x.index_select(0, ids(1 << 20)), meta(1 << 31), "32 bits", "32 bits"),
+        (lambda x: x.index_add_(0, ids(9), meta(9, 4)), meta(12).unfold(0, 4, 1), "small", "share"),
+    ],
+)
+def test_what_takes_a_call(request, call, x, usual, in_deterministic_mode):
+    def outcome():
+        plan = plan_of(call, x)
+        return plan.reason if isinstance(plan, Decline) else plan.kernel
+
+    assert usual in outcome()
+    request.getfixturevalue("deterministic")
+    assert in_deterministic_mode in outcome()

@@ -1,4 +1,4 @@
-"""The seeded calls of benchmarks/random_indexing.py: each under its op's check, and against the CPU."""
+"""The seeded calls of benchmarks/random_indexing.py, under the ops' checks and against the CPU."""
 
 import random
 from functools import partial

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import native_core
+from native_core.kit.common import plans_of
+from native_core.kit.plan import Plan
 from native_core.kit.replaying import replays
 
 H100 = pytest.importorskip("native_cutedsl.device").H100
@@ -31,6 +33,10 @@ def layout_of(spec):
     }.get(type(spec).__name__, (3, 31))
 
 
+def is_taken(call, x):
+    return isinstance(plans_of(call, x, "cutedsl", H100, force=True)[-1], Plan)
+
+
 @pytest.mark.any_torch
 @pytest.mark.parametrize("family", ["gather", "scatter"])
 def test_random_calls(simulate, force, monkeypatch, family):
@@ -38,9 +44,8 @@ def test_random_calls(simulate, force, monkeypatch, family):
     monkeypatch.setattr("random_indexing.MOST_ELEMENTS", 1 << 17)
     rng, log = random.Random(family), []
     cases = (FAMILIES[family](rng) for _ in range(500))
-    calls = [partial(*case.prepare("cpu")) for case in cases]
-    # On the CPU, a sum of bags may leave out each index's bag, which our gradient needs.
-    calls = [call for call in calls if len(call.keywords.get("saved", ["bags"])[0])]
+    # aten must get no call: it would use the unwritten results of the ops that it is made of.
+    calls = [partial(*pair) for pair in (case.prepare("cpu") for case in cases) if is_taken(*pair)]
 
     def execute(spec, arguments):
         pointers, entries = layout_of(spec)
@@ -55,7 +60,7 @@ def test_random_calls(simulate, force, monkeypatch, family):
     simulate(OPS, execute, "cutedsl", H100)
     expected = []
     records = native_core.explain(lambda: expected.extend(map(launched, calls)))
-    assert sum(bool(record.kernel) for record in records) > 400
+    assert len(records) > 400 and all(record.kernel for record in records)
     for _ in range(2):  # at first, only the calls that another's recording covers are replayed
         for call, wanted in zip(calls, expected, strict=True):
             assert launched(call) == wanted

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from native_core.kit.accuracy import assert_same_layout, bits_of, equal_or_nan, ulp
+from native_ops_index.plan.bags import MAX
 
 Reference = Callable[..., Any]
 Recompute = Callable[[Callable[[Tensor], Tensor]], Tensor]
@@ -129,7 +130,14 @@ def embedding_bag(result: Sequence[Tensor], reference: Reference, x: Tensor, *ar
 
 
 def bag_backward(result: Tensor, reference: Reference, *args: Any) -> None:
-    _assert_accurate(result, partial(_with_floats, reference, args))
+    grad, _, _, _, largest, _, _, mode, *_ = args
+
+    def of_maxima(each: Callable[[Tensor], Tensor]) -> Tensor:
+        """aten's own raises in deterministic mode."""
+        terms = each(grad).where(largest >= 0, 0)
+        return terms.new_zeros(result.shape).scatter_add(0, largest.clamp(min=0), terms)
+
+    _assert_accurate(result, of_maxima if mode == MAX else partial(_with_floats, reference, args))
 
 
 def bincount(result: Tensor, reference: Reference, x: Tensor, *args: Any) -> None:

@@ -41,6 +41,26 @@ _SCATTERS = {
     "bincount": ("bincount:bincount", _ALONE, _INTEGERS, ()),
 }
 
+# `native-ops warm` covers the workloads, and these. A tensor of indices stands for any values.
+_IDS = "x.new_empty({}, dtype=torch.int64)".format
+_ROWS, _EACH = _IDS("len(x)"), _IDS("x.shape")
+_WARM = [
+    *(
+        ((count, width), f"aten._index_put_impl_(x.new_empty(9, {width}), [{_ROWS}], x, True)")
+        for count, width in ((1000, 64), (4096, 64), (8192, 2), (1 << 16, 1), (1 << 21, 47))
+    ),
+    ((1 << 16, 64), f"x.index_copy(0, {_ROWS}, x), x[{_ROWS}], x[{_ROWS}, {_ROWS}]"),
+    (
+        (1 << 16,),
+        f"x.scatter(0, {_EACH}, x), x.gather(0, {_EACH}), x[:, None, None][:9, {_EACH}, {_EACH}]",
+    ),
+    (
+        (1 << 16,),
+        f"x.bool().scatter(0, {_EACH}, x.bool()), {_EACH}.scatter_add(0, {_EACH}, {_EACH})",
+    ),
+    ((4096, 4096), f"x.scatter(1, {_EACH}, x), x.gather(1, {_EACH})"),
+]
+
 OPS = [
     Op(
         name,
@@ -51,6 +71,7 @@ OPS = [
         # mode wants every scatter.
         smallest=1 << 16 if name in ("roll", "flip") else 0,
         check=f"native_ops_index.check:{plan.partition(':')[2]}",
+        warm=_WARM if name == "index_add" else (),
         variants={"cutedsl": "native_ops_index.variants:variants"},
         needs_gate=True,
         aliases=(*names, family, "indexing", "native-ops-index"),

@@ -21,7 +21,7 @@ number overshoots by a round of the grid."""
 MAX_INDICES = 4
 """Index tensors in one call."""
 
-NEST_DEPTHS = 2, 4
+NEST_DEPTHS = 2, 3, 4
 """The numbers of nested loops that kernels are compiled for."""
 STAGED_DEPTH = 3
 
@@ -32,9 +32,9 @@ Kind = Literal["sum", "mean", "amax", "amin", "last"]
 """How the values that go to one place are combined. `last` is a plain write, in a fixed order."""
 
 
-def unroll_for(piece_bytes: int) -> int:
-    """The pieces that a thread moves. More would cost registers, and so threads in flight."""
-    return 2 if piece_bytes == VECTOR_BYTES else 4
+def unroll_for(piece_bytes: int, pieces: int = 1) -> int:
+    """The places that one thread serves. More would cost registers, and so threads in flight."""
+    return 2 if piece_bytes == VECTOR_BYTES or pieces > 1 else 4
 
 
 def _kernel(name: str, spec: object) -> Any:
@@ -77,6 +77,8 @@ class IndexedDim(NamedTuple):
 class PiecesSpec:
     nest: NestShape
     piece_bytes: int
+    pieces: int
+    """Of each row, for one thread: see `Recipe.pieces`."""
     writes_table: bool
     is_optional: ClassVar[bool] = True
 

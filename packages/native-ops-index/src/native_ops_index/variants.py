@@ -13,6 +13,7 @@ from native_cutedsl.primitives.sizes import VECTOR_BYTES
 from native_cutedsl.sorting.plan import sort_specs
 from native_ops_index.plan.indexing import INDEX_DTYPES
 from native_ops_index.spec import (
+    MAX_COUNT,
     MAX_INDICES,
     NEST_DEPTHS,
     BagsSpec,
@@ -26,6 +27,7 @@ from native_ops_index.spec import (
     StagedSpec,
     TallySpec,
 )
+from native_ops_index.tiling import pieces_for_a_thread
 
 _PIECE_BYTES = 16, 8, 4, 2, 1
 _BAG_DTYPES = "float32", "bfloat16", "float16"
@@ -62,7 +64,8 @@ def variants(at: Context) -> Iterator[Spec]:
 def _moves() -> Iterator[Spec]:
     for writes_table in False, True:
         for nest, size in product(_NESTS, _PIECE_BYTES):
-            yield PiecesSpec(nest, size, writes_table)
+            for pieces in {1, pieces_for_a_thread(MAX_COUNT, size)}:
+                yield PiecesSpec(nest, size, pieces, writes_table)
         for itemsize, index_dtype in product(_PIECE_BYTES[1:], INDEX_DTYPES):
             for size in VECTOR_BYTES, max(itemsize, 4):
                 yield StagedSpec(itemsize, size, index_dtype, writes_table)

@@ -60,7 +60,8 @@ def common_specs(backend: str, device: Any) -> set[Spec]:
     """Those of the ops' own lists in each float type, and of the workloads at more batch sizes."""
     own = [Workload("", tuple(s), "float32", c) for op in active_registry().ops for s, c in op.warm]
     specs: set[Spec] = set()
-    for workload in *own, *(workload for _, workload in installed_workloads()):
+    # A call that waits for the GPU needs its data, which a meta tensor does not have.
+    for workload in *own, *(each for _, each in installed_workloads() if not each.syncs):
         for variant in _resized(workload, scaled=workload not in own and not workload.setup):
             try:
                 plans = plans_of(*variant.prepare("meta"), backend, device)

@@ -15,11 +15,12 @@ from native_cutedsl.primitives.elements import put, unpack
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.loops import Walk, split_by, sweep, when
 from native_cutedsl.primitives.memory import Where, load_input, store_global
-from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level
+from native_cutedsl.primitives.sizes import Level
 from native_cutedsl.ptx import count_if, larger, select
 from native_ops_index.kernels.nest import OUT_OF_RANGE, advance, load_index
 from native_ops_index.spec import THREADS, BagSizes, BagsSpec
 
+_UNROLL = 8  # a few long bags leave the GPU waiting for each step's loads
 _BAD_OFFSETS = "offsets must not decrease, nor pass the end of the indices"
 
 
@@ -43,10 +44,7 @@ class Bags:
             spec.index_dtype,
             spec.piece_bytes,
         )
-        self.width, self.unroll = (
-            spec.piece_bytes // ITEMSIZE[spec.dtype],
-            4 if spec.piece_bytes == VECTOR_BYTES else 8,
-        )
+        self.width = spec.piece_bytes // ITEMSIZE[spec.dtype]
 
     @cute.jit
     def __call__(
@@ -82,7 +80,7 @@ class Bags:
         column = advance(job.table, piece, Int32(self.piece_bytes))
         state = [Float32(0)] * self.width, Int32(0)
         step = partial(self.add_rows, job, column, stop)
-        totals, count = sweep(Walk(start, stop, Int32(self.unroll)), step, state)
+        totals, count = sweep(Walk(start, stop, Int32(_UNROLL)), step, state)
 
         def divide(totals: list[Float32]) -> list[Float32]:
             return [total / Float32(larger(count, Int32(1))) for total in totals]
@@ -110,7 +108,7 @@ class Bags:
     def add_rows(
         self, job: BagJob, column: Int64, stop: Int32, firsts: list[Int32], state: Any
     ) -> Any:
-        (totals, count), positions = state, [firsts[0] + k for k in range(self.unroll)]
+        (totals, count), positions = state, [firsts[0] + k for k in range(_UNROLL)]
         exist = [position < stop for position in positions]
         indices = list(map(partial(self.get_integer, job.indices), positions, exist))
         weights = list(map(partial(self.weight, job), positions, exist))

@@ -29,7 +29,7 @@ from native_cutedsl.primitives.memory import (
 )
 from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level
 from native_cutedsl.ptx import select, smaller
-from native_ops_index.kernels.nest import addresses, advance, in_range, load_index
+from native_ops_index.kernels.nest import addresses, advance, in_range, load_index, positions
 from native_ops_index.spec import (
     STAGED_DEPTH,
     STAGED_UNROLL,
@@ -89,7 +89,7 @@ class Staged:
         self.move_group(job)
 
     def move_group(self, job: StagedJob) -> None:
-        sizes, first_row = job.rows, split_by(job.loops[0], block.index())[1] * job.rows.group
+        sizes, first_row = job.rows, positions(job.loops, block.index())[0] * job.rows.group
         starts = addresses(job.loops, block.index(), [Int64(0), job.dense, job.index])
         group = Group(smaller(sizes.rows - first_row, sizes.group), *starts)
 

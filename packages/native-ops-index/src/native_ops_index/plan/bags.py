@@ -9,7 +9,7 @@ from native_ops_index import worth
 from native_ops_index.plan.indexing import INDEX_DTYPES, TOO_LARGE, UNSUITED
 from native_ops_index.spec import MAX_COUNT, BagSizes, BagsSpec
 
-SUM, MEAN = 0, 1
+SUM, MEAN, MAX = range(3)
 
 
 def embedding_bag(
@@ -36,8 +36,8 @@ def embedding_bag(
         return UNSUITED
     if x.shape[1] > 1 and x.strides[1] != 1:
         return Decline("the table's rows are not contiguous")
-    if not at.force and (reason := worth.no_gain_for_bags(x, indices.numel, bags)):
-        return reason
+    if not at.force and indices.numel * x.shape[1] < worth.FEWEST_MOVED:
+        return worth.SMALL
 
     row_bytes, row_stride = x.shape[1] * x.itemsize, x.strides[0] * x.itemsize
     piece_bytes = gcd(row_bytes, row_stride, x.align, VECTOR_BYTES)

@@ -46,9 +46,9 @@ def _gather(at: Context, x: View, indexing: Indexing | None) -> Plan | Decline:
         return Decline("the layout of aten's result is ambiguous")
     move = Move(indexing, x.dtype, Source(x, x.strides, x.align), Source(Output(0), strides), False)
     staged = move_staged(move, at.device)
-    if isinstance(launch := staged or move_pieces(move, at.device), Decline):
+    if isinstance(launch := staged or move_pieces(move), Decline):
         return launch
-    if not at.force and (reason := worth.no_gain_from_move(at.op, move, launch.spec)):
+    if not at.force and (reason := worth.no_gain_from_move(move, launch.spec)):
         return reason
     result = Allocate(indexing.shape, x.dtype, strides)
     return Plan("staged" if staged else "pieces", [result], [launch])

@@ -177,7 +177,7 @@ class NestLayout(NamedTuple):
 
     shape: NestShape
     indices: list[Reference | None]
-    count: int
+    total: int
     sizes: list[int]
 
 
@@ -190,7 +190,7 @@ def lay_out_nest(
     has_kernel = is_alone or all(view.dtype == "int64" for view in views)
     if len(axes) > NEST_DEPTHS[-1] or len(views) > MAX_INDICES or not has_kernel:
         return TOO_INTRICATE
-    depth = NEST_DEPTHS[0] if is_alone and len(axes) <= NEST_DEPTHS[0] else NEST_DEPTHS[-1]
+    depth = max(len(axes), NEST_DEPTHS[0]) if is_alone else NEST_DEPTHS[-1]
 
     def in_table(stride: int) -> int:
         return stride // key_unit if key_unit else stride * itemsize

@@ -17,8 +17,10 @@ from native_ops_index import tiling
 from native_ops_index.plan.indexing import (
     DENSE,
     TABLE,
+    TOO_LARGE,
     Indexing,
     in_pieces,
+    is_row,
     lay_out_nest,
     loop_of,
     widest_piece,
@@ -42,23 +44,31 @@ class Move(NamedTuple):
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        """In the order of the dense tensor's memory. A dim that it repeats is ordered by the table."""
+        """In the order of the dense tensor's memory, or for a dim that it repeats, the table's."""
         axes = self.indexing.axes(self.dense.strides)
         return merged(sorted(axes, key=lambda axis: axis.strides[DENSE] or axis.strides[TABLE]))
 
 
-def move_pieces(move: Move, device: Device) -> Launch | Decline:
+def move_pieces(move: Move) -> Launch | Decline:
     axes, itemsize = move.axes, ITEMSIZE[move.dtype]
     align = least(move.table.align, move.dense.align)
     piece_bytes = widest_piece(move.indexing, axes, itemsize, align)
-    axes = in_pieces(axes, piece_bytes // itemsize)
+    row_pieces = axes[0].size * itemsize // piece_bytes if axes and is_row(axes[0]) else 1
+    pieces, axes = (
+        tiling.pieces_for_a_thread(row_pieces, piece_bytes),
+        in_pieces(axes, piece_bytes // itemsize),
+    )
+    if pieces > 1:
+        axes = axes[0]._replace(size=ceil_div(row_pieces, pieces)), *axes[1:]
     if piece_bytes == VECTOR_BYTES and not move.writes_table:
         axes = tiling.in_cached_strips(move.indexing, axes)
     if isinstance(nest := lay_out_nest(move.indexing, axes, itemsize), Decline):
         return nest
+    if row_pieces > MAX_COUNT:
+        return TOO_LARGE
     tensors = move.table.reference, move.dense.reference, *nest.indices
-    spec = PiecesSpec(nest.shape, piece_bytes, move.writes_table)
-    return Launch(spec, [*tensors, nest.count, nest.sizes])
+    spec = PiecesSpec(nest.shape, piece_bytes, pieces, move.writes_table)
+    return Launch(spec, [*tensors, nest.total, row_pieces, nest.sizes])
 
 
 def move_staged(
@@ -66,8 +76,8 @@ def move_staged(
 ) -> Launch | None:
     """None unless the call suits that kernel.
 
-    A scatter reads the rows from `source`, if the table is to be a copy of that. With the words of a
-    `fill`, it writes those, and has no dense tensor.
+    A scatter reads the rows from `source`, if the table is to be a copy of that. With the words of
+    a `fill`, it writes those, and has no dense tensor.
     """
     (index, *others), itemsize = move.indexing.indices, ITEMSIZE[move.dtype]
     along, *batch = move.indexing.axes(move.dense.strides) or [Axis(1, ())]
@@ -82,7 +92,9 @@ def move_staged(
     if piece_bytes < 4:  # which an asynchronous copy needs
         return None
     shares_index = rows[0].strides[-1] == 0
-    tile = tiling.choose_staging(row_bytes, along.size, rows, shares_index, bool(source), device)
+    tile = tiling.choose_staging(
+        index.size, itemsize, along.size, rows, shares_index, bool(source), device
+    )
     if tile is None:
         return None
 

@@ -19,7 +19,6 @@ from native_core.kit.plan import (
     contiguous_strides,
 )
 from native_cutedsl.primitives.sizes import VECTOR_BYTES, reciprocal, table
-from native_ops_index import worth
 from native_ops_index.plan.indexing import TOO_INTRICATE, TOO_LARGE, UNSUITED
 from native_ops_index.spec import MAX_COUNT, NEST_DEPTHS, RotateSpec, Turn
 
@@ -43,7 +42,7 @@ def roll(at: Context, x: View, shifts: Sequence[int], dims: Sequence[int]) -> Pl
     for dim, shift in zip(dims, shifts, strict=True):
         starts[dim] = (starts[dim] - shift) % shape[dim]
     axes = list(map(TurnedAxis, shape, strides, starts))
-    return _rotate(at, x, axes[::-1], contiguous_strides(x.shape))
+    return _rotate(x, axes[::-1], contiguous_strides(x.shape))
 
 
 def flip(at: Context, x: View, dims: Sequence[int]) -> Plan | Decline:
@@ -52,7 +51,7 @@ def flip(at: Context, x: View, dims: Sequence[int]) -> Plan | Decline:
     strides = strides_like(x.shape, x.strides)
     order = sorted((d for d, size in enumerate(x.shape) if size != 1), key=strides.__getitem__)
     axes = [TurnedAxis(x.shape[dim], x.strides[dim], 0, dim in flipped) for dim in order]
-    return _rotate(at, x, axes, strides)
+    return _rotate(x, axes, strides)
 
 
 def _are_valid(x: View, dims: Sequence[int]) -> bool:
@@ -74,7 +73,7 @@ def _merged(innermost_first: Sequence[TurnedAxis]) -> list[TurnedAxis]:
 
 
 def _rotate(
-    at: Context, x: View, innermost_first: Sequence[TurnedAxis], strides: Sequence[int]
+    x: View, innermost_first: Sequence[TurnedAxis], strides: Sequence[int]
 ) -> Plan | Decline:
     row, *rest = _merged(innermost_first)
     if len(rest) >= NEST_DEPTHS[-1]:
@@ -85,10 +84,6 @@ def _rotate(
         piece_bytes = gcd(elements * x.itemsize, x.align, VECTOR_BYTES)
     if row.is_flipped and piece_bytes < 4:
         piece_bytes = x.itemsize
-    if not at.force and (
-        reason := worth.no_gain_from_rotation(at.op, x, [row, *rest], piece_bytes)
-    ):
-        return reason
 
     width = piece_bytes // x.itemsize
     axes = [

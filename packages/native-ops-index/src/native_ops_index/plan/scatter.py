@@ -154,7 +154,8 @@ def _scatter(
     is_sorted = kind == "last" or x.dtype in FLOATS
     if not (is_sorted or (kind == "sum" and include_self and x.dtype in ("int32", "int64"))):
         return Decline(f"this reduction of {x.dtype} is not supported")
-    if not is_wanted and (reason := worth.no_gain_over_atomics(job)):
+    no_gain = worth.no_gain_from_sorting if is_sorted else worth.no_gain_from_tally
+    if not is_wanted and (reason := no_gain(at, job)):
         return reason
     steps = Steps(at.device)
     if not _is_in_place(at):
@@ -163,7 +164,7 @@ def _scatter(
 
 
 def _write(at: Context, x: View, move: Move, fill: Sequence[int] = ()) -> Plan | Decline:
-    """Plain writes in no fixed order. Where the rows pass through shared memory, that is the copy."""
+    """Plain writes in no fixed order. Rows that pass through shared memory are copied that way."""
     steps, (index, *_) = Steps(at.device), move.indexing.indices
     rows = math.prod(n for n, step in zip(*move.indexing[:2], strict=True) if step != 0)
     covers_x = is_run(x.shape, x.strides) and rows * index.size == x.numel
@@ -171,9 +172,9 @@ def _write(at: Context, x: View, move: Move, fill: Sequence[int] = ()) -> Plan |
     staged = move_staged(move, at.device, source, fill)
     if fill and not staged:
         return worth.AS_QUICK
-    if isinstance(launch := staged or move_pieces(move, at.device), Decline):
+    if isinstance(launch := staged or move_pieces(move), Decline):
         return launch
-    if not at.force and (reason := worth.no_gain_from_move(at.op, move, launch.spec)):
+    if not at.force and (reason := worth.no_gain_from_move(move, launch.spec)):
         return reason
     if not _is_in_place(at) and not (staged and source):
         steps.launches.append(Copy(move.table.reference, x))

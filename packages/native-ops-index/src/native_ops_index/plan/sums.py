@@ -42,7 +42,7 @@ from native_ops_index.variants import combined_piece_bytes, most_pieces
 NO_PADDING = -(2**63)
 
 
-class Bags(NamedTuple):
+class Bagging(NamedTuple):
     """Each index belongs to a bag, and the dense tensor has one row for each bag."""
 
     numbers: View
@@ -61,7 +61,7 @@ class Scatter(NamedTuple):
     scale: float = 1.0
     padding: int = NO_PADDING
     """An index whose values are left out."""
-    bags: Bags | None = None
+    bags: Bagging | None = None
 
     @property
     def columns(self) -> tuple[Axis, ...]:
@@ -93,7 +93,7 @@ def add_tally(steps: Steps, scatter: Scatter) -> Decline | None:
     if greatest(keys, unit * itemsize) > MAX_COUNT:
         return TOO_LARGE
     tensors = scatter.table.reference, scatter.dense.reference, *nest.indices
-    numbers = nest.count, unit * itemsize, *tiling.choose_tally(nest.count, keys, steps.device)
+    numbers = nest.total, unit * itemsize, *tiling.choose_tally(nest.total, keys, steps.device)
     steps.launches.append(
         Launch(TallySpec(nest.shape, scatter.dtype), [*tensors, *numbers, nest.sizes])
     )
@@ -116,17 +116,17 @@ def add_sorted(steps: Steps, scatter: Scatter) -> Decline | None:
     spacing = ceil_div(row.size, recipe.pieces)
     columns = row._replace(size=spacing), *outer
     width = prod(axis.size for axis in columns)
-    if nest.count > MAX_SORT_LENGTH or greatest(key_count, unit * itemsize, width) > MAX_COUNT:
+    if nest.total > MAX_SORT_LENGTH or greatest(key_count, unit * itemsize, width) > MAX_COUNT:
         return TOO_LARGE
 
-    room = round_up(nest.count, RUN_UNROLL)
+    room = round_up(nest.total, RUN_UNROLL)
     unsorted, keys, positions = (steps.scratch([room], t) for t in ("int32", "int32", "int64"))
-    arguments = [unsorted, *nest.indices, nest.count, scatter.padding, nest.sizes]
+    arguments = [unsorted, *nest.indices, nest.total, scatter.padding, nest.sizes]
     steps.launches.append(Launch(KeysSpec(nest.shape), arguments))
-    add_key_sort(steps, unsorted, nest.count, Results(keys, positions, (1,)))
+    add_key_sort(steps, unsorted, nest.total, Results(keys, positions, (1,)))
 
     is_run = row.strides[TABLE] * itemsize == recipe.piece_bytes
-    grid = tiling.choose_runs(recipe, nest.count, width, spacing if is_run else 1, steps.device)
+    grid = tiling.choose_runs(recipe, nest.total, width, spacing if is_run else 1, steps.device)
     levels = table(*levels_of(columns, itemsize, itemsize), *levels_of(rows, itemsize))
     gaps = (spacing * row.strides[side] * itemsize for side in (TABLE, DENSE))
     options = RunOptions(unit * itemsize, int(scatter.include_self), row.size, *gaps)
@@ -135,7 +135,7 @@ def add_sorted(steps: Steps, scatter: Scatter) -> Decline | None:
         options = options._replace(bag_itemsize=bags.numbers.itemsize, weight_stride=weight_stride)
 
     def launch(source: RunSource, grid: Sequence[int], *lists: Reference | None) -> None:
-        tensors = scatter.table.reference, *lists, *(bags or [None] * len(Bags._fields))
+        tensors = scatter.table.reference, *lists, *(bags or [None] * len(Bagging._fields))
         spec = RunsSpec(recipe, source, steps.device.can_overlap)
         steps.launches.append(Launch(spec, [*tensors, scatter.scale, table(grid, options, levels)]))
 
