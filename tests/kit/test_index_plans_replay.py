@@ -8,8 +8,6 @@ import pytest
 import torch
 
 import native_core
-from native_core.kit.common import plans_of
-from native_core.kit.plan import Plan
 from native_core.kit.replaying import replays
 
 H100 = pytest.importorskip("native_cutedsl.device").H100
@@ -33,8 +31,14 @@ def layout_of(spec):
     }.get(type(spec).__name__, (3, 31))
 
 
-def is_taken(call, x):
-    return isinstance(plans_of(call, x, "cutedsl", H100, force=True)[-1], Plan)
+def with_every_saved_tensor(call, x):
+    """On the CPU, a sum of bags may leave out each index's bag and each bag's size."""
+    if "saved" not in call.keywords:
+        return partial(call, x)
+    indices = call.keywords["i"]
+    return partial(
+        call, x, saved=[torch.zeros_like(indices), indices.new_ones(len(x)), indices[:0]]
+    )
 
 
 @pytest.mark.any_torch
@@ -44,8 +48,7 @@ def test_random_calls(simulate, force, monkeypatch, family):
     monkeypatch.setattr("random_indexing.MOST_ELEMENTS", 1 << 17)
     rng, log = random.Random(family), []
     cases = (FAMILIES[family](rng) for _ in range(500))
-    # aten must get no call: it would use the unwritten results of the ops that it is made of.
-    calls = [partial(*pair) for pair in (case.prepare("cpu") for case in cases) if is_taken(*pair)]
+    calls = [with_every_saved_tensor(*case.prepare("cpu")) for case in cases]
 
     def execute(spec, arguments):
         pointers, entries = layout_of(spec)
@@ -60,7 +63,7 @@ def test_random_calls(simulate, force, monkeypatch, family):
     simulate(OPS, execute, "cutedsl", H100)
     expected = []
     records = native_core.explain(lambda: expected.extend(map(launched, calls)))
-    assert len(records) > 400 and all(record.kernel for record in records)
+    assert sum(bool(record.kernel) for record in records) > 400
     for _ in range(2):  # at first, only the calls that another's recording covers are replayed
         for call, wanted in zip(calls, expected, strict=True):
             assert launched(call) == wanted
