@@ -7,6 +7,7 @@ import torch
 
 from native_core.routing.arguments import call_wrapping_numbers
 from native_core.routing.ledger import CallRecord
+from native_core.routing.ledger import Heard
 from native_core.tools.report import host, savings
 from native_core.tools.report.times import OUTSIDE, Times
 from native_core.torch_private.profiler import Kernel, Span, Trace, busy_times
@@ -152,3 +153,19 @@ def test_a_program_may_capture_graphs_fork_and_profile_itself(python, tmp_path, 
     python.code(source, NATIVE_OPS_REPORT=".", MALLOC_PERTURB_="165")
     text = next(tmp_path.glob("*.txt")).read_text()
     assert why in text and "GPU ms" in text
+
+
+@pytest.mark.parametrize(
+    "overload, others, is_rerun",
+    [
+        ("aten::sort.stable", [], True),
+        ("aten::mul.Tensor", [torch.ones(4)], True),
+        ("aten::index_select", [0, torch.arange(4)], False),
+        ("aten::_index_put_impl_", [[None, torch.arange(4)], torch.ones(4)], False),
+        ("aten::bincount", [], False),
+    ],
+)
+def test_no_call_is_rerun_on_random_indices(monkeypatch, overload, others, is_rerun):
+    monkeypatch.setattr(savings.Pattern, "saving", lambda *_: 1.0)
+    pattern = savings.Pattern.of(Heard(None, overload, (torch.arange(4), *others), {}))
+    assert savings.measure({"call": pattern}, None) == ({"call": 1.0} if is_rerun else {})

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.gpu
 
 # Sums of whole numbers without -0, so that aten too has one result when a call is left to it.
 ROWS = "x = x.round() + 0; i = ids(len(x), 700); v = like(700, *x.shape[1:]).round() + 0"
-EACH = "x = x.round() + 0; i = ids(x.shape[1], len(x), 300); v = like(len(x), 300).round() + 0"
+EACH = "x = x.round() + 0; i = ids(x.shape[1], len(x), 400); v = like(len(x), 400).round() + 0"
 EXPANDED = ROWS + "; i = i[:, None].expand_as(v)"
 # No two writes meet, so that every run has the same result.
 UNIQUE = "i = like(len(x)).argsort()[:50]; v = like(50, *x.shape[1:])"

@@ -1,5 +1,6 @@
 """Inputs that have broken other libraries, and those that meet the ends of our chunks."""
 
+import json
 import math
 
 import pytest
@@ -188,7 +189,7 @@ def test_the_gradient_of_maxima_of_bags_no_longer_raises_in_deterministic_mode(o
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int16, torch.int64, *FLOATS], ids=str)
 @pytest.mark.parametrize("length", [1024, 1028])
 def test_masks_are_made_in_shared_memory(ours, dtype, length):
-    x, i = (randn(200, length) * 9).to(dtype), ids(length, 200, 300)
+    x, i = (randn(200, length) * 9).to(dtype), ids(length, 200, 600)
     for value in 0, 1, True, *[-0.0, math.inf, -math.inf] * dtype.is_floating_point:
         with native_core.disabled():
             expected = x.scatter(1, i, value)
@@ -267,3 +268,15 @@ def test_an_index_out_of_range_gives_a_device_assert(python, kernel, call, spoil
     done = python.code(BAD_INDEX, call, spoil, returncode=1, NATIVE_OPS_FORCE="1")
     assert done.stdout.split("\n")[0] == kernel
     assert "device-side assert triggered" in done.stderr and "native-ops" in done.stderr
+
+
+def test_a_report_on_a_program_that_indexes_leaves_the_gpu_usable(python, tmp_path):
+    source = """
+        import torch
+        x, i = torch.randn(999, 64, device="cuda"), torch.randint(999, (9999,), device="cuda")
+        x.index_put_((i,), x[i], accumulate=True).sort()
+    """
+    done = python.code(source, NATIVE_OPS_REPORT=".", NATIVE_OPS_FORCE="1")
+    calls = json.loads(next(tmp_path.glob("*.json")).read_text())["calls"]
+    assert {call["op"].split(".")[0] for call in calls if call["saved_ms"] is not None} == {"sort"}
+    assert "Assertion" not in done.stderr

@@ -100,7 +100,9 @@ def test_long_rows_stay_whole_and_short_ones_are_fused(device, monkeypatch):
         torch.testing.assert_close(results, sampler(logits), atol=1e-5, rtol=1e-4)
     assert_ran_on_ours(device, calls, lambda: function(logits))
 
-    _, plain_calls = whole_calls(torch.compile(sampler, fullgraph=True), logits)
+    # Without the scan, for which torch 2.11's Inductor fails to generate GPU code here.
+    plain = torch.compile(lambda logits: sampler(logits)[1:], fullgraph=True)
+    _, plain_calls = whole_calls(plain, logits)
     assert not plain_calls & {"_softmax", "argmax"}
 
 
@@ -139,7 +141,8 @@ def test_attention_is_still_rewritten(device):
     def attention(queries, keys, values):
         return torch.matmul(queries, keys.transpose(-2, -1)).div(4.0).softmax(-1).matmul(values)
 
-    queries, keys = (torch.randn(2, 2, n, 16, device=device) for n in (2, VOCABULARY))
+    dtype = torch.float16 if device == "cuda" else None  # float32 is rewritten only with TF32
+    queries, keys = (torch.randn(2, 2, n, 16, dtype=dtype, device=device) for n in (2, VOCABULARY))
     _, calls = whole_calls(compiled(attention), queries, keys, keys.clone())
     assert counters["inductor"]["fuse_attention"] == 1 and "_softmax" not in calls
 

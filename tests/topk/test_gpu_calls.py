@@ -107,7 +107,8 @@ def test_another_device(ours, call):
 
 def test_switched_off(call):
     with native_core.cutedsl.disabled():
-        assert [record.kernel for record in native_core.explain(torch.topk, *call)] == [None]
+        records = native_core.explain(torch.topk, *call)  # aten's top-k may call `gather`
+    assert records[0].op == "topk" and not any(record.kernel for record in records)
 
 
 @pytest.mark.parametrize(

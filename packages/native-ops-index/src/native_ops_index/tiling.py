@@ -70,7 +70,7 @@ def choose_staging(
     """For rows of `length` elements, with `count` indices each. None if they do not fit shared
     memory, are too few to fill the GPU, or would mostly be read for nothing."""
     total, row_bytes = prod(axis.size for axis in rows), length * itemsize
-    if 3 * count < length and not is_copied:
+    if 2 * count < length and not is_copied:
         return None
     if not _LEAST_STAGED_BYTES <= row_bytes <= device.smem or total < device.sms:
         return None

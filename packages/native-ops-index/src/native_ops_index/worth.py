@@ -35,6 +35,7 @@ FEWEST_EMBEDDED = 2048
 
 # aten gives a block to each aligned row of `x[i]`, which keeps memory busy from this many bytes.
 _WIDE_ROW = 2048
+_L2_BYTES = 40 << 20  # single elements from a larger table keep both kernels waiting for memory
 
 # aten's least picoseconds for each element of a scatter with atomics, as measured on Hopper.
 _ATOMIC_PICOSECONDS = {"sum": 3.1, "amax": 4.5, "amin": 4.5, "mean": 12.5}
@@ -67,6 +68,9 @@ def no_gain_from_move(move: Move, spec: Spec) -> Decline | None:
     first = axes[0]
     if move.writes_table:  # the sectors that are written in part then take most of the time
         return None if is_row(first) or (first.size >= 8 and not is_column(first)) else AS_QUICK
+    if first.strides[TABLE] == 1 and not is_row(first):  # as in `x.gather(0, i)`, on a wide `x`
+        column_bytes = prod(index.size for index in move.indexing.indices) * ITEMSIZE[move.dtype]
+        return AS_QUICK if first.size * column_bytes > _L2_BYTES else None
     is_plain = spec.nest.indices == 1 and spec.nest.depth == 2  # strips would be a third loop
     is_wide = spec.piece_bytes == VECTOR_BYTES and first.size * ITEMSIZE[move.dtype] >= _WIDE_ROW
     return AS_QUICK if is_plain and is_wide else None

@@ -86,6 +86,8 @@ def move_staged(
         return None
     if any(axis.strides[TABLE] == 0 for axis in rows):  # two blocks would hold the same row
         return None
+    if move.writes_table and along.size > index.size:  # writes that meet would wait for each other
+        return None
     origin, row_bytes = source or move.table, index.size * itemsize
     pitches = [axis.strides[TABLE] * itemsize for axis in rows]
     piece_bytes = gcd(row_bytes, origin.align, move.table.align, *pitches, VECTOR_BYTES)

@@ -15,7 +15,7 @@ from native_core.routing.ledger import CallRecord, Heard
 from native_core.routing.switches import EVERY_BACKEND, Switches
 from native_core.runtime import compiling
 from native_core.torch_private import dispatcher, profiler
-from native_core.torch_private.aliases import tree_map_only
+from native_core.torch_private.aliases import OpOverload, tree_leaves, tree_map_only
 from native_core.torch_private.tensors import address
 
 _REPEATS = 3
@@ -44,10 +44,22 @@ class Pattern(NamedTuple):
     def of(call: Heard) -> Pattern:
         return Pattern(call.overload, tree_map_only(torch.Tensor, _Layout, call[2:]))
 
+    @property
+    def takes_any_values(self) -> bool:
+        """Not so if integers may be indices or give a size. Random ones would then be out of range,
+        and a device assert would end every later use of the GPU."""
+        others = [leaf for leaf in tree_leaves(self.arguments) if type(leaf) is _Layout][1:]
+        has_indices = any(not layout.dtype.is_floating_point for layout in others)
+        return not has_indices and torch.Tag.dynamic_output_shape not in self._op.tags
+
+    @property
+    def _op(self) -> OpOverload:
+        library, _, name = self.overload.partition("::")
+        return dispatcher.find_op(library, name)
+
     def saving(self, switches: Switches) -> float:
         """In nanoseconds of GPU time."""
-        library, _, name = self.overload.partition("::")
-        op = dispatcher.find_op(library, name)
+        op = self._op
         args, kwargs = tree_map_only(_Layout, _Layout.random, self.arguments)
         totals = []
         # Forced, since a call that we took after a larger one would be declined alone.
@@ -77,5 +89,6 @@ def measure(patterns: Mapping[CallRecord, Pattern], switches: Switches) -> dict[
     savings = {}
     for call, pattern in patterns.items():
         with suppress_faults(Exception):
-            savings[call] = pattern.saving(switches)
+            if pattern.takes_any_values:
+                savings[call] = pattern.saving(switches)
     return savings
