@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from native_core.routing.arguments import call_wrapping_numbers
-from native_core.routing.ledger import CallRecord
-from native_core.routing.ledger import Heard
+from native_core.routing.ledger import CallRecord, Heard
 from native_core.tools.report import host, savings
 from native_core.tools.report.times import OUTSIDE, Times
 from native_core.torch_private.profiler import Kernel, Span, Trace, busy_times

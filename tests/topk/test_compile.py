@@ -1,10 +1,13 @@
 """Every kernel family compiles for every supported generation, with no GPU."""
 
+from typing import get_args
+
 import pytest
 
 from native_core.kit.plan import Context, View
 from native_cutedsl.device import A100, B200, H100
 from native_ops_topk.cuda.plan import topk
+from native_ops_topk.cuda.spec import TournamentSpec, TournamentStep
 from native_ops_topk.ops import DTYPES
 
 pytestmark = [pytest.mark.compiles, pytest.mark.filterwarnings("error::UserWarning")]
@@ -31,3 +34,8 @@ def test_compiles(name, device, assert_compiles):
     chosen = topk(Context("topk", device), View(shape, (shape[1], 1), dtype), *arguments)
     assert chosen.kernel == family
     assert_compiles([chosen.launches[-1].spec], device.arch)
+
+
+@pytest.mark.parametrize("device", [A100, H100, B200], ids=lambda device: device.arch)
+def test_a_tournament_compiles(device, assert_compiles):
+    assert_compiles(map(TournamentSpec, get_args(TournamentStep)), device.arch)

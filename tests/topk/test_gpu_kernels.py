@@ -131,6 +131,26 @@ def test_int64_is_sorted(exact, sample, shape, dim, k, kernel, largest):
         exact(x.cuda(), k, dim, largest, kernel=kernel)
 
 
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize(
+    "shape, dim, k",
+    [((8193,), 0, 1), ((3, 70_001), 1, 700), ((2, 9001, 5), 1, 33), ((3_000_001,), 0, 20_000)],
+)
+def test_long_rows_of_int64_play_a_tournament(exact, sample, shape, dim, k, largest):
+    """With ties between groups, and with the worst value, which also pads the last group."""
+    small, limits = sample("four-valued", shape, torch.int64), torch.iinfo(torch.int64)
+    worst = torch.full(shape, limits.min if largest else limits.max)
+    one_winner_last = worst.index_fill(dim, torch.tensor([shape[dim] - 1]), 0)
+    for x in (
+        small,
+        sample("normal", shape, torch.int32).long() << 32 | small,
+        worst,
+        one_winner_last,
+    ):
+        exact(x.cuda(), k, dim, largest, kernel="tournament")
+    exact(small.cuda().repeat_interleave(2, -1)[..., 1::2], k, dim, largest, kernel="tournament")
+
+
 @pytest.mark.parametrize(
     "rows, n, dtype",
     [

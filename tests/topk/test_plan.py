@@ -181,7 +181,7 @@ def test_long_columns_are_read_side_by_side():
     "call, kernel",
     [
         ((meta(400_000, 12), 20_000, 0), "radix"),
-        ((meta(2**24, dtype="int64"), 50), "onesweep"),
+        ((meta(2**24, dtype="int64"), 2**20), "onesweep"),
         ((meta(100_000, 100, dtype="int64"), 10), "counted"),
     ],
 )
@@ -200,11 +200,12 @@ def test_force_lifts_the_speed_thresholds(call, kernel):
         (2, 3000, 2, True, False),
         (2000, 3000, 2, False, True),
         (1, 50_000, 2, False, True),
-        (30, 50_000, 2, True, False),
+        (30, 50_000, 2, True, True),
+        (30, 50_000, 2000, True, False),
         (30, 50_000, 20_000, True, True),
     ],
 )
-def test_int64_is_taken_where_sorting_whole_rows_gains(rows, n, k, sorted, is_taken):
+def test_int64_is_taken_where_sorting_or_a_tournament_gains(rows, n, k, sorted, is_taken):
     assert hasattr(plan(meta(rows, n, dtype="int64"), k, -1, True, sorted), "kernel") == is_taken
 
 

@@ -142,7 +142,7 @@ def bag_backward(result: Tensor, reference: Reference, *args: Any) -> None:
 
 def bincount(result: Tensor, reference: Reference, x: Tensor, *args: Any) -> None:
     """On the CPU, since aten's weighted count raises in deterministic mode."""
-    on_cpu = [arg.cpu() if isinstance(arg, Tensor) else arg for arg in (x, *args)]
+    on_cpu: list[Any] = [arg.cpu() if isinstance(arg, Tensor) else arg for arg in (x, *args)]
     assert_same_layout(result, torch.bincount(*on_cpu))
     _assert_accurate(result.cpu(), partial(_with_floats, torch.bincount, on_cpu))
 

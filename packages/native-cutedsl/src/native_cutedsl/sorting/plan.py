@@ -54,24 +54,26 @@ class Results(NamedTuple):
     """The strides of both, which are dense."""
 
 
-def add_sort(steps: Steps, x: View, dim: int, descending: bool, keep: int, out: Results) -> None:
-    """Write the first `keep` of each sorted row. Rows and their count are at most
-    `MAX_SORT_LENGTH`."""
-    _add_sort(steps, Source(x, x.strides), x, dim, SortOptions(int(descending), keep), out)
-
-
-def add_key_sort(steps: Steps, keys: Reference, count: int, out: Results) -> None:
-    """Sort `count` int32 keys that an earlier launch of the plan has written, in rising order."""
-    layout = View((count,), (1,), "int32")
-    _add_sort(steps, Source(keys, layout.strides), layout, 0, SortOptions(0, count), out)
-
-
-def _add_sort(
-    steps: Steps, source: Source, x: View, dim: int, options: SortOptions, out: Results
+def add_sort(
+    steps: Steps,
+    x: View,
+    dim: int,
+    descending: bool,
+    keep: int,
+    out: Results,
+    made_in: Reference | None = None,
 ) -> None:
-    layout, device = RowLayout.of(x, dim, x.strides, out.strides), steps.device
+    """Write the first `keep` of each sorted row. Rows and their count are at most
+    `MAX_SORT_LENGTH`.
+
+    For rows that an earlier launch has `made_in` scratch, `x` only describes them. Their other dims
+    must merge into `LEVELS` loops.
+    """
+    options, device = SortOptions(int(descending), keep), steps.device
+    layout = RowLayout.of(x, dim, x.strides, out.strides)
+    source = Source(x if made_in is None else made_in, x.strides)
     if len(layout.batch) > LEVELS:
-        source = steps.source(x, False, out.strides if options.keep == x.shape[dim] else None)
+        source = steps.source(x, False, out.strides if keep == x.shape[dim] else None)
         layout = RowLayout.of(x, dim, source.strides, out.strides)
 
     n, arguments = layout.row.size, [source.reference, out.values, out.indices]

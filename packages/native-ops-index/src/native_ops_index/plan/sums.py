@@ -12,7 +12,7 @@ from native_core.kit.integers import ceil_div, gcd, greatest, least, round_up
 from native_core.kit.plan import Decline, Launch, Reference, View
 from native_core.kit.steps import Source, Steps
 from native_cutedsl.primitives.sizes import LEVELS, levels_of, table
-from native_cutedsl.sorting.plan import MAX_SORT_LENGTH, Results, add_key_sort
+from native_cutedsl.sorting.plan import MAX_SORT_LENGTH, Results, add_sort
 from native_ops_index import tiling
 from native_ops_index.plan.indexing import (
     DENSE,
@@ -123,7 +123,8 @@ def add_sorted(steps: Steps, scatter: Scatter) -> Decline | None:
     unsorted, keys, positions = (steps.scratch([room], t) for t in ("int32", "int32", "int64"))
     arguments = [unsorted, *nest.indices, nest.total, scatter.padding, nest.sizes]
     steps.launches.append(Launch(KeysSpec(nest.shape), arguments))
-    add_key_sort(steps, unsorted, nest.total, Results(keys, positions, (1,)))
+    listed, results = View((nest.total,), (1,), "int32"), Results(keys, positions, (1,))
+    add_sort(steps, listed, 0, False, nest.total, results, made_in=unsorted)
 
     is_run = row.strides[TABLE] * itemsize == recipe.piece_bytes
     grid = tiling.choose_runs(recipe, nest.total, width, spacing if is_run else 1, steps.device)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from native_core.kit.axes import rows_innermost
+from native_core.kit.integers import ceil_div
 from native_core.kit.plan import (
     Allocate,
     Context,
@@ -16,10 +17,17 @@ from native_core.kit.plan import (
     contiguous_strides,
 )
 from native_core.kit.steps import Steps
-from native_cutedsl.primitives.sizes import RUN_KEYS
+from native_cutedsl.primitives.sizes import RUN_KEYS, levels_of, table
 from native_cutedsl.sorting.plan import MAX_SORT_LENGTH, Results, add_sort
 from native_ops_topk.cuda import tiling
-from native_ops_topk.cuda.spec import BATCH_AXES, Grid, RadixSpec
+from native_ops_topk.cuda.spec import (
+    BATCH_AXES,
+    Grid,
+    Heats,
+    RadixSpec,
+    TournamentSpec,
+    TournamentStep,
+)
 from native_ops_topk.cuda.worth import no_gain_on_int64, no_gain_on_radix
 from native_ops_topk.plan import NO_AXIS, Problem, describe_problem
 
@@ -44,6 +52,8 @@ def topk(
         return Decline(f"the rows lie along more than {BATCH_AXES} separate axes")
     if problem.n > tiling.MAX_LENGTH or problem.rows > tiling.MAX_LENGTH:
         return Decline("a row or the batch is too long for 32-bit indices")
+    if x.dtype == "int64" and (size := tiling.heat_size(problem)):
+        return _by_tournament(at, x, dim % len(x.shape), problem, size)
     if x.dtype == "int64" or _sorting_is_faster(problem):
         return _by_sorting(at, x, dim % len(x.shape), problem)
 
@@ -78,7 +88,7 @@ def _sorting_is_faster(problem: Problem) -> bool:
 
 
 def _by_sorting(at: Context, x: View, dim: int, problem: Problem) -> Plan | Decline:
-    """Sort whole rows, and write the first k of each. No other kernel has 64-bit keys."""
+    """Sort whole rows, and write the first k of each."""
     if problem.n > MAX_SORT_LENGTH or problem.rows > MAX_SORT_LENGTH:
         return Decline("a row or the batch is too long to sort")
     if not at.force and x.dtype == "int64" and (reason := no_gain_on_int64(problem)):
@@ -88,6 +98,38 @@ def _by_sorting(at: Context, x: View, dim: int, problem: Problem) -> Plan | Decl
     results = Results(values, indices, contiguous_strides(problem.out_shape))
     add_sort(steps, x, dim, problem.largest, problem.k, results)
     return steps.plan()
+
+
+def _by_tournament(at: Context, x: View, dim: int, problem: Problem, size: int) -> Plan:
+    """Sort the maxima of groups of this `size`, and then the elements of the k best groups."""
+    steps, k, groups = Steps(at.device), problem.k, ceil_div(problem.n, size)
+    values, indices = (steps.output(new.shape, new.dtype, align=1) for new in problem.outputs)
+    is_interleaved = bool(problem.batch) and problem.batch[0].stride < problem.stride
+    strides, flip = (8 * problem.stride, problem.out_stride), 0 if problem.largest else -1
+    heats = Heats(problem.rows, problem.n, k, size, *strides, flip, int(is_interleaved))
+    sizes = table(heats, *levels_of(problem.batch, 8, 1))
+
+    def rows_of(length: int) -> tuple[Scratch, View]:
+        shape = (*x.shape[:dim], length, *x.shape[dim + 1 :])
+        return steps.scratch([problem.rows * length], "int64"), View(
+            shape, rows_innermost(shape, dim), "int64"
+        )
+
+    (maxima, as_maxima), (candidates, as_candidates) = rows_of(groups), rows_of(k * size)
+    (ranked, as_winners), (winners, _), (unused, _) = rows_of(k), rows_of(k), rows_of(k)
+
+    def launch(step: TournamentStep, target: Output | Scratch, count: int) -> None:
+        steps.launches.append(Launch(TournamentSpec(step), [x, winners, target, count, sizes]))
+
+    launch("find_maxima", maxima, groups)
+    best_groups = Results(unused, ranked, as_winners.strides)
+    add_sort(steps, as_maxima, dim, problem.largest, k, best_groups, maxima)
+    add_sort(steps, as_winners, dim, False, k, Results(winners, unused, as_winners.strides), ranked)
+    launch("collect", candidates, k * size)
+    results = Results(values, indices, contiguous_strides(problem.out_shape))
+    add_sort(steps, as_candidates, dim, problem.largest, k, results, candidates)
+    launch("renumber", indices, k)
+    return steps.plan()._replace(kernel="tournament")
 
 
 def _is_worth_packing(problem: Problem) -> bool:

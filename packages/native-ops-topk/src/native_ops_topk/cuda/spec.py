@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 BATCH_AXES = 3
 
@@ -90,6 +90,33 @@ class RadixSpec:
 
     def build(self) -> Any:
         return resolve_name("native_ops_topk.cuda.kernels.radix:Radix")(self)
+
+
+class Heats(NamedTuple):
+    """How a tournament cuts each row into groups."""
+
+    rows: Any
+    length: Any
+    k: Any
+    size: Any
+    """Of a group."""
+    stride: Any
+    """Bytes between a row's elements. `out_stride` is in elements."""
+    out_stride: Any
+    flip: Any
+    """0 for the largest elements, and all ones for the smallest."""
+    is_interleaved: Any
+
+
+TournamentStep = Literal["find_maxima", "collect", "renumber"]
+
+
+@dataclass(frozen=True)
+class TournamentSpec:
+    step: TournamentStep
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_topk.cuda.kernels.tournament:Tournament")(self)
 
 
 TopKSpec = RegisterSpec | GroupsSpec | RadixSpec

@@ -6,6 +6,7 @@ from native_core.kit.dtypes import FLOATS
 from native_core.kit.integers import ceil_div, greatest, isqrt, least, power_above, round_up
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import KEY_BYTES, RUN_KEYS, histogram_end, vector_width
+from native_cutedsl.sorting.plan import MAX_SORT_LENGTH
 from native_ops_topk.cuda.spec import (
     MAXIMA_THREADS,
     MAXIMA_UNROLL,
@@ -198,3 +199,15 @@ def _vectors(problem: Problem) -> int:
 
 def _width(problem: Problem) -> int:
     return vector_width(problem.itemsize, problem.stride != 1)
+
+
+def heat_size(problem: Problem) -> int | None:
+    """The elements in a group of a tournament, or None if its three sorts would not repay it.
+
+    With the square root of n / k, the maxima are as many as the winners' elements. One thread walks
+    a group, so that stays short.
+    """
+    n, k = problem.n, problem.k
+    if n < 8192 or 100 * k > n or problem.rows * n > MAX_SORT_LENGTH:
+        return None
+    return least(round_up(isqrt(n // k), 8), 256)

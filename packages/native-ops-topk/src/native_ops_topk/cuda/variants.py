@@ -9,12 +9,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import product
+from typing import get_args
 
 from native_core.kit.dtypes import FLOATS
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Context
 from native_cutedsl.sorting.plan import sort_specs
-from native_ops_topk.cuda.spec import GroupsSpec, RadixSpec, RegisterSpec
+from native_ops_topk.cuda.spec import (
+    GroupsSpec,
+    RadixSpec,
+    RegisterSpec,
+    TournamentSpec,
+    TournamentStep,
+)
 from native_ops_topk.ops import DTYPES
 
 _BOTH = False, True
@@ -51,5 +58,6 @@ def variants(at: Context) -> Iterator[Spec]:
                 yield GroupsSpec(dtype, largest, strided, threads, True, overlap, True)
         for strided, sorts in product(_BOTH, _BOTH):
             yield RadixSpec(dtype, largest, strided, sorts, overlap)
+    yield from map(TournamentSpec, get_args(TournamentStep))
     for dtype in *DTYPES, "int64":
         yield from sort_specs(dtype, at.device)
