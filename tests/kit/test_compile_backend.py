@@ -18,6 +18,7 @@ from native_core.compile import keeping
 from native_core.kit.replaying import in_gate
 from native_core.runtime import sources
 from native_cutedsl.device import H100
+from native_ops_index.ops import OPS as INDEXING
 from native_ops_norm.ops import OPS as NORMS
 from native_ops_reductions.ops import OPS as REDUCTIONS
 from native_ops_scan.ops import OPS as SCANS
@@ -43,7 +44,7 @@ def empty_caches(monkeypatch, tmp_path_factory, request):
 
 @pytest.fixture
 def real_tables(simulate):
-    ops = [op for op in (*NORMS, *REDUCTIONS, *SCANS) if op.keeps]
+    ops = [op for op in (*INDEXING, *NORMS, *REDUCTIONS, *SCANS) if op.keeps]
     simulate(ops, lambda spec, arguments: True, "cutedsl", H100)
 
 
@@ -135,6 +136,23 @@ def test_a_kept_call_gets_the_layout_that_it_has_in_eager_mode(device):
     torch.testing.assert_close(result, model(x), atol=1e-2, rtol=1e-2)  # convolutions may use TF32
     (record,) = (r for r in native_core.explain(lambda: function(x)) if "group_norm" in r.op)
     assert record.kernel or "the launch failed" in record.reason
+
+
+def test_sums_of_wide_messages_stay_whole_and_their_gathers_are_fused(device):
+    def convolution(x, source, target):
+        messages = x.index_select(0, source) * 2
+        return torch.zeros_like(x).scatter_add_(0, target[:, None].expand_as(messages), messages)
+
+    def gradient(function):
+        result = function(x, *edges)
+        return result, torch.autograd.grad(result, x, x.detach())
+
+    x = torch.randn(999, 256, device=device).round().requires_grad_()  # so sums are exact
+    edges, function = torch.randint(999, (2, 100_000), device=device), compiled(convolution)
+    results, calls = whole_calls(gradient, function)
+    assert calls == {"scatter_add", "index_add"}
+    torch.testing.assert_close(results, gradient(convolution), atol=0, rtol=0)
+    assert_ran_on_ours(device, calls, lambda: gradient(function))
 
 
 def test_attention_is_still_rewritten(device):

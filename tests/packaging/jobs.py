@@ -80,6 +80,10 @@ def scan_on_nvidia():
     return _on_nvidia(lambda x: x.cumsum(1))
 
 
+def index_on_nvidia():
+    return _on_nvidia(lambda x: x.flip(1))
+
+
 def pointwise_on_nvidia():
     if torch.cuda.is_available():  # these ops are installed only with the gate
         from native_core.gate.build import build

@@ -17,7 +17,9 @@ pytestmark = pytest.mark.installs
 
 HERE = Path(__file__).parent
 PAGE = (HERE.parents[1] / "docs" / "install.md").read_text()
-NVIDIA_ONLY = {f"native-ops-{name}" for name in ("reductions", "norm", "sort", "scan", "pointwise")}
+NVIDIA_ONLY = {
+    f"native-ops-{name}" for name in ("reductions", "norm", "sort", "scan", "pointwise", "index")
+}
 OURS = {
     "NVIDIA": {"native-core", "native-cutedsl", "native-ops-topk", *NVIDIA_ONLY},
     "AMD": {"native-core", "native-flydsl", "native-ops-topk"},
@@ -207,6 +209,7 @@ def test_reductions_work_without_topk_and_uninstall_to_stock_torch(user):
         ("norm", "softmax_on_nvidia", "_softmax"),
         ("sort", "sort_on_nvidia", "median"),
         ("scan", "scan_on_nvidia", "cumsum"),
+        ("index", "index_on_nvidia", "flip"),
         ("pointwise", "pointwise_on_nvidia", "mul.Tensor"),
     ],
 )

@@ -13,7 +13,10 @@ pytestmark = pytest.mark.installs
 
 HERE = Path(__file__).parent
 RELEASE = torch.__version__.partition("+")[0]
-OPS = [f"native-ops-{name}" for name in ("norm", "pointwise", "reductions", "scan", "sort", "topk")]
+OPS = [
+    f"native-ops-{name}"
+    for name in ("index", "norm", "pointwise", "reductions", "scan", "sort", "topk")
+]
 
 
 @pytest.fixture(scope="module")

@@ -40,6 +40,7 @@ _SCATTERS = {
     "_embedding_bag_dense_backward": ("embedding:bag_backward", _ALONE, _FLOATS[:3], _BAG),
     "bincount": ("bincount:bincount", _ALONE, _INTEGERS, ()),
 }
+_KEPT = "index_add", "scatter_add", "embedding_dense_backward"
 
 # `native-ops warm` covers the workloads, and these. A tensor of indices stands for any values.
 _IDS = "x.new_empty({}, dtype=torch.int64)".format
@@ -74,6 +75,7 @@ OPS = [
         warm=_WARM if name == "index_add" else (),
         variants={"cutedsl": "native_ops_index.variants:variants"},
         needs_gate=True,
+        keeps={"cutedsl": "native_ops_index.worth:keeps"} if name in _KEPT else {},
         aliases=(*names, family, "indexing", "native-ops-index"),
     )
     for family, ops in (("gathers", _GATHERS), ("scatters", _SCATTERS))

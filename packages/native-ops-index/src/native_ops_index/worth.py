@@ -10,10 +10,10 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from native_core.kit.axes import Axis
-from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.dtypes import FLOATS, ITEMSIZE
 from native_core.kit.integers import greatest, least
 from native_core.kit.kernels import Spec
-from native_core.kit.plan import Context, Decline
+from native_core.kit.plan import Context, Decline, View
 from native_cutedsl.primitives.sizes import VECTOR_BYTES
 from native_ops_index.plan.indexing import TABLE, is_column, is_row
 from native_ops_index.spec import Kind, PiecesSpec
@@ -105,6 +105,14 @@ def no_gain_from_sorting(at: Context, job: Scatter) -> Decline | None:
     ours_us = _SORT_START_US + (entries * _SORT_PICOSECONDS + nbytes * _PICOSECONDS_PER_BYTE) / 1e6
     gains = any(us > _LAUNCHES_US and us > ours_us for us in (atomics_us, contended_us))
     return None if gains else ATOMICS
+
+
+def keeps(at: Context, x: View, *arguments: object, **options: object) -> bool:
+    """Under `torch.compile`, whose atomics are fused with what makes the values. Writing those out
+    for us pays only for wide rows, or for half types, whose atomics are several times slower."""
+    if at.op == "embedding_dense_backward":
+        return x.numel >= 1 << 22
+    return x.dtype in FLOATS and x.shape[-1] >= (32 if x.itemsize == 2 else 256)
 
 
 def _count(axes: Sequence[Axis]) -> int:
