@@ -260,6 +260,7 @@ BAD_INDEX = """
         ("pieces", "x.index_copy_(0, i, v)", "i[7] = 2**32"),
         ("staged", "x.index_select(1, i)", "i[7] = -1"),
         ("held runs", "x.index_add_(0, i, v)", "i[7] = 200"),
+        ("held runs", "x.index_put_((i,), v, True)", "i[7] = -2**63"),  # a NaN cast to int64
         ("tally", "i.clone().index_add_(0, i, i)", "i[7] = 200"),
         ("bags", "torch.embedding_bag(x, i, o)", "o[1] = 201"),
     ],

@@ -82,7 +82,7 @@ def test_scratch_does_not_grow_with_the_indices_times_the_width(count, width):
     plan = plan_of(lambda x: x.index_add_(0, ids(count), values), meta(999, width), True)
     buffers = [b for b in plan.scratch if isinstance(b, Allocate)]
     nbytes = sum(prod(b.shape) * getattr(torch, b.dtype).itemsize for b in buffers)
-    assert nbytes < 26 * count + (9 << 20)
+    assert nbytes < 26 * count + (3 << 20)
 
 
 def add_rows(width, count=2_000_000):

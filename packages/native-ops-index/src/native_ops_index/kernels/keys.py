@@ -31,27 +31,28 @@ class Keys:
         third: Int64,
         fourth: Int64,
         count: Int32,
+        has_padding: Int32,
         padding: Int64,
         sizes: Int64,
         stream: CUstream,
     ) -> None:
-        """Where the first index equals `padding`, the key is `NO_KEY`."""
+        """If the call `has_padding`, the key of that first index is `NO_KEY`."""
         nest = read_nest(self.shape, count, [first, second, third, fourth], sizes)
-        self.make(keys, nest, padding).launch(
+        self.make(keys, nest, has_padding, padding).launch(
             grid=(cute.ceil_div(count, THREADS * _UNROLL), 1, 1),
             block=(THREADS, 1, 1),
             stream=stream,
         )
 
     @cute.kernel
-    def make(self, keys: Int64, nest: Nest, padding: Int64) -> None:
-        self.write_keys(keys, nest, padding)
+    def make(self, keys: Int64, nest: Nest, has_padding: Int32, padding: Int64) -> None:
+        self.write_keys(keys, nest, has_padding, padding)
 
-    def write_keys(self, keys: Int64, nest: Nest, padding: Int64) -> None:
+    def write_keys(self, keys: Int64, nest: Nest, has_padding: Int32, padding: Int64) -> None:
         first, zero = block.index() * (THREADS * _UNROLL) + block.thread(), Int64(0)
         numbers = [first + k * THREADS for k in range(_UNROLL)]
         places = [start_place(nest, self.shape.index_dtype, n, zero, zero) for n in numbers]
-        skips = [Int64(place.indices[0]) == padding for place in places]
+        skips = [(Int64(place.indices[0]) == padding) & (has_padding != 0) for place in places]
         for place, is_skipped in zip(places, skips, strict=True):
             place.indices[0] = select(is_skipped, 0, place.indices[0])
         rows = places_in_table(nest, places)

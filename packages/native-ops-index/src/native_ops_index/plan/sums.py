@@ -39,8 +39,6 @@ from native_ops_index.spec import (
 )
 from native_ops_index.variants import combined_piece_bytes, most_pieces
 
-NO_PADDING = -(2**63)
-
 
 class Bagging(NamedTuple):
     """Each index belongs to a bag, and the dense tensor has one row for each bag."""
@@ -59,7 +57,7 @@ class Scatter(NamedTuple):
     dense: Source
     include_self: bool = True
     scale: float = 1.0
-    padding: int = NO_PADDING
+    padding: int | None = None
     """An index whose values are left out."""
     bags: Bagging | None = None
 
@@ -121,7 +119,8 @@ def add_sorted(steps: Steps, scatter: Scatter) -> Decline | None:
 
     room = round_up(nest.total, RUN_UNROLL)
     unsorted, keys, positions = (steps.scratch([room], t) for t in ("int32", "int32", "int64"))
-    arguments = [unsorted, *nest.indices, nest.total, scatter.padding, nest.sizes]
+    padding = (0, 0) if scatter.padding is None else (1, scatter.padding)
+    arguments = [unsorted, *nest.indices, nest.total, *padding, nest.sizes]
     steps.launches.append(Launch(KeysSpec(nest.shape), arguments))
     listed, results = View((nest.total,), (1,), "int32"), Results(keys, positions, (1,))
     add_sort(steps, listed, 0, False, nest.total, results, made_in=unsorted)
