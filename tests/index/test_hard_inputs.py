@@ -179,6 +179,14 @@ def test_bags_that_are_empty_long_or_padded(
     assert not gradient[1].any() and gradient[0].any()
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_only_indices_may_be_in_a_later_bag(force, count):
+    x, i = randn(9, 8).requires_grad_(), torch.full([count], 4, device="cuda")
+    grad = randn(3, 8)
+    F.embedding_bag(i, x, i.new_zeros(3), mode="sum").backward(grad)
+    assert torch.equal(x.grad[4], count * grad[2])
+
+
 def test_the_gradient_of_maxima_of_bags_no_longer_raises_in_deterministic_mode(ours, deterministic):
     x, i, offsets = randn(50, 24), ids(50, 3000), torch.tensor([0, 0, 1, 9, 900], device="cuda")
     result, *saved = aten._embedding_bag(x, i, offsets, False, 2)

@@ -54,10 +54,8 @@ def move_pieces(move: Move) -> Launch | Decline:
     align = least(move.table.align, move.dense.align)
     piece_bytes = widest_piece(move.indexing, axes, itemsize, align)
     row_pieces = axes[0].size * itemsize // piece_bytes if axes and is_row(axes[0]) else 1
-    pieces, axes = (
-        tiling.pieces_for_a_thread(row_pieces, piece_bytes),
-        in_pieces(axes, piece_bytes // itemsize),
-    )
+    axes = in_pieces(axes, piece_bytes // itemsize)
+    pieces = tiling.pieces_for_a_thread(row_pieces, piece_bytes)
     if pieces > 1:
         axes = axes[0]._replace(size=ceil_div(row_pieces, pieces)), *axes[1:]
     if piece_bytes == VECTOR_BYTES and not move.writes_table:

@@ -92,29 +92,34 @@ def add_tally(steps: Steps, scatter: Scatter) -> Decline | None:
         return TOO_LARGE
     tensors = scatter.table.reference, scatter.dense.reference, *nest.indices
     numbers = nest.total, unit * itemsize, *tiling.choose_tally(nest.total, keys, steps.device)
-    steps.launches.append(
-        Launch(TallySpec(nest.shape, scatter.dtype), [*tensors, *numbers, nest.sizes])
-    )
+    spec = TallySpec(nest.shape, scatter.dtype)
+    steps.launches.append(Launch(spec, [*tensors, *numbers, nest.sizes]))
     steps.names.append("tally")
     return None
 
 
+class SortedList(NamedTuple):
+    keys: Reference
+    positions: Reference
+    length: int
+    key_unit: int
+    """Elements of the table from one key to the next."""
+
+
 def add_sorted(steps: Steps, scatter: Scatter) -> Decline | None:
     """Make a key for each entry, sort the keys, and combine each run of equal ones."""
+    if isinstance(entries := _add_key_sort(steps, scatter), Decline):
+        return entries
+    return _add_runs(steps, scatter, entries)
+
+
+def _add_key_sort(steps: Steps, scatter: Scatter) -> SortedList | Decline:
     indexing, entries, itemsize = scatter.indexing, scatter.entries, ITEMSIZE[scatter.dtype]
     unit, key_count = count_keys(indexing, entries)
     without_dense = (Axis(n, (strides[TABLE], 0, *strides[INDICES])) for n, strides in entries)
     if isinstance(nest := lay_out_nest(indexing, merged(without_dense), itemsize, unit), Decline):
         return nest
-    rows = merged(Axis(axis.size, (axis.strides[DENSE],)) for axis in entries)
-    recipe, columns = _cut_into_pieces(scatter)
-    if len(rows) > LEVELS or len(columns) > LEVELS:
-        return TOO_INTRICATE
-    row, *outer = columns or [Axis(1, (0, 0))]
-    spacing = ceil_div(row.size, recipe.pieces)
-    columns = row._replace(size=spacing), *outer
-    width = prod(axis.size for axis in columns)
-    if nest.total > MAX_SORT_LENGTH or greatest(key_count, unit * itemsize, width) > MAX_COUNT:
+    if nest.total > MAX_SORT_LENGTH or greatest(key_count, unit * itemsize) > MAX_COUNT:
         return TOO_LARGE
 
     room = round_up(nest.total, RUN_UNROLL)
@@ -124,13 +129,29 @@ def add_sorted(steps: Steps, scatter: Scatter) -> Decline | None:
     steps.launches.append(Launch(KeysSpec(nest.shape), arguments))
     listed, results = View((nest.total,), (1,), "int32"), Results(keys, positions, (1,))
     add_sort(steps, listed, 0, False, nest.total, results, made_in=unsorted)
+    return SortedList(keys, positions, nest.total, unit)
 
-    is_run = row.strides[TABLE] * itemsize == recipe.piece_bytes
-    grid = tiling.choose_runs(recipe, nest.total, width, spacing if is_run else 1, steps.device)
+
+def _add_runs(steps: Steps, scatter: Scatter, entries: SortedList) -> Decline | None:
+    itemsize, bags = ITEMSIZE[scatter.dtype], scatter.bags
+    rows = merged(Axis(axis.size, (axis.strides[DENSE],)) for axis in scatter.entries)
+    recipe, columns = _cut_into_pieces(scatter)
+    if len(rows) > LEVELS or len(columns) > LEVELS:
+        return TOO_INTRICATE
+    if prod(axis.size for axis in columns) > MAX_COUNT:
+        return TOO_LARGE
+
+    # A thread's pieces lie `spacing` apart, so only so many columns of a row need a thread.
+    row, *outer = columns or [Axis(1, (0, 0))]
+    spacing = ceil_div(row.size, recipe.pieces)
+    columns = row._replace(size=spacing), *outer
+    width = prod(axis.size for axis in columns)
+    neighbours = spacing if row.strides[TABLE] * itemsize == recipe.piece_bytes else 1
+    grid = tiling.choose_runs(recipe, entries.length, width, neighbours, steps.device)
     levels = table(*levels_of(columns, itemsize, itemsize), *levels_of(rows, itemsize))
     gaps = (spacing * row.strides[side] * itemsize for side in (TABLE, DENSE))
-    options = RunOptions(unit * itemsize, int(scatter.include_self), row.size, *gaps)
-    if bags := scatter.bags:
+    options = RunOptions(entries.key_unit * itemsize, int(scatter.include_self), row.size, *gaps)
+    if bags:
         weight_stride = bags.weights.strides[0] * itemsize if bags.weights else 0
         options = options._replace(bag_itemsize=bags.numbers.itemsize, weight_stride=weight_stride)
 
@@ -143,8 +164,8 @@ def add_sorted(steps: Steps, scatter: Scatter) -> Decline | None:
     if has_partials := grid.blocks > 1:
         partials = steps.scratch([2 * grid.blocks * width * recipe.slot_bytes], "uint8")
         partial_keys = steps.scratch([round_up(2 * grid.blocks, RUN_UNROLL)], "int32")
-    values = scatter.dense.reference
-    launch("bags" if bags else "values", grid, values, keys, positions, partials, partial_keys)
+    inputs = scatter.dense.reference, entries.keys, entries.positions
+    launch("bags" if bags else "values", grid, *inputs, partials, partial_keys)
     if has_partials:
         last_grid = tiling.choose_last_runs(2 * grid.blocks, width)
         launch("partials", last_grid, partials, partial_keys, None, None, None)
