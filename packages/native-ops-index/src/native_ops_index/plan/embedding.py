@@ -54,9 +54,7 @@ def bag_backward(
         return UNSUITED
     if weights and (mode != SUM or not has_one_for_each(weights, indices, grad.dtype)):
         return UNSUITED
-    if (
-        indices.numel < 2
-    ):  # the axis of the indices, which has the stride between bags, would vanish
+    if indices.numel < 2:  # the indices' axis, which has the stride between bags, would vanish
         return worth.SMALL
     bags = Bagging(bag_numbers, bag_sizes if mode == MEAN else None, weights)
     return _sum_into_zeros(at, grad, rows, partial(_by_rows, indices), padding, "sum", bags)
