@@ -11,7 +11,7 @@ from typing import Any
 
 from cutlass import Boolean, Int32, Int64, Uint32, Uint64, cute
 
-from native_cutedsl.ptx import emit, join, split
+from native_cutedsl.ptx import compute, emit, join, split
 
 Word = Any
 """A 32-bit CuTe number, or a Python int."""
@@ -34,6 +34,11 @@ _TYPES = {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}
 def wide(value: Int32) -> Int64:
     """A non-negative Int32 as an Int64, without the cost of extending its sign."""
     return Int64(Uint32(value))
+
+
+def advance(address: Int64, steps: Int32, stride: Int32) -> Int64:
+    """`address + steps * stride` in one instruction. Neither factor is negative."""
+    return compute("mad.wide.u32", Int64, steps, stride, address)
 
 
 def shared_base() -> Int32:

@@ -14,10 +14,10 @@ from native_cutedsl.primitives.bounds import checked, fail_if
 from native_cutedsl.primitives.elements import put, unpack
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.loops import Walk, split_by, sweep, when
-from native_cutedsl.primitives.memory import Where, load_input, store_global
+from native_cutedsl.primitives.memory import Where, advance, load_input, store_global
 from native_cutedsl.primitives.sizes import Level
 from native_cutedsl.ptx import count_if, larger, select
-from native_ops_index.kernels.nest import OUT_OF_RANGE, advance, load_index
+from native_ops_index.kernels.nest import OUT_OF_RANGE, load_index
 from native_ops_index.spec import THREADS, BagSizes, BagsSpec
 
 _UNROLL = 8  # a few long bags leave the GPU waiting for each step's loads

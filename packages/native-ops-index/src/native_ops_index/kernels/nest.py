@@ -15,8 +15,8 @@ from native_cutedsl.launch import read_records
 from native_cutedsl.primitives.bounds import Index, checked
 from native_cutedsl.primitives.elements import unpack
 from native_cutedsl.primitives.loops import split_by
-from native_cutedsl.primitives.memory import load_input
-from native_cutedsl.ptx import compute, select
+from native_cutedsl.primitives.memory import advance, load_input
+from native_cutedsl.ptx import select
 from native_ops_index.spec import IndexedDim, Loop, NestShape
 
 OUT_OF_RANGE = "index out of bounds"
@@ -42,11 +42,6 @@ def read_nest(shape: NestShape, count: Int32, indices: Sequence[Int64], sizes: I
     records = read_records(sizes, [*[Loop] * shape.depth, *[IndexedDim] * shape.indices])
     loops, dims = records[: shape.depth], records[shape.depth :]
     return Nest(count, tuple(loops), tuple(dims), tuple(indices[: shape.indices]))
-
-
-def advance(address: Int64, steps: Int32, stride: Int32) -> Int64:
-    """`address + steps * stride` in one instruction. Neither factor is negative."""
-    return compute("mad.wide.u32", Int64, steps, stride, address)
 
 
 def positions(loops: Sequence[Any], number: Int32) -> list[Int32]:

@@ -6,9 +6,9 @@ from cutlass import Int32, Int64, Uint32, cute
 
 from native_cutedsl.launch import CUstream, read_records
 from native_cutedsl.primitives import block
-from native_cutedsl.primitives.memory import Words, load_input, store_global
+from native_cutedsl.primitives.memory import Words, advance, load_input, store_global
 from native_cutedsl.ptx import compute, smaller
-from native_ops_index.kernels.nest import advance, positions
+from native_ops_index.kernels.nest import positions
 from native_ops_index.spec import THREADS, RotateSpec, Turn, unroll_for
 
 

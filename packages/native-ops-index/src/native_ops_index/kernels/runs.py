@@ -28,6 +28,7 @@ from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.loops import Walk, locate, split_by, sweep, when
 from native_cutedsl.primitives.memory import (
     Words,
+    advance,
     load_global,
     load_input,
     load_shared,
@@ -39,7 +40,6 @@ from native_cutedsl.primitives.memory import (
 from native_cutedsl.primitives.sizes import LEVELS, WIDE, Level
 from native_cutedsl.ptx import divide, select, smaller
 from native_ops_index.kernels.combiners import Accumulator
-from native_ops_index.kernels.nest import advance
 from native_ops_index.spec import (
     NO_KEY,
     RUN_UNROLL,

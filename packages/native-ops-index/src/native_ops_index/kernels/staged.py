@@ -18,6 +18,7 @@ from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.loops import Walk, split_by, sweep
 from native_cutedsl.primitives.memory import (
     Words,
+    advance,
     await_copies,
     load_input,
     load_shared,
@@ -29,7 +30,7 @@ from native_cutedsl.primitives.memory import (
 )
 from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level
 from native_cutedsl.ptx import select, smaller
-from native_ops_index.kernels.nest import addresses, advance, in_range, load_index, positions
+from native_ops_index.kernels.nest import addresses, in_range, load_index, positions
 from native_ops_index.spec import (
     STAGED_DEPTH,
     STAGED_UNROLL,

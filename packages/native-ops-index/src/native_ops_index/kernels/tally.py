@@ -16,6 +16,7 @@ from native_cutedsl.primitives.elements import NUMBERS, Number, get
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.memory import (
+    advance,
     increment_shared,
     load_input,
     load_shared,
@@ -23,7 +24,7 @@ from native_cutedsl.primitives.memory import (
     store_shared,
 )
 from native_cutedsl.ptx import emit
-from native_ops_index.kernels.nest import Nest, advance, places_in_table, read_nest, start_place
+from native_ops_index.kernels.nest import Nest, places_in_table, read_nest, start_place
 from native_ops_index.spec import TALLY_THREADS, TallySpec
 
 _UNROLL = 4
