@@ -42,6 +42,8 @@ OBLIGED_SLACK_US = 1.0
 SLACK_BYTES = 10 << 20
 # A call that comes near a limit is timed again, by turns with aten, up to so many times in all.
 MOST_ROUNDS = 15
+# aten counts as slow from so many times the floor: 1.25 times the family's target.
+SLOW_FROM = {"scan": 1.5, "batchnorm": 2.0, "gather": 1.7, "scatter": 2.9, "image": 1.9}
 
 # Every run has these too, each of a kind that random calls seldom reach.
 _LAYER = "w = like(768); g = like(*x.shape); _, *s = aten.native_layer_norm(x, [768], w, w, 1e-5)"
@@ -110,9 +112,9 @@ class Timing(NamedTuple):
 
 
 def slack_us(family: str, call: Callable[[torch.Tensor], Any], x: torch.Tensor) -> float:
-    """Softmax and the norms must not depend on the batch, and some calls of two other families are
-    taken for their bits too."""
-    calls = aten_calls(call, x) if family in ("scan", "batchnorm") else []
+    """Softmax and the norms must not depend on the batch, and some calls of three other families
+    are taken for their bits too."""
+    calls = aten_calls(call, x) if family in ("scan", "batchnorm", "image") else []
     is_obliged = family in ("softmax", "norm") or any(map(is_taken_for_its_bits, calls))
     return OBLIGED_SLACK_US if is_obliged else SLACK_US
 
@@ -120,8 +122,11 @@ def slack_us(family: str, call: Callable[[torch.Tensor], Any], x: torch.Tensor) 
 def is_taken_for_its_bits(call: AtenCall) -> bool:
     """aten's scan of one row is not repeatable. An instance norm must not depend on the batch, nor
     may a batch norm in eval. There, `native_batch_norm` gives the same bits in our hands as in
-    aten's, so we may decline it."""
+    aten's, so we may decline it. So we may an image's copies and maxima, but not its sums."""
     name = call.op.overloadpacket.__name__
+    if any(word in name for word in ("upsample", "pool", "pad", "grid")):
+        is_copy = ("nearest" in name or "pad" in name) and "backward" not in name
+        return not is_copy and "max" not in name
     if name == "cumsum":
         return call.args[0].dim() == 1 and call.args[0].is_floating_point()
     if not name.startswith(("native_batch_norm", "cudnn_batch_norm")):
@@ -206,7 +211,7 @@ def passes(family: str, timings: Sequence[Timing]) -> bool:
     slower = [t for t in accepted if max(t.shares[:2]) > 1]
     larger = [t for t in accepted if t.shares[2] > 1]
     unfit = sum(not t.fits for t in accepted)
-    bar = {"scan": 1.5, "batchnorm": 2.0, "gather": 1.7, "scatter": 2.9}.get(family, 1.25)
+    bar = SLOW_FROM.get(family, 1.25)
     worthwhile = [t for t in timings if t.aten.device_us > max(20, bar * t.floor_us)]
     taken = sum(bool(t.kernel) for t in worthwhile)
     gains = [t.aten.device_us / t.ours.device_us for t in accepted]

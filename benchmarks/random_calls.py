@@ -7,6 +7,7 @@ import random
 from dataclasses import replace
 
 import torch
+from random_images import random_image_call
 from random_indexing import random_gather, random_scatter
 from random_shapes import (
     MOST_ELEMENTS,
@@ -251,6 +252,7 @@ FAMILIES = {
     "pointwise": random_pointwise,
     "gather": random_gather,
     "scatter": random_scatter,
+    "image": random_image_call,
 }
 
 

@@ -177,6 +177,13 @@ def force(monkeypatch):
 
 
 @pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
 def ours(force, monkeypatch):
     """`op(*args)`, having asserted that it keeps the promise, and that our kernel computed it,
     with the same bits from Python and from the gate."""

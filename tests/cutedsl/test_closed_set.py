@@ -1,6 +1,7 @@
 """Every kernel that a plan can choose is in its op's list, so it is prebuilt. Nothing is compiled.
 
-The reductions have a sweep of their own, in tests/reductions/test_variants.py.
+The reductions and the image ops have sweeps of their own, in tests/reductions/test_variants.py and
+tests/image/test_plan.py.
 """
 
 import random
@@ -217,5 +218,6 @@ def test_every_op_lists_its_kernels():
 def test_the_first_six_families_list_at_most_3500_kernels(arch):
     """Later ones are limited by the size of the wheels, which scripts/prebuild.py checks."""
     specs = listed_specs(active_registry().ops, "cutedsl", PREBUILT[arch])
-    later = [*ops_of("index"), *(op for op in active_registry().ops if "batch_norm" in op.name)]
+    later = [op for op in active_registry().ops if "batch_norm" in op.name]
+    later += [*ops_of("index"), *ops_of("image")]
     assert len(specs - listed_specs(later, "cutedsl", PREBUILT[arch])) <= 3500

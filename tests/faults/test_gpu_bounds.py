@@ -202,3 +202,19 @@ def test_indexing(ours, dtype, layout, rows, n):
         ours(x.scatter_reduce, 0, i[:, None].expand_as(values), values, "mean")
         bags, *saved = ours(aten._embedding_bag, x.contiguous(), i, offsets, False, 1)
         ours(aten._embedding_bag_dense_backward, bags, i, *saved, rows, False, 1, None)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("shape", [(3, 5, 7, 9), (1, 24, 3, 1204)])
+def test_images(ours, dtype, layout, shape):
+    x, aten = torch.randn(shape).to(dtype, memory_format=layout).cuda(), torch.ops.aten
+    size, grid = (11, 2 * shape[3] + 1), torch.randn(len(x), 13, 77, 2).to(x)
+    resized = ours(aten.upsample_bicubic2d, x, size, False)
+    ours(aten.upsample_bilinear2d_backward, resized, size, shape, True)
+    ours(aten.reflection_pad2d_backward, ours(aten.reflection_pad2d, x, [2] * 4), x, [2] * 4)
+    ours(aten._adaptive_avg_pool3d, x, [2, 2, 5])
+    values, indices = ours(aten.max_pool2d_with_indices, x, 3, 2, 1, 1, True)
+    ours(aten.max_pool2d_with_indices_backward, values, x, 3, 2, 1, 1, True, indices)
+    sampled = ours(aten.grid_sampler_2d, x, grid, 0, 0, False)
+    ours(aten.grid_sampler_2d_backward, sampled, x, grid, 0, 1, False, [True, True])

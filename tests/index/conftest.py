@@ -8,13 +8,6 @@ def seeded():
 
 
 @pytest.fixture
-def deterministic():
-    torch.use_deterministic_algorithms(True)
-    yield
-    torch.use_deterministic_algorithms(False)
-
-
-@pytest.fixture
 def ours(ours):
     """As the shared fixture, and no call is left to aten while its kernel compiles."""
     from native_core.runtime import compiling

@@ -84,6 +84,10 @@ def index_on_nvidia():
     return _on_nvidia(lambda x: x.flip(1))
 
 
+def image_on_nvidia():
+    return _on_nvidia(lambda x: torch.nn.functional.avg_pool2d(x.view(1, 16, len(x), -1), 2))
+
+
 def pointwise_on_nvidia():
     if torch.cuda.is_available():  # these ops are installed only with the gate
         from native_core.gate.build import build

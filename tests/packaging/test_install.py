@@ -18,7 +18,8 @@ pytestmark = pytest.mark.installs
 HERE = Path(__file__).parent
 PAGE = (HERE.parents[1] / "docs" / "install.md").read_text()
 NVIDIA_ONLY = {
-    f"native-ops-{name}" for name in ("reductions", "norm", "sort", "scan", "pointwise", "index")
+    f"native-ops-{name}"
+    for name in ("reductions", "norm", "sort", "scan", "pointwise", "index", "image")
 }
 OURS = {
     "NVIDIA": {"native-core", "native-cutedsl", "native-ops-topk", *NVIDIA_ONLY},
@@ -210,6 +211,7 @@ def test_reductions_work_without_topk_and_uninstall_to_stock_torch(user):
         ("sort", "sort_on_nvidia", "median"),
         ("scan", "scan_on_nvidia", "cumsum"),
         ("index", "index_on_nvidia", "flip"),
+        ("image", "image_on_nvidia", "avg_pool2d"),
         ("pointwise", "pointwise_on_nvidia", "mul.Tensor"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The plans of native-ops-index, for an H100: the gate must launch exactly what Python would."""
+"""Indexing and image plans, for an H100: the gate must launch exactly what Python would."""
 
 import ctypes
 import random
@@ -11,7 +11,8 @@ import native_core
 from native_core.kit.replaying import replays
 
 H100 = pytest.importorskip("native_cutedsl.device").H100
-OPS = pytest.importorskip("native_ops_index.ops").OPS
+INDEXING = pytest.importorskip("native_ops_index.ops").OPS
+IMAGES = [op for op in pytest.importorskip("native_ops_image.ops").OPS if "cudnn" not in op.name]
 FAMILIES = pytest.importorskip("random_calls").FAMILIES
 
 
@@ -27,6 +28,10 @@ def layout_of(spec):
         "RunsSpec": (9, 44),
         "BagsSpec": (7, 13),
         "RotateSpec": (2, 6 * getattr(spec, "depth", 0)),
+        **dict.fromkeys(["PixelsSpec", "PlanesSpec"], (3, 113)),
+        "SampleSpec": (4, 52),
+        "CellsSpec": (5, 52),
+        "CornersSpec": (6, 52),
         "OnesweepSpec": (7, 31),
     }.get(type(spec).__name__, (3, 31))
 
@@ -42,12 +47,14 @@ def with_every_saved_tensor(call, x):
 
 
 @pytest.mark.any_torch
-@pytest.mark.parametrize("family", ["gather", "scatter"])
+@pytest.mark.parametrize("family", ["gather", "scatter", "image"])
 def test_random_calls(simulate, force, monkeypatch, family):
     monkeypatch.setattr("random_shapes.MOST_ELEMENTS", 1 << 17)
     monkeypatch.setattr("random_indexing.MOST_ELEMENTS", 1 << 17)
     rng, log = random.Random(family), []
     cases = (FAMILIES[family](rng) for _ in range(500))
+    # The CPU cannot prepare this op's gradient in half types.
+    cases = (case for case in cases if "avg_pool3d" not in case.setup or case.dtype == "float32")
     calls = [with_every_saved_tensor(*case.prepare("cpu")) for case in cases]
 
     def execute(spec, arguments):
@@ -58,9 +65,9 @@ def test_random_calls(simulate, force, monkeypatch, family):
     def launched(call):
         log.clear()
         results = torch.utils._pytree.tree_leaves(call())
-        return list(log), [(r.dtype, r.shape, r.stride()) for r in results]
+        return list(log), [(r.dtype, r.shape, r.stride()) for r in results if r is not None]
 
-    simulate(OPS, execute, "cutedsl", H100)
+    simulate(IMAGES if family == "image" else INDEXING, execute, "cutedsl", H100)
     expected = []
     records = native_core.explain(lambda: expected.extend(map(launched, calls)))
     assert sum(bool(record.kernel) for record in records) > 400

@@ -1,0 +1,1 @@
+"""The CuTeDSL kernels. Importing one imports the DSL."""

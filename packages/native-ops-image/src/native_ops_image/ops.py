@@ -1,0 +1,81 @@
+"""The table of ops. `import torch` loads this module."""
+
+from native_core.kit import table
+from native_core.kit.table import Op
+
+
+def _public(*names: str) -> tuple[str, ...]:
+    return tuple(f"torch.nn.{name}" for name in names)
+
+
+def _pooling(function: str, module: str, rank: int) -> tuple[str, ...]:
+    """A pool of one dim arrives as one of two."""
+    ranks = (1, 2) if rank == 2 else (3,)
+    names = (name for n in ranks for name in (f"functional.{function}{n}d", f"{module}{n}d"))
+    return (*_public(*names), "pooling")
+
+
+_RESIZING = *_public("functional.interpolate", "Upsample"), "resizing"
+_PADDING = *_public("functional.pad"), "padding"
+_SAMPLING = _public("functional.grid_sample")
+
+# A forward op's plan and further names. Its backward op has both names with `_backward` added.
+_FORWARD = {
+    **{
+        f"{prefix}upsample_{mode}{rank}d": (f"resize:{mode}", _RESIZING)
+        for prefix, mode in (("", "nearest"), ("_", "nearest_exact"))
+        for rank in (1, 2, 3)
+    },
+    **{
+        f"upsample_{name}": ("resize:interpolate", _RESIZING)
+        for name in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")
+    },
+    **{
+        name.format(rank): (f"pool:{function}", _pooling(function, module, rank))
+        for name, function, module in (
+            ("avg_pool{}d", "avg_pool", "AvgPool"),
+            ("max_pool{}d_with_indices", "max_pool", "MaxPool"),
+            ("_adaptive_avg_pool{}d", "adaptive_avg_pool", "AdaptiveAvgPool"),
+            ("adaptive_max_pool{}d", "adaptive_max_pool", "AdaptiveMaxPool"),
+        )
+        for rank in (2, 3)
+    },
+    **{
+        f"{name}_pad{rank}d": ("pad:pad", (*_public(f"{name.title()}Pad{rank}d"), *_PADDING))
+        for name in ("reflection", "replication")
+        for rank in (1, 2, 3)
+    },
+    "grid_sampler_2d": ("sample:sample", _SAMPLING),
+    "cudnn_grid_sampler": ("sample:cudnn_sample", _SAMPLING),
+}
+
+# `native-ops warm` covers the workloads, and these.
+_WARM = [
+    ((64, 64, 56, 56), call.format(x=x))
+    for x in ("x", "x.contiguous(memory_format=torch.channels_last)")
+    for call in (
+        "F.interpolate({x}, scale_factor=2, mode='bilinear')",
+        "F.max_pool2d({x}, 2)",
+        "F.max_pool2d({x}, 3, 2, 1)",
+        "aten.adaptive_max_pool2d_backward({x}, {x}, {x}.long())",
+    )
+]
+
+OPS = [
+    Op(
+        name + suffix,
+        plan={"cutedsl": f"native_ops_image.plan.{plan}{suffix}"},
+        dtypes=("float32", "bfloat16", "float16"),
+        check=f"native_ops_image.check:{plan.partition(':')[2]}{suffix}",
+        warm=_WARM if name + suffix == "avg_pool2d" else (),
+        variants={"cutedsl": "native_ops_image.variants:variants"},
+        needs_gate=True,
+        aliases=(*names, "image", "native-ops-image"),
+    )
+    for name, (plan, names) in _FORWARD.items()
+    for suffix in ("", "_backward")
+]
+
+
+def register() -> None:
+    table.register(OPS)

@@ -1,0 +1,208 @@
+"""What plans and kernels agree on: what is compiled in, and the records of a call's sizes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, Literal, NamedTuple
+
+from native_core.kit.dtypes import ITEMSIZE
+
+THREADS = 256
+
+MAX_COUNT = 2**31 - 2**24
+"""The most items in a launch, and the largest stride in bytes other than a sample's."""
+
+WIDE = "sample", "slope"
+"""The fields of a record that stay 64-bit on the GPU."""
+
+
+def _kernel(name: str, spec: object) -> Any:
+    return resolve_name(f"native_ops_image.kernels.{name}")(spec)
+
+
+class Strides(NamedTuple):
+    """In bytes."""
+
+    sample: Any
+    channel: Any
+    """From one piece of channels to the next."""
+    x: Any
+    y: Any = 0
+    z: Any = 0
+
+
+# Windows
+
+KINDS = NEAREST, LINEAR, CUBIC, STRIDED, ADAPTIVE, REFLECT, REPLICATE = range(7)
+
+BY_TAPS, BY_PADDED_TAPS = 0, -1
+"""As a divisor: the positions of each window that lie in the input, or in its padding too."""
+
+
+class Window(NamedTuple):
+    """How the forward op reads its input along one dim."""
+
+    kind: Any
+    inputs: Any
+    outputs: Any
+    padding: Any = 0
+    """Before the input."""
+    length: Any = 1
+    stride: Any = 1
+    dilation: Any = 1
+    divisor: Any = 1
+    is_centred: Any = 0
+    """In resizing, a pixel's coordinate is that of its middle."""
+
+
+ENTRY_BYTES = 8
+SLOPE_BITS = 24
+
+
+class Table(NamedTuple):
+    """A block's list of taps along one dim, in shared memory. It has a row for each position of the
+    block's tile."""
+
+    offset: Any
+    rows: Any
+    last_start: Any
+    """Of a tile. The last one is moved back, so that it is whole."""
+    slope: Any
+    """Source positions for each target position, with `SLOPE_BITS` after the point."""
+    before: Any
+    after: Any
+    """This and `before` bound how far a tap lies from its target's position times the slope."""
+
+
+class Batch(NamedTuple):
+    """A *unit* is a group of one sample's channels. A block has one tile of several units."""
+
+    blocks: Any
+    shared_bytes: Any
+    units: Any
+    block_units: Any
+    pieces: Any
+    """Of one pixel's channels."""
+    table_shares: Any
+    """The threads that write one row of a table."""
+    is_transposed: Any
+    divides: Any
+    is_copy: Any
+
+
+Combine = Literal["sum", "largest", "chosen"]
+"""A weighted sum; the largest tap and its index; or the sum of the taps whose index is the target's
+own, which is that one's gradient."""
+
+
+@dataclass(frozen=True)
+class PixelsSpec:
+    combine: Combine
+    dtype: str
+    width: int
+    """Channels in a piece."""
+    rank: int
+    """Spatial dims. One of them runs as two."""
+    unroll: int
+
+    @property
+    def pieces(self) -> int:
+        return thread_pieces(self.width * ITEMSIZE[self.dtype])
+
+    def build(self) -> Any:
+        return _kernel("pixels:Pixels", self)
+
+
+def thread_pieces(piece_bytes: int) -> int:
+    """Those of a pixel that share one thread's reading of the tables."""
+    return min(32 // piece_bytes, 4)
+
+
+PLANES = 4
+"""The channels that a thread of the planes kernel has together."""
+SLOT_BYTES = 4 * PLANES
+
+
+class Lines(NamedTuple):
+    """The planes kernel's rows in shared memory, each a slot that describes it and then columns."""
+
+    offset: Any
+    pitch: Any
+    round_units: Any
+    last_origin: Any
+    """The last column of the source at which a line may start."""
+
+
+def slot_of(column: Any) -> Any:
+    """One in nine is left empty, so that threads 2, 4 or 8 columns apart use different banks."""
+    return 1 + column + (column >> 3)
+
+
+@dataclass(frozen=True)
+class PlanesSpec:
+    dtype: str
+    width: int
+    """Columns in a piece."""
+    rank: int
+    unroll: int
+
+    def build(self) -> Any:
+        return _kernel("planes:Planes", self)
+
+
+# `grid_sample`. A *cell* is the square between four pixels, which are its corners.
+
+ZEROS, BORDER, REFLECTION = range(3)
+
+TEAM = 4
+"""Neighbouring threads that share a point or a pixel, if its channels come in pieces."""
+CHUNK = 32
+"""Points in a row of the sorted list that are added up ahead, if they are all in one cell."""
+RECORD_BYTES = 16
+
+
+class Sampling(NamedTuple):
+    points: Any
+    """Of all samples. The grid's strides have `channel` for the step to a point's y."""
+    height: Any
+    width: Any
+    pieces: Any
+    is_nearest: Any
+    padding: Any
+    aligns_corners: Any
+
+
+@dataclass(frozen=True)
+class _ChannelsSpec:
+    dtype: str
+    width: int
+
+    @property
+    def team(self) -> int:
+        return TEAM if self.width > 1 else 1
+
+
+@dataclass(frozen=True)
+class SampleSpec(_ChannelsSpec):
+    for_gradient: bool
+
+    def build(self) -> Any:
+        return _kernel("sample:Sample", self)
+
+
+@dataclass(frozen=True)
+class CellsSpec:
+    dtype: str
+    is_sorted: bool
+
+    def build(self) -> Any:
+        return _kernel("cells:Cells", self)
+
+
+@dataclass(frozen=True)
+class CornersSpec(_ChannelsSpec):
+    of_chunks: bool
+
+    def build(self) -> Any:
+        return _kernel("corners:Corners", self)

@@ -1,0 +1,119 @@
+"""How a tensor's pixels and channels are cut into blocks. The bits of a result never depend on it.
+
+Every list of dims here has three, from the last dim to the first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import prod
+from typing import NamedTuple
+
+from native_core.kit.integers import ceil_div, greatest, isqrt, least, round_up
+from native_cutedsl.device import Device
+from native_ops_image.plan.windows import Reach
+from native_ops_image.spec import ENTRY_BYTES, PLANES, SLOT_BYTES, THREADS, Lines, slot_of
+
+MOST_SHARED_BYTES = 48 << 10  # which every GPU allows
+
+_TABLE_ENTRIES = 1536, 512  # along x and y: more would take room from the L1 cache
+_BLOCKS_PER_SM = 12
+"""Three or four waves, so that the last one, which is partly empty, costs little."""
+_MOST_ITEMS = 16 * THREADS
+"""For a block of the pixels kernel, or a round of the planes kernel. Beside so many, writing the
+tables costs little."""
+_MOST_ROUNDS = 8
+_ROUND_COLUMNS = 4 * THREADS  # in shared memory: a piece of four for each thread
+_LINE_COLUMNS = 512
+
+# With windows this large and so few targets, threads for pixels would leave most of the GPU idle.
+_LARGE_WINDOW, _FEW_TARGETS = 256, 1 << 19
+
+
+class Tile(NamedTuple):
+    rows: tuple[int, int, int]
+    """Its size along each dim, and so the rows of that dim's table."""
+    groups: int
+    """The units of one sample."""
+    block_units: int
+    lanes: int
+    """Neighbouring threads that share a pixel, or a line."""
+    shared_bytes: int
+    lines: Lines = Lines(0, 0, 0, 0)
+
+
+def table_offsets(reaches: Sequence[Reach], rows: Sequence[int]) -> list[int]:
+    """Where each table starts, and where the last one ends. A row has a header and its taps."""
+    sizes = (n * (reach.taps + 1) * ENTRY_BYTES for reach, n in zip(reaches, rows, strict=True))
+    return list(accumulate(sizes, initial=0))
+
+
+def suits_planes(reaches: Sequence[Reach], planes: int, is_interleaved: bool) -> bool:
+    """That kernel reads every column, so the windows must not skip most of them."""
+    along = reaches[0]
+    if along.sources > 2 * along.taps * along.targets:
+        return False
+    if not is_interleaved:
+        return True
+    targets = planes * prod(reach.targets for reach in reaches)
+    return prod(reach.taps for reach in reaches) >= _LARGE_WINDOW and targets < _FEW_TARGETS
+
+
+def choose_lines(
+    reaches: Sequence[Reach], samples: int, channels: int, width: int, device: Device
+) -> Tile | None:
+    """For the planes kernel. None if a line does not fit shared memory."""
+    x, y, z = reaches
+    tiles = greatest(ceil_div(x.sources, _LINE_COLUMNS), ceil_div(x.targets, THREADS))
+    columns = _even(x.targets, least(ceil_div(x.targets, tiles), _most_rows(reaches, 0)))
+    # The kernel's origin is rounded down twice: by up to two columns, and then to a whole piece.
+    reached = ceil_div((columns - 1) * x.sources, x.targets) + x.before + x.after + 2 + width
+    span = least(round_up(reached, width), x.sources)
+
+    groups = ceil_div(channels, PLANES)
+    all_lines = samples * groups * z.targets * y.targets * ceil_div(x.targets, columns)
+    filling = greatest(all_lines // (4 * device.sms), THREADS // greatest(span // width, columns))
+    lines = greatest(least(_ROUND_COLUMNS // greatest(span, 2), _MOST_ITEMS // columns, filling), 1)
+    rows = columns, _even(y.targets, least(lines, _most_rows(reaches, 1))), 1
+    round_units = least(lines // rows[1], samples * groups)
+    rounds = all_lines // (round_units * rows[1] * _BLOCKS_PER_SM * device.sms)
+    block_units = round_units * greatest(least(rounds, _MOST_ROUNDS), 1)
+
+    offset = round_up(table_offsets(reaches, rows)[-1], SLOT_BYTES)
+    pitch = ((slot_of(span - 1) + 1) | 1) * SLOT_BYTES  # odd, so that short lines spread over banks
+    if (nbytes := offset + round_units * rows[1] * pitch) > MOST_SHARED_BYTES:
+        return None
+    layout = Lines(offset, pitch, round_units, x.sources - span)
+    return Tile(rows, groups, block_units, span // width, nbytes, layout)
+
+
+def choose_pixels(
+    reaches: Sequence[Reach],
+    samples: int,
+    pieces: int,
+    thread_pieces: int,
+    is_interleaved: bool,
+    device: Device,
+) -> Tile:
+    """For the pixels kernel. A tile near a square finds most of its taps in the L1 cache."""
+    x, y, _ = reaches
+    lanes = least(ceil_div(pieces, thread_pieces), THREADS) if is_interleaved else 1
+    groups = ceil_div(pieces, lanes * thread_pieces)
+    items = samples * groups * lanes * prod(reach.targets for reach in reaches)
+    wanted = least(round_up(items // (_BLOCKS_PER_SM * device.sms) + 1, THREADS), _MOST_ITEMS)
+    pixels = wanted // lanes
+    across = greatest(isqrt(pixels), THREADS // lanes, pixels // y.targets)
+    columns = _even(x.targets, least(across, _most_rows(reaches, 0)))
+    rows = columns, _even(y.targets, least(pixels // columns, _most_rows(reaches, 1))), 1
+    block_units = greatest(pixels // prod(rows), 1)
+    return Tile(rows, groups, block_units, lanes, table_offsets(reaches, rows)[-1])
+
+
+def _most_rows(reaches: Sequence[Reach], dim: int) -> int:
+    return _TABLE_ENTRIES[dim] // (reaches[dim].taps + 1)
+
+
+def _even(size: int, most: int) -> int:
+    """The length of the fewest equal tiles that cover `size`, each at most so long or else 1."""
+    return ceil_div(size, ceil_div(size, greatest(most, 1)))

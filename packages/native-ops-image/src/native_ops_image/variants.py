@@ -1,0 +1,62 @@
+"""Every kernel that the plans can choose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import get_args
+
+from native_core.kit.dtypes import ITEMSIZE
+from native_core.kit.kernels import Spec
+from native_core.kit.plan import Context
+from native_cutedsl.primitives.sizes import VECTOR_BYTES
+from native_cutedsl.sorting.plan import sort_specs
+from native_ops_image.spec import (
+    PLANES,
+    CellsSpec,
+    Combine,
+    CornersSpec,
+    PixelsSpec,
+    PlanesSpec,
+    SampleSpec,
+)
+
+_DTYPES = "float32", "bfloat16", "float16"
+_WORDS_IN_FLIGHT = 24  # for a thread: more would leave too few registers for its sums
+
+
+def widths_of(combine: Combine, dtype: str) -> list[int]:
+    """Widest first. A piece of indices must be one vector too."""
+    most = VECTOR_BYTES // (ITEMSIZE[dtype] if combine == "sum" else 8)
+    return [width for width in (8, 4, 2, 1) if width <= most]
+
+
+def choose_unroll(spec: PixelsSpec | PlanesSpec, taps: int) -> int:
+    """The taps that a thread loads before it uses one."""
+    return next((unroll for unroll in _unrolls(spec) if unroll <= taps), _unrolls(spec)[-1])
+
+
+def _unrolls(spec: PixelsSpec | PlanesSpec) -> list[int]:
+    """Largest first."""
+    if isinstance(spec, PixelsSpec) and spec.combine == "chosen":
+        return [1]
+    pieces = spec.pieces if isinstance(spec, PixelsSpec) else PLANES
+    most = _WORDS_IN_FLIGHT // (pieces * max(spec.width * ITEMSIZE[spec.dtype] // 4, 1))
+    return [unroll for unroll in (4, 3, 2) if unroll == 2 or (unroll <= most and spec.rank == 2)]
+
+
+def variants(at: Context) -> Iterator[Spec]:
+    """The ops share their kernels, so each lists them all."""
+    windowed: list[PixelsSpec | PlanesSpec] = []
+    for dtype, rank in product(_DTYPES, (2, 3)):
+        windowed += (PlanesSpec(dtype, width, rank, 0) for width in (4, 2, 1))
+        for combine in get_args(Combine):
+            windowed += (PixelsSpec(combine, dtype, w, rank, 0) for w in widths_of(combine, dtype))
+    yield from (replace(spec, unroll=unroll) for spec in windowed for unroll in _unrolls(spec))
+
+    for dtype, flag in product(_DTYPES, (False, True)):
+        yield CellsSpec(dtype, flag)
+        for width in 4, 1:
+            yield from (SampleSpec(dtype, width, flag), CornersSpec(dtype, width, flag))
+    yield from sort_specs("int32", at.device)
