@@ -2,7 +2,8 @@
 
 python benchmarks/compiled.py [names...] [--turns 12] [--mode MODE] [--json FILE]
 
-native-ops is installed in all three. The whole step is compiled, with its optimiser.
+native-ops is installed in all three. A training step is compiled up to its loss, which also
+compiles the backward pass, and not the optimiser.
 """
 
 from __future__ import annotations

@@ -92,6 +92,7 @@ def missing_for_gpu_tests(plans_of):
         return f"needs a usable CuTeDSL: {obstacle.why}"
     if plans_of:
         plan_for(plans_of)
+    torch.compiler.config.force_cudagraph_gc = True  # a graph freed in a capture would spoil it
     build.build(INSTALLED)  # every GPU test covers the gate's replay too
     torch.cuda.init()  # which looks for the gate, so before a fixture moves the cache
     return None

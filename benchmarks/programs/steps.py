@@ -17,7 +17,7 @@ RATE = 1e-6
 
 def autocast(device: str, dtype: torch.dtype | None) -> AbstractContextManager[object]:
     """Does nothing without a dtype, or on meta tensors, which have no autocast."""
-    if dtype is None or not torch.amp.is_autocast_available(device):
+    if dtype is None or device == "meta":
         return nullcontext()
     return torch.autocast(device, dtype)
 
@@ -40,15 +40,19 @@ def training_step(
     parameters = [p for group in optimiser.param_groups for p in group["params"]]
     device = parameters[0].device.type
 
-    def step() -> torch.Tensor:
-        with autocast(device, dtype):
-            loss = forward()
+    @torch.compiler.disable  # as in a script that compiles only its model
+    def update(loss: torch.Tensor) -> torch.Tensor:
         loss.backward()
         if clip:
             torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimiser.step()
         optimiser.zero_grad()
         return loss.detach()
+
+    def step() -> torch.Tensor:
+        with autocast(device, dtype):
+            loss = forward()
+        return update(loss)
 
     return step
 

@@ -41,7 +41,7 @@ KERNELS_OF = {
     "log-probabilities": "norm pointwise reductions",
     "sampling": "cutedsl norm reductions scan topk",
     "convnext-training": "norm pointwise reductions",
-    "resnet-training": "norm",
+    "resnet-training": "image norm",
     "resnet-training-last": "norm",
     "resnet-training-float16": "norm",
     "mobilenet-training": "norm",
@@ -69,9 +69,9 @@ KERNELS_OF = {
     "vit-training": "norm reductions",
     "clip-embedding": "norm",
     "resnet-inference": "norm",
-    "deeplab-training": "norm",
-    "segformer-training": "norm pointwise",
-    "deformable-attention": "norm pointwise reductions",
+    "deeplab-training": "image norm",
+    "segformer-training": "image norm pointwise",
+    "deformable-attention": "image norm pointwise reductions",
     "stable-diffusion-training": "norm pointwise",
     "sdxl-denoising": "norm pointwise",
     "whisper-transcription": "norm",
@@ -318,3 +318,15 @@ def test_compiled_times_each_way_without_compiling_again(monkeypatch, fresh_dyna
     row = compiled.measure(lambda: matrix @ matrix, turns=6)
     assert {way: row[f"{way} ms"] / 1e3 for way in times} == times
     assert (row["over plain"], row["over eager"], row["calls kept"]) == (2, 3, 0)
+
+
+def test_a_training_step_under_autocast_is_compiled_once(fresh_dynamo):
+    from programs.steps import training_step
+
+    model, graphs = torch.nn.Linear(4, 4), []
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
+    step = training_step(lambda: model(torch.ones(4)).sum(), optimiser, torch.bfloat16, clip=True)
+    step = torch.compile(step, backend=lambda graph, _: graphs.append(graph) or graph)
+    first = step()
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert step() < first and len(graphs) == 1

@@ -138,7 +138,7 @@ def test_a_kept_call_gets_the_layout_that_it_has_in_eager_mode(device):
     assert record.kernel or "the launch failed" in record.reason
 
 
-def test_sums_of_wide_messages_stay_whole_and_their_gathers_are_fused(device):
+def test_sums_of_half_messages_stay_whole_and_their_gathers_are_fused(device):
     def convolution(x, source, target):
         messages = x.index_select(0, source) * 2
         return torch.zeros_like(x).scatter_add_(0, target[:, None].expand_as(messages), messages)
@@ -147,7 +147,7 @@ def test_sums_of_wide_messages_stay_whole_and_their_gathers_are_fused(device):
         result = function(x, *edges)
         return result, torch.autograd.grad(result, x, x.detach())
 
-    x = torch.randn(999, 256, device=device).round().requires_grad_()  # so sums are exact
+    x = torch.randn(999, 256, device=device).round().half().requires_grad_()  # so sums are exact
     edges, function = torch.randint(999, (2, 100_000), device=device), compiled(convolution)
     results, calls = whole_calls(gradient, function)
     assert calls == {"scatter_add", "index_add"}

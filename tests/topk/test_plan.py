@@ -9,14 +9,14 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from native_core.kit.common import plans_of
+from native_core.kit.common import listed_specs, plans_of
 from native_core.kit.plan import Context, Copy, View
 from native_core.plugin import Decline
 from native_cutedsl.device import A100, B200, H100, Device
 from native_cutedsl.primitives.sizes import vector_width
 from native_ops_topk.cuda.plan import topk
 from native_ops_topk.cuda.spec import MAXIMA_THREADS, RADIX_THREADS, Grid, GroupsSpec, RegisterSpec
-from native_ops_topk.ops import DTYPES
+from native_ops_topk.ops import DTYPES, OPS
 from native_ops_topk.plan import describe_problem
 from native_ops_topk.workloads import topk_arguments, workloads
 
@@ -196,6 +196,7 @@ def test_force_lifts_the_speed_thresholds(call, kernel):
         (100_000, 70, 2, False, True),
         (100_000, 90, 2, False, False),
         (100_000, 120, 60, True, True),
+        (3, 105, 1, True, False),
         (1000, 140, 2, True, False),
         (2, 3000, 2, True, False),
         (2000, 3000, 2, False, True),
@@ -207,6 +208,11 @@ def test_force_lifts_the_speed_thresholds(call, kernel):
 )
 def test_int64_is_taken_where_sorting_or_a_tournament_gains(rows, n, k, sorted, is_taken):
     assert hasattr(plan(meta(rows, n, dtype="int64"), k, -1, True, sorted), "kernel") == is_taken
+
+
+def test_every_kernel_has_a_family_for_the_cache_info():
+    own = [s for s in listed_specs(OPS, "cutedsl", H100) if "topk" in type(s).__module__]
+    assert {spec.family for spec in own} == {"register", "groups", "radix", "tournament"}
 
 
 def test_most_of_a_very_long_row_is_sorted():

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from native_core.kit.accuracy import assert_same_layout, bits_of, equal_or_nan, ulp
+from native_core.kit.accuracy import bits_of, equal_or_nan, ulp
 
 Reference = Callable[..., Any]
 Results = Tensor | Sequence[Tensor | None]
@@ -24,9 +24,9 @@ _ROUNDINGS = 4
 
 def exact(result: Results, reference: Reference, *args: Any) -> None:
     with _atomics_allowed():
-        _assert_layouts(result, reference(*args))
         expected = _again(reference, args, torch.clone)
     for ours, theirs in zip(_tensors(result), expected, strict=True):
+        _assert_same_shape(ours, theirs)
         is_right = (bits_of(ours) == bits_of(theirs)) | (ours.isnan() & theirs.isnan())
         _assert_all("differ from aten's", is_right)
 
@@ -38,9 +38,9 @@ def accurate(
     terms' sizes, plus one of the result's own. `truth` stands in for aten in the values."""
     again = partial(_again, truth or reference, args)
     with _atomics_allowed():
-        _assert_layouts(result, reference(*args))
         triples = zip(again(Tensor.double), again(Tensor.float), again(_sizes), strict=True)
     for ours, (wide, single, sizes) in zip(_tensors(result), triples, strict=True):
+        _assert_same_shape(ours, wide)
         largest = torch.maximum(_largest(wide), _largest(sizes))
         allowed = 2 * _largest(single - wide) + _ROUNDINGS * ulp(largest, torch.float32)
         allowed = allowed + ulp(wide.abs().nan_to_num(0, 0), ours.dtype)
@@ -118,9 +118,10 @@ def _tensors(results: Results) -> list[Tensor]:
     return [results] if isinstance(results, Tensor) else [t for t in results if t is not None]
 
 
-def _assert_layouts(result: Results, expected: Results) -> None:
-    for ours, theirs in zip(_tensors(result), _tensors(expected), strict=True):
-        assert_same_layout(ours, theirs)
+def _assert_same_shape(ours: Tensor, theirs: Tensor) -> None:
+    """Not the strides: aten may lay out its result for a view otherwise than for our copy of it."""
+    if ours.shape != theirs.shape:
+        raise AssertionError(f"the shape is {ours.shape}, not {theirs.shape}")
 
 
 def _assert_all(fault: str, is_right: Tensor) -> None:

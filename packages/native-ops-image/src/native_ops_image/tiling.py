@@ -18,13 +18,15 @@ from native_ops_image.spec import ENTRY_BYTES, PLANES, SLOT_BYTES, THREADS, Line
 MOST_SHARED_BYTES = 48 << 10  # which every GPU allows
 
 _TABLE_ENTRIES = 1536, 512  # along x and y: more would take room from the L1 cache
-_BLOCKS_PER_SM = 12
-"""Three or four waves, so that the last one, which is partly empty, costs little."""
+_BLOCKS_PER_SM = 24
+"""Several waves, so that the last one, which is partly empty, costs little."""
 _MOST_ITEMS = 16 * THREADS
-"""For a block of the pixels kernel, or a round of the planes kernel. Beside so many, writing the
-tables costs little."""
+"""For a block of the pixels kernel, or a round of the planes kernel, whose items have two lines.
+Beside so many, writing the tables costs little."""
 _MOST_ROUNDS = 8
-_ROUND_COLUMNS = 4 * THREADS  # in shared memory: a piece of four for each thread
+_ROUND_COLUMNS = 4 * THREADS
+"""In shared memory: a piece of four for each thread. Twice as many need fewer barriers, but take
+room from the L1 cache, which a kernel that mostly reads cannot spare."""
 _LINE_COLUMNS = 512
 
 # With windows this large and so few targets, threads for pixels would leave most of the GPU idle.
@@ -49,39 +51,52 @@ def table_offsets(reaches: Sequence[Reach], rows: Sequence[int]) -> list[int]:
     return list(accumulate(sizes, initial=0))
 
 
-def suits_planes(reaches: Sequence[Reach], planes: int, is_interleaved: bool) -> bool:
+def suits_planes(
+    reaches: Sequence[Reach], samples: int, channels: int, is_interleaved: bool
+) -> bool:
     """That kernel reads every column, so the windows must not skip most of them."""
     along = reaches[0]
     if along.sources > 2 * along.taps * along.targets:
         return False
     if not is_interleaved:
         return True
-    targets = planes * prod(reach.targets for reach in reaches)
-    return prod(reach.taps for reach in reaches) >= _LARGE_WINDOW and targets < _FEW_TARGETS
+    window = prod(reach.taps for reach in reaches)
+    if channels <= PLANES:  # one thread then has whole pixels here too, and needs fewer taps
+        return window >= 8
+    targets = samples * channels * prod(reach.targets for reach in reaches)
+    return window >= _LARGE_WINDOW and targets < _FEW_TARGETS
 
 
 def choose_lines(
     reaches: Sequence[Reach], samples: int, channels: int, width: int, device: Device
 ) -> Tile | None:
-    """For the planes kernel. None if a line does not fit shared memory."""
+    """For the planes kernel. None if a line does not fit shared memory, or is mostly margin."""
     x, y, z = reaches
     tiles = greatest(ceil_div(x.sources, _LINE_COLUMNS), ceil_div(x.targets, THREADS))
     columns = _even(x.targets, least(ceil_div(x.targets, tiles), _most_rows(reaches, 0)))
     # The kernel's origin is rounded down twice: by up to two columns, and then to a whole piece.
     reached = ceil_div((columns - 1) * x.sources, x.targets) + x.before + x.after + 2 + width
     span = least(round_up(reached, width), x.sources)
+    if x.sources <= 2 * x.targets and span > 8 * columns + 16:  # as with a wide padding
+        return None
+    pitch = ((slot_of(span - 1) + 1) | 1) * SLOT_BYTES  # odd, so that short lines spread over banks
+    table_bytes = table_offsets(reaches, (columns, greatest(_most_rows(reaches, 1), 1), 1))[-1]
+    mostly_reads = prod(r.sources for r in reaches) > 2 * prod(r.targets for r in reaches)
+    room = least(
+        _ROUND_COLUMNS * (1 if mostly_reads else 2) // greatest(span, 2),
+        (MOST_SHARED_BYTES - SLOT_BYTES - table_bytes) // pitch,
+    )
 
     groups = ceil_div(channels, PLANES)
     all_lines = samples * groups * z.targets * y.targets * ceil_div(x.targets, columns)
     filling = greatest(all_lines // (4 * device.sms), THREADS // greatest(span // width, columns))
-    lines = greatest(least(_ROUND_COLUMNS // greatest(span, 2), _MOST_ITEMS // columns, filling), 1)
+    lines = greatest(least(room, 2 * _MOST_ITEMS // columns, filling), 1)
     rows = columns, _even(y.targets, least(lines, _most_rows(reaches, 1))), 1
     round_units = least(lines // rows[1], samples * groups)
     rounds = all_lines // (round_units * rows[1] * _BLOCKS_PER_SM * device.sms)
     block_units = round_units * greatest(least(rounds, _MOST_ROUNDS), 1)
 
     offset = round_up(table_offsets(reaches, rows)[-1], SLOT_BYTES)
-    pitch = ((slot_of(span - 1) + 1) | 1) * SLOT_BYTES  # odd, so that short lines spread over banks
     if (nbytes := offset + round_units * rows[1] * pitch) > MOST_SHARED_BYTES:
         return None
     layout = Lines(offset, pitch, round_units, x.sources - span)

@@ -1,47 +1,105 @@
 """The calls that we could take, but would not speed up. NATIVE_OPS_FORCE=1 takes them anyway.
 
 In aten, a sample's result does not depend on its batch. So the batch may decide who takes a call
-only where we have aten's bits. Every other rule looks at one sample alone.
+only where we have aten's bits, or where those change from run to run. Every other rule looks at one
+sample alone.
 """
 
 from __future__ import annotations
 
+from math import prod
 from typing import TYPE_CHECKING
 
-from native_core.kit.integers import greatest
+from native_core.kit.integers import greatest, round_up
 from native_core.kit.plan import Context, Decline
+from native_ops_image.spec import PLANES
 
 if TYPE_CHECKING:
     from native_ops_image.plan import resample, sample
 
 SMALL = Decline("too small to gain")
-AS_QUICK = Decline("aten is as quick on samples of this shape")
+AS_QUICK = Decline("aten is as quick on images of this shape")
+FEW_CHANNELS = Decline("aten is as quick on so few channels")
 ATOMICS = Decline("aten's atomics can be quicker, outside deterministic mode")
 
-_FEWEST_MOVED = 1 << 19
+_FEWEST_MOVED = 1 << 22
+"""Elements. On fewer, writing our tables takes longer than we then save."""
 _FEWEST_COPIED = 1 << 20
+_FEWEST_SORTED = 1 << 21
+"""One sample's points times its channels. aten then takes as long as our ten launches."""
+
+# aten's gradients that use no atomics. All the others raise in deterministic mode.
+_REPEATABLE = "upsample_nearest", "_upsample_nearest", "avg_pool2d", "max_pool2d"
 
 
 def no_gain_from_windows(at: Context, job: resample.Job) -> Decline | None:
-    if at.deterministic and job.is_transposed:
-        return None
-    has_atens_bits = job.is_copy or job.combine != "sum"
-    if has_atens_bits and greatest(job.source.numel, job.target.numel) < _FEWEST_MOVED:
-        return SMALL
+    if job.is_transposed and not at.op.startswith(_REPEATABLE):
+        # For a maximum, aten clears the result and then touches only one pixel of each window.
+        return ATOMICS if job.combine == "chosen" and not at.deterministic else None
+    if job.is_copy or job.combine != "sum":
+        return _no_gain_with_atens_bits(at, job)
+    if "nearest" in at.op:
+        return _no_gain_on_nearest_gradient(job)
+    if "avg_pool" in at.op and not job.is_transposed:
+        along, *others = (reach.taps for reach in job.reaches)
+        if along > 32 * prod(others):  # we add up a row of a window in one thread
+            return AS_QUICK
+        return None if job.is_interleaved or _fills_threads(job.channels) else FEW_CHANNELS
     return None
 
 
+def _no_gain_with_atens_bits(at: Context, job: resample.Job) -> Decline | None:
+    sources, targets = job.source.numel, job.target.numel
+    if greatest(sources, targets) < _FEWEST_MOVED:
+        return SMALL
+    planes = prod(job.target.shape[: job.channel_dim + 1])
+    if not (job.channels >= 8 if job.is_interleaved else _fills_threads(planes)):
+        return FEW_CHANNELS
+    if "upsample" in at.op:  # aten is held up by its writes, and not by reads
+        return AS_QUICK if targets < 2 * sources and not job.is_interleaved else None
+    if job.combine != "largest":
+        return None
+    window = prod(reach.taps for reach in job.reaches)
+    if window > 64 and targets < 1 << 19:  # with four channels each, our threads are too few
+        return AS_QUICK
+    is_plain = job.source.itemsize == 4 and len(job.dims) == 2 and not job.is_interleaved
+    return AS_QUICK if is_plain and window * targets < 2 * sources else None
+
+
+def _no_gain_on_nearest_gradient(job: resample.Job) -> Decline | None:
+    """aten gives each pixel a thread, which is slow if it has little to add up, or very much."""
+    along = job.reaches[0]
+    is_moderate = 2 * along.sources > 5 * along.targets and along.sources < 16 * along.targets
+    if len(job.dims) == 1 or is_moderate:
+        return AS_QUICK
+    return None if job.channels >= 8 and _fills_threads(job.channels) else FEW_CHANNELS
+
+
+def _fills_threads(planes: int) -> bool:
+    """A thread does the work of `PLANES`, however many exist."""
+    return 3 * round_up(planes, PLANES) <= 4 * planes
+
+
 def no_gain_from_sampling(job: sample.Job) -> Decline | None:
-    return None if job.has_pieces else AS_QUICK
+    """We gain only by reading a point's channels together."""
+    if not job.has_pieces or job.x.shape[1] < 16:
+        return FEW_CHANNELS
+    has_reuse = job.points >= 2 * job.pixels and not job.is_nearest
+    return None if job.x.strides[1] == 1 or has_reuse else AS_QUICK
 
 
 def repays_a_copy(job: sample.Job) -> bool:
-    """Of the image, to channels-last."""
+    """Of the image, to channels-last. Without it, one thread takes all of a point's channels."""
     samples, channels, *_ = job.x.shape
-    return job.points >= 2 * job.pixels and samples * channels * job.points >= _FEWEST_COPIED
+    is_large = channels >= 64 or samples * channels * job.points >= _FEWEST_COPIED
+    return is_large and job.points >= 2 * job.pixels
 
 
 def no_gain_from_cells(at: Context, job: sample.Job, wants_image: bool) -> Decline | None:
+    """One sort must serve many channels, and we visit every pixel however few the points."""
     if at.deterministic:
         return None
-    return None if job.has_pieces else ATOMICS
+    channels = job.x.shape[1]
+    suits = wants_image and job.has_pieces and channels >= 32 and 2 * job.points >= job.pixels
+    is_long = channels * job.points >= _FEWEST_SORTED or (channels >= 64 and not job.is_nearest)
+    return None if suits and is_long else ATOMICS

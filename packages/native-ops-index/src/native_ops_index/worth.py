@@ -109,10 +109,10 @@ def no_gain_from_sorting(at: Context, job: Scatter) -> Decline | None:
 
 def keeps(at: Context, x: View, *arguments: object, **options: object) -> bool:
     """Under `torch.compile`, whose atomics are fused with what makes the values. Writing those out
-    for us pays only for wide rows, or for half types, whose atomics are several times slower."""
+    for us pays only in half types, whose atomics are several times slower."""
     if at.op == "embedding_dense_backward":
         return x.numel >= 1 << 22
-    return x.dtype in FLOATS and x.shape[-1] >= (32 if x.itemsize == 2 else 256)
+    return x.dtype in FLOATS and x.itemsize == 2 and x.shape[-1] >= 32
 
 
 def _count(axes: Sequence[Axis]) -> int:

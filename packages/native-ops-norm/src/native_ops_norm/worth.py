@@ -103,7 +103,8 @@ def no_gain_on_batch(batch: Batch) -> Decline | None:
         is_small = elements < 1 << 20
         gains = op == "native_batch_norm" if is_small else batch.area > 1 or count >= 256
     elif batch.area == 1:  # three launches, and a summary for each column whatever the rows
-        has_rows = count >= 512 or not batch.is_dense  # aten has no quick kernel for a view
+        fewest_rows = 384 if elements >= 1 << 20 else 512
+        has_rows = count >= fewest_rows or not batch.is_dense  # aten has no quick kernel for a view
         has_fewer_launches = "cudnn" in op or not batch.has_result  # than we have
         gains = has_rows and elements >= (1 << 20 if has_fewer_launches else 1 << 15)
     elif "cudnn" in op and batch.dtype == "float16" and batch.area % 4 == 2 and count <= 1 << 15:

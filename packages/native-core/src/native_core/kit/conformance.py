@@ -9,6 +9,7 @@ Each test proves that the op's kernel ran, from Python and from the gate.
 
 from __future__ import annotations
 
+import gc
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -182,6 +183,7 @@ class Conformance:
     def test_graphs_replay_on_new_data(self, gpu_case: Workload, run: Callable[..., Any]) -> None:
         call, x, source, expected = self._on_other_data(gpu_case)
         graph = torch.cuda.CUDAGraph()
+        gc.collect()  # an earlier graph that was freed during the capture would spoil it
         with torch.cuda.graph(graph):
             result = run(partial(call, x))
         graph.replay()

@@ -71,11 +71,15 @@ class Pixels:
         self.resample(job).launch(
             grid=(job.batch.blocks, 1, 1),
             block=(THREADS, 1, 1),
-            min_blocks_per_mp=5 - self.spec.rank,
+            min_blocks_per_mp=self.blocks_per_sm(),
             preferred_smem_carveout=DEFAULT_CARVEOUT,
             smem=job.batch.shared_bytes,
             stream=stream,
         )
+
+    def blocks_per_sm(self) -> int:
+        """With more, a thread would have too few registers."""
+        return (6 if self.spec.width == 1 else 5) - self.spec.rank
 
     @cute.kernel
     def resample(self, job: Job) -> None:

@@ -26,6 +26,7 @@ from native_cutedsl.primitives.memory import (
     shared_base,
     store_global,
     store_shared,
+    wide,
 )
 from native_cutedsl.ptx import join, larger, reinterpret, smaller, split
 from native_ops_image.kernels.tables import (
@@ -76,7 +77,8 @@ class Planes:
 
     def blocks_per_sm(self) -> int:
         """With more, a thread would have too few registers."""
-        return 4 if self.spec.width < 4 else 5 - self.spec.rank
+        words = self.spec.unroll * max(self.spec.width * ITEMSIZE[self.spec.dtype] // 4, 1)
+        return (6 if words <= 4 else 5) - self.spec.rank
 
     @cute.kernel
     def resample(self, job: Job) -> None:
@@ -92,7 +94,7 @@ class Planes:
             lines = smaller(job.lines.round_units, tile.stop_unit - firsts[0]) * job.rows.size
             for_each(lines * job.lanes.size, partial(self.add_down, job, tile, firsts[0], origin))
             block.sync()
-            for_each(lines * job.columns.size, partial(self.add_across, job))
+            for_each((lines + 1 >> 1) * job.columns.size, partial(self.add_across, job, lines))
             block.sync()
             return nothing
 
@@ -134,22 +136,26 @@ class Planes:
         pieces = [load_input(address, width * ITEMSIZE[dtype]) for address in addresses]
         return [value for piece in pieces for value in unpack(piece, dtype, width)]
 
-    def add_across(self, job: Job, number: Int32) -> None:
-        """One column of one line of the target."""
-        line, column = split_by(job.columns, number)
-        address, row = _line_address(job, line), Row.read(job, X, column)
-        low, high, planes, divisor = load_shared(address, SLOT_BYTES)
+    def add_across(self, job: Job, lines: Int32, number: Int32) -> None:
+        """One column of two lines of the target. An odd line out is paired with itself."""
+        pair, column = split_by(job.columns, number)
+        row, dtype = Row.read(job, X, column), self.spec.dtype
+        starts = [_line_address(job, line) for line in (2 * pair, smaller(2 * pair + 1, lines - 1))]
+        descriptions = [load_shared(start, SLOT_BYTES) for start in starts]
 
-        def load(slot: Int32) -> list[Float32]:
-            return unpack(load_shared(slot, SLOT_BYTES), "float32", PLANES)
+        def load(offset: Int32) -> list[Float32]:
+            words = [word for start in starts for word in load_shared(start + offset, SLOT_BYTES)]
+            return unpack(words, "float32", len(words))
 
-        summation = Summation(lambda start, _, offset: start + offset, load, zeros(job, PLANES), 2)
-        divisor = reinterpret(divisor, Float32) * row.divisor
-        totals = divided(job, summation.over([row], address), divisor, self.spec.dtype)
-        pixel = advance(Int64(join(low, high)), column, job.target.step(X))
-        targets = job.target.pieces(pixel, [Int32(k) for k in range(PLANES)])
-        for k, (target, total) in enumerate(zip(targets, totals, strict=True)):
-            put(store_global, target, [total], self.spec.dtype, Int32(planes) > k if k else None)
+        summation = Summation(lambda _, dim, offset: offset, load, zeros(job, 2 * PLANES), 2)
+        sums = summation.over([row], None)
+        for k, (low, high, planes, divisor) in enumerate(descriptions):
+            own = sums[k * PLANES : (k + 1) * PLANES]
+            totals = divided(job, own, reinterpret(divisor, Float32) * row.divisor, dtype)
+            target = advance(Int64(join(low, high)), column, job.target.step(X))
+            for plane, total in enumerate(totals):
+                put(store_global, target, [total], dtype, Int32(planes) > plane if plane else None)
+                target += wide(job.target.strides.channel)
 
 
 def _line_address(job: Job, line: Int32) -> Int32:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from native_core.kit.axes import is_run
-from native_core.kit.formats import suggests_channels_last
-from native_core.kit.plan import Context, Decline, Plan, View
+from native_core.kit.formats import is_channels_last, suggests_channels_last
+from native_core.kit.plan import Context, Decline, Plan, View, contiguous_strides
 from native_ops_image.plan import windows
 from native_ops_image.plan.resample import backward, forward, spatial_shape
 from native_ops_image.plan.windows import MAX_LENGTH, Dim
@@ -62,6 +62,9 @@ def _is_last(at: Context, x: View) -> bool:
     """Whether aten's result is channels-last. Of three dims, only `max_pool3d` keeps the layout."""
     keeps_layout = "2d" in at.op or at.op.startswith("max_pool")
     has_batch = len(x.shape) == len(spatial_shape(at, x)) + 2
+    plain = x._replace(strides=contiguous_strides(x.shape))
+    if at.op == "_adaptive_avg_pool2d_backward" and is_channels_last(plain):
+        return False  # aten makes it contiguous, and changes that only if it must
     return keeps_layout and has_batch and suggests_channels_last(x)
 
 

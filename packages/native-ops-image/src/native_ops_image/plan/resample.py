@@ -54,11 +54,15 @@ class Job(NamedTuple):
         return -len(self.dims) - 1
 
     @property
+    def channels(self) -> int:
+        return self.target.shape[self.channel_dim]
+
+    @property
     def is_interleaved(self) -> bool:
         """Whether a pixel's channels are neighbours. A target of one pixel does not say."""
         has_one_pixel = all(reach.targets == 1 for reach in self.reaches)
         view = self.source if has_one_pixel else self.target
-        return view.shape[self.channel_dim] > 1 and view.strides[self.channel_dim] == 1
+        return self.channels > 1 and view.strides[self.channel_dim] == 1
 
     @property
     def is_copy(self) -> bool:
@@ -183,7 +187,7 @@ def _launch(at: Context, job: Job, tensors: Sequence[Source]) -> Launch | Declin
 
     tile: Tile | None = None
     spec: PixelsSpec | PlanesSpec
-    if job.combine == "sum" and tiling.suits_planes(reaches, prod(counts), job.is_interleaved):
+    if job.combine == "sum" and tiling.suits_planes(reaches, *counts, job.is_interleaved):
         width, channel_width = _column_width(walked, reaches[0]), 1
         tile = tiling.choose_lines(reaches, *counts, width, at.device)
     if tile:

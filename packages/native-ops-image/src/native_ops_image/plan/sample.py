@@ -63,6 +63,10 @@ class Job(NamedTuple):
         return (self.x.shape[2] + 1) * (self.x.shape[3] + 1)
 
     @property
+    def is_nearest(self) -> bool:
+        return self.mode == _NEAREST
+
+    @property
     def has_pieces(self) -> bool:
         return self.x.shape[1] % _WIDTH == 0
 
@@ -75,7 +79,7 @@ class Job(NamedTuple):
             (sample, coordinate, column, row),
             (*values[:2], _point_stride(self.output_shape, values)),
         )
-        options = int(self.mode == _NEAREST), self.padding, int(self.aligns)
+        options = int(self.is_nearest), self.padding, int(self.aligns)
         counts = self.points, self.cells, self.pixels, across, ceil_div(pieces, _team(width))
         return table(
             *(Strides(*(size * stride for stride in own)) for own in strides),
@@ -123,7 +127,7 @@ def sample_backward(
     is_ready &= _is_in_pieces(grad) or not job.has_pieces
     values = steps.source(grad, is_ready, channels_last_strides(grad.shape))
 
-    if mode == _NEAREST:
+    if job.is_nearest:
         steps.launches.append(Zero(grid_gradient))
     else:
         image = _image(steps, x, job.has_pieces)

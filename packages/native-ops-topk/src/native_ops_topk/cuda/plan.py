@@ -111,9 +111,8 @@ def _by_tournament(at: Context, x: View, dim: int, problem: Problem, size: int) 
 
     def rows_of(length: int) -> tuple[Scratch, View]:
         shape = (*x.shape[:dim], length, *x.shape[dim + 1 :])
-        return steps.scratch([problem.rows * length], "int64"), View(
-            shape, rows_innermost(shape, dim), "int64"
-        )
+        rows = View(shape, rows_innermost(shape, dim), "int64")
+        return steps.scratch([problem.rows * length], "int64"), rows
 
     (maxima, as_maxima), (candidates, as_candidates) = rows_of(groups), rows_of(k * size)
     (ranked, as_winners), (winners, _), (unused, _) = rows_of(k), rows_of(k), rows_of(k)
@@ -129,7 +128,7 @@ def _by_tournament(at: Context, x: View, dim: int, problem: Problem, size: int) 
     results = Results(values, indices, contiguous_strides(problem.out_shape))
     add_sort(steps, as_candidates, dim, problem.largest, k, results, candidates)
     launch("renumber", indices, k)
-    return steps.plan()._replace(kernel="tournament")
+    return steps.plan()._replace(kernel=TournamentSpec.family)
 
 
 def _is_worth_packing(problem: Problem) -> bool:

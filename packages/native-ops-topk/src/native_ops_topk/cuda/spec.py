@@ -113,6 +113,7 @@ TournamentStep = Literal["find_maxima", "collect", "renumber"]
 
 @dataclass(frozen=True)
 class TournamentSpec:
+    family: ClassVar[str] = "tournament"
     step: TournamentStep
 
     def build(self) -> Any:

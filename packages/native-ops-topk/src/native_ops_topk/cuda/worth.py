@@ -10,10 +10,12 @@ from native_ops_topk.plan import Problem
 def no_gain_on_int64(problem: Problem) -> Decline | None:
     """We sort whole rows. aten is slow on short rows, and at sorting many results."""
     n, rows, is_contiguous = problem.n, problem.rows, problem.stride == 1
-    if n <= 80 or (problem.sorted and n > 96 and (3 if is_contiguous else 2) * problem.k >= n):
+    if 48 < n <= 128 and (problem.k == 1 or not problem.sorted):  # aten needs only one launch
+        gains = n <= 80 and rows >= 512
+    elif n <= 80 or (problem.sorted and n > 96 and (3 if is_contiguous else 2) * problem.k >= n):
         gains = True
     elif n <= 128:  # we compare all pairs, which costs more than aten once the GPU is full
-        gains = rows <= 1024 or (problem.sorted and n <= 96)
+        gains = rows <= 1024 or n <= 96
     elif n <= 4096:  # a block or less for each row, so it takes many rows to fill the GPU
         many = rows >= (1024 if n >= 512 else 4096)
         gains = many or (problem.sorted and n >= 200 and (n <= 512 or rows >= 128))
