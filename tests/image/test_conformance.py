@@ -16,7 +16,10 @@ pytestmark = pytest.mark.gpu
 
 DEVICE = "cuda"
 SMALLER = "y = like(*x.shape[:2], *(n - 2 for n in x.shape[2:]))"
-MAXIMA = "y = like(*x.shape[:2], *(2 * n for n in x.shape[2:])); i = F.max_pool2d(y, 3, 2, 1, return_indices=True)[1]"  # fmt: skip  # noqa: E501
+MAXIMA = """
+y = like(*x.shape[:2], *(2 * n for n in x.shape[2:]))
+_, i = aten.max_pool2d_with_indices(y, 3, 2, 1)
+"""
 GRID = "p = like(len(x), 9, 11, 2) / 2"
 SAMPLED = "y = like(*x.shape[:2], 3, 4); p = like(len(x), *x.shape[2:], 2) / 2"
 POOLS = [f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)]

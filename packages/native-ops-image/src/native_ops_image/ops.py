@@ -51,13 +51,14 @@ _FORWARD = {
 
 # `native-ops warm` covers the workloads, and these.
 _WARM = [
-    ((64, 64, 56, 56), call.format(x=x))
+    ((64, 64, side, side), call.format(x=x))
+    for side in (56, 57)
     for x in ("x", "x.contiguous(memory_format=torch.channels_last)")
     for call in (
         "F.interpolate({x}, scale_factor=2, mode='bilinear')",
         "F.max_pool2d({x}, 2)",
         "F.max_pool2d({x}, 3, 2, 1)",
-        "aten.adaptive_max_pool2d_backward({x}, {x}, {x}.long())",
+        "aten.max_pool2d_with_indices_backward({x}, {x}, 1, 1, 0, 1, False, {x}.long())",
     )
 ]
 

@@ -103,20 +103,16 @@ class PixelsSpec:
     width: int
     """Channels in a piece."""
     rank: int
-    """Spatial dims. One of them runs as two."""
-    unroll: int
+    """Spatial dims: 2 or 3. An op of one dim runs as one of two."""
+    unroll: int = 1
 
     @property
     def pieces(self) -> int:
-        return thread_pieces(self.width * ITEMSIZE[self.dtype])
+        """Those of a pixel that share one thread's reading of the tables."""
+        return min(32 // (self.width * ITEMSIZE[self.dtype]), 4)
 
     def build(self) -> Any:
         return _kernel("pixels:Pixels", self)
-
-
-def thread_pieces(piece_bytes: int) -> int:
-    """Those of a pixel that share one thread's reading of the tables."""
-    return min(32 // piece_bytes, 4)
 
 
 PLANES = 4
@@ -145,7 +141,7 @@ class PlanesSpec:
     width: int
     """Columns in a piece."""
     rank: int
-    unroll: int
+    unroll: int = 1
 
     def build(self) -> Any:
         return _kernel("planes:Planes", self)

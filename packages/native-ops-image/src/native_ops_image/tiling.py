@@ -33,7 +33,7 @@ _LINE_COLUMNS = 512
 _LARGE_WINDOW, _FEW_TARGETS = 256, 1 << 19
 
 
-class Tile(NamedTuple):
+class Tiling(NamedTuple):
     rows: tuple[int, int, int]
     """Its size along each dim, and so the rows of that dim's table."""
     groups: int
@@ -69,7 +69,7 @@ def suits_planes(
 
 def choose_lines(
     reaches: Sequence[Reach], samples: int, channels: int, width: int, device: Device
-) -> Tile | None:
+) -> Tiling | None:
     """For the planes kernel. None if a line does not fit shared memory, or is mostly margin."""
     x, y, z = reaches
     tiles = greatest(ceil_div(x.sources, _LINE_COLUMNS), ceil_div(x.targets, THREADS))
@@ -100,7 +100,7 @@ def choose_lines(
     if (nbytes := offset + round_units * rows[1] * pitch) > MOST_SHARED_BYTES:
         return None
     layout = Lines(offset, pitch, round_units, x.sources - span)
-    return Tile(rows, groups, block_units, span // width, nbytes, layout)
+    return Tiling(rows, groups, block_units, span // width, nbytes, layout)
 
 
 def choose_pixels(
@@ -110,7 +110,7 @@ def choose_pixels(
     thread_pieces: int,
     is_interleaved: bool,
     device: Device,
-) -> Tile:
+) -> Tiling:
     """For the pixels kernel. A tile near a square finds most of its taps in the L1 cache."""
     x, y, _ = reaches
     lanes = least(ceil_div(pieces, thread_pieces), THREADS) if is_interleaved else 1
@@ -122,7 +122,7 @@ def choose_pixels(
     columns = _even(x.targets, least(across, _most_rows(reaches, 0)))
     rows = columns, _even(y.targets, least(pixels // columns, _most_rows(reaches, 1))), 1
     block_units = greatest(pixels // prod(rows), 1)
-    return Tile(rows, groups, block_units, lanes, table_offsets(reaches, rows)[-1])
+    return Tiling(rows, groups, block_units, lanes, table_offsets(reaches, rows)[-1])
 
 
 def _most_rows(reaches: Sequence[Reach], dim: int) -> int:

@@ -50,9 +50,9 @@ def variants(at: Context) -> Iterator[Spec]:
     """The ops share their kernels, so each lists them all."""
     windowed: list[PixelsSpec | PlanesSpec] = []
     for dtype, rank in product(_DTYPES, (2, 3)):
-        windowed += (PlanesSpec(dtype, width, rank, 0) for width in (4, 2, 1))
+        windowed += (PlanesSpec(dtype, width, rank) for width in (4, 2, 1))
         for combine in get_args(Combine):
-            windowed += (PixelsSpec(combine, dtype, w, rank, 0) for w in widths_of(combine, dtype))
+            windowed += (PixelsSpec(combine, dtype, w, rank) for w in widths_of(combine, dtype))
     yield from (replace(spec, unroll=unroll) for spec in windowed for unroll in _unrolls(spec))
 
     for dtype, flag in product(_DTYPES, (False, True)):

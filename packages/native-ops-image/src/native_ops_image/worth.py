@@ -1,8 +1,7 @@
 """The calls that we could take, but would not speed up. NATIVE_OPS_FORCE=1 takes them anyway.
 
 In aten, a sample's result does not depend on its batch. So the batch may decide who takes a call
-only where we have aten's bits, or where those change from run to run. Every other rule looks at one
-sample alone.
+only where we have aten's bits, which is in copies and maxima. Every other rule looks at one sample.
 """
 
 from __future__ import annotations
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from native_core.kit.integers import greatest, round_up
 from native_core.kit.plan import Context, Decline
-from native_ops_image.spec import PLANES
+from native_ops_image.spec import ADAPTIVE, PLANES
 
 if TYPE_CHECKING:
     from native_ops_image.plan import resample, sample
@@ -32,12 +31,19 @@ _FEWEST_SORTED = 1 << 21
 _REPEATABLE = "upsample_nearest", "_upsample_nearest", "avg_pool2d", "max_pool2d"
 
 
-def no_gain_from_windows(at: Context, job: resample.Job) -> Decline | None:
-    if job.is_transposed and not at.op.startswith(_REPEATABLE):
+def no_gain_from_windows(at: Context, job: resample.Resampling) -> Decline | None:
+    has_atomics = job.is_transposed and not at.op.startswith(_REPEATABLE)
+    if has_atomics and at.deterministic:
+        return None
+    if "upsample" in at.op and job.source.shape == job.target.shape:  # aten just copies
+        return AS_QUICK
+    if has_atomics:
         # For a maximum, aten clears the result and then touches only one pixel of each window.
-        return ATOMICS if job.combine == "chosen" and not at.deterministic else None
-    if job.is_copy or job.combine != "sum":
-        return _no_gain_with_atens_bits(at, job)
+        return ATOMICS if job.combine == "chosen" else None
+    if job.combine != "sum":
+        return _no_gain_on_maxima(job)
+    if job.is_copy:
+        return _no_gain_on_copy(at, job)
     if "nearest" in at.op:
         return _no_gain_on_nearest_gradient(job)
     if "avg_pool" in at.op and not job.is_transposed:
@@ -48,28 +54,45 @@ def no_gain_from_windows(at: Context, job: resample.Job) -> Decline | None:
     return None
 
 
-def _no_gain_with_atens_bits(at: Context, job: resample.Job) -> Decline | None:
-    sources, targets = job.source.numel, job.target.numel
+def _no_gain_on_copy(at: Context, job: resample.Resampling) -> Decline | None:
+    sources, targets, is_resizing = job.source.numel, job.target.numel, "upsample" in at.op
+    loops_over_samples = is_resizing and len(job.dims) != 2  # in each of aten's threads
+    if loops_over_samples and job.target.shape[0] >= 64:
+        return None
     if greatest(sources, targets) < _FEWEST_MOVED:
         return SMALL
-    planes = prod(job.target.shape[: job.channel_dim + 1])
-    if not (job.channels >= 8 if job.is_interleaved else _fills_threads(planes)):
+    if not (job.channels >= 8 if job.is_interleaved else _fills_threads(job.planes)):
         return FEW_CHANNELS
-    if "upsample" in at.op:  # aten is held up by its writes, and not by reads
-        return AS_QUICK if targets < 2 * sources and not job.is_interleaved else None
-    if job.combine != "largest":
+    # aten is held up by its writes, and not by its reads.
+    least_growth = 1 if loops_over_samples else 2
+    is_as_quick = is_resizing and targets < least_growth * sources and not job.is_interleaved
+    return AS_QUICK if is_as_quick else None
+
+
+def _no_gain_on_maxima(job: resample.Resampling) -> Decline | None:
+    """aten is quickest on the forward op of a contiguous image with a fixed window."""
+    sources, targets = job.source.numel, job.target.numel
+    is_plain = not (job.is_transposed or job.is_interleaved or job.dims[0].window.kind == ADAPTIVE)
+    if greatest(sources, targets) < (_FEWEST_MOVED if is_plain else _FEWEST_MOVED // 4):
+        return SMALL
+    if not (job.channels >= 4 if job.is_interleaved else _fills_threads(job.planes)):
+        return FEW_CHANNELS
+    if job.is_transposed:
         return None
     window = prod(reach.taps for reach in job.reaches)
     if window > 64 and targets < 1 << 19:  # with four channels each, our threads are too few
         return AS_QUICK
-    is_plain = job.source.itemsize == 4 and len(job.dims) == 2 and not job.is_interleaved
-    return AS_QUICK if is_plain and window * targets < 2 * sources else None
+    is_near_floor = is_plain and job.source.itemsize == 4 and len(job.dims) == 2
+    return AS_QUICK if is_near_floor and window * targets < 2 * sources else None
 
 
-def _no_gain_on_nearest_gradient(job: resample.Job) -> Decline | None:
-    """aten gives each pixel a thread, which is slow if it has little to add up, or very much."""
+def _no_gain_on_nearest_gradient(job: resample.Resampling) -> Decline | None:
+    """aten gives a thread to each element of one sample. That is slow if they are few, or have
+    little to add up, or very much."""
+    if prod(job.target.shape[1:]) <= 1 << 15:
+        return None
     along = job.reaches[0]
-    is_moderate = 2 * along.sources > 5 * along.targets and along.sources < 16 * along.targets
+    is_moderate = 2 * along.sources > 5 * along.targets and along.sources < 12 * along.targets
     if len(job.dims) == 1 or is_moderate:
         return AS_QUICK
     return None if job.channels >= 8 and _fills_threads(job.channels) else FEW_CHANNELS
@@ -80,7 +103,7 @@ def _fills_threads(planes: int) -> bool:
     return 3 * round_up(planes, PLANES) <= 4 * planes
 
 
-def no_gain_from_sampling(job: sample.Job) -> Decline | None:
+def no_gain_from_sampling(job: sample.Sampler) -> Decline | None:
     """We gain only by reading a point's channels together."""
     if not job.has_pieces or job.x.shape[1] < 16:
         return FEW_CHANNELS
@@ -88,14 +111,14 @@ def no_gain_from_sampling(job: sample.Job) -> Decline | None:
     return None if job.x.strides[1] == 1 or has_reuse else AS_QUICK
 
 
-def repays_a_copy(job: sample.Job) -> bool:
+def repays_a_copy(job: sample.Sampler) -> bool:
     """Of the image, to channels-last. Without it, one thread takes all of a point's channels."""
     samples, channels, *_ = job.x.shape
     is_large = channels >= 64 or samples * channels * job.points >= _FEWEST_COPIED
     return is_large and job.points >= 2 * job.pixels
 
 
-def no_gain_from_cells(at: Context, job: sample.Job, wants_image: bool) -> Decline | None:
+def no_gain_from_cells(at: Context, job: sample.Sampler, wants_image: bool) -> Decline | None:
     """One sort must serve many channels, and we visit every pixel however few the points."""
     if at.deterministic:
         return None

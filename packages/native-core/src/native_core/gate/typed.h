@@ -124,7 +124,12 @@ inline std::optional<c10::KernelFunction> typed_kernel(Gate* gate) {
   if (!function_of(gate->previous) || gate->op.operator_name().getNamespace() != "aten") return std::nullopt;
   std::optional<c10::KernelFunction> found;
   [&]<class... Ops>(std::tuple<Ops...>*) {
-    (void)((found = typed_as<typename Ops::schema>(gate)) || ...);
+    // Its own signature first. Another op's may pass the tests though it has `int` for `SymInt` or
+    // the reverse, and some calls would then be boxed.
+    const c10::OperatorName& own = gate->op.operator_name();
+    const auto is_own = [&](const char* name, const char* overload) { return own.name == name && own.overload_name == overload; };
+    (void)((is_own(Ops::name, Ops::overload_name) && (found = typed_as<typename Ops::schema>(gate))) || ...);
+    if (!found) (void)((found = typed_as<typename Ops::schema>(gate)) || ...);
   }(static_cast<TypedOps*>(nullptr));
   return found;
 }

@@ -16,7 +16,7 @@ from native_cutedsl.primitives import block
 from native_cutedsl.primitives.elements import get, pack
 from native_cutedsl.primitives.memory import advance, load_global, store_global
 from native_cutedsl.ptx import larger, select
-from native_ops_image.kernels.points import Job, is_within, locate, read_job
+from native_ops_image.kernels.points import PointJob, is_within, locate, read_job
 from native_ops_image.kernels.tables import only_if
 from native_ops_image.kernels.windows import first_failures
 from native_ops_image.spec import RECORD_BYTES, THREADS, CellsSpec
@@ -45,17 +45,17 @@ class Cells:
             grid=(cute.ceil_div(threads, THREADS), 1, 1), block=(THREADS, 1, 1), stream=stream
         )
 
-    def threads(self, job: Job, cells: Int32) -> Int32:
+    def threads(self, job: PointJob, cells: Int32) -> Int32:
         return larger(job.sizes.points, cells + 1) if self.spec.is_sorted else job.sizes.points
 
     @cute.kernel
     def group(
-        self, job: Job, keys: Int64, order: Int64, records: Int64, starts: Int64, cells: Int32
+        self, job: PointJob, keys: Int64, order: Int64, records: Int64, starts: Int64, cells: Int32
     ) -> None:
         self.write(job, keys, order, records, starts, cells)
 
     def write(
-        self, job: Job, keys: Int64, order: Int64, records: Int64, starts: Int64, cells: Int32
+        self, job: PointJob, keys: Int64, order: Int64, records: Int64, starts: Int64, cells: Int32
     ) -> None:
         number = block.index() * THREADS + block.thread()
         is_point = number < job.sizes.points
@@ -65,21 +65,21 @@ class Cells:
         else:
             only_if(is_point, partial(self.write_key, job, keys, cells, number))
 
-    def write_key(self, job: Job, keys: Int64, cells: Int32, number: Int32) -> None:
+    def write_key(self, job: PointJob, keys: Int64, cells: Int32, number: Int32) -> None:
         point, across = locate(job, number, self.spec.dtype, True), job.sizes.width + 1
         x, y = point.x.low + 1, point.y.low + 1
         has_cell = is_within(x, across) & is_within(y, job.sizes.height + 1)
         key = select(has_cell, point.sample * job.cells.size + y * across + x, cells)
         store_global(advance(keys, number, Int32(4)), [key])
 
-    def write_record(self, job: Job, order: Int64, records: Int64, place: Int32) -> None:
+    def write_record(self, job: PointJob, order: Int64, records: Int64, place: Int32) -> None:
         number = get(load_global, advance(order, place, Int32(8)), Int32)  # the low word
         point = locate(job, number, self.spec.dtype, True)
         fractions = pack([point.x.weights[1], point.y.weights[1]], "float32")
         store_global(advance(records, place, Int32(RECORD_BYTES)), [point.number, *fractions, 0])
 
 
-def _write_start(job: Job, keys: Int64, starts: Int64, cell: Int32) -> None:
+def _write_start(job: PointJob, keys: Int64, starts: Int64, cell: Int32) -> None:
     def is_earlier(place: Int32) -> bool:
         address = advance(keys, place, Int32(4))
         return get(load_global, address, Int32, place < job.sizes.points) < cell

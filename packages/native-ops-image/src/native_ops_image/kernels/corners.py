@@ -18,7 +18,7 @@ from native_cutedsl.primitives.elements import get, put, unpack
 from native_cutedsl.primitives.loops import Walk, split_by, sweep
 from native_cutedsl.primitives.memory import advance, load_global, store_global
 from native_cutedsl.ptx import divide, larger, select, smaller
-from native_ops_image.kernels.points import CORNERS, Channels, Job, read_job
+from native_ops_image.kernels.points import CORNERS, Channels, PointJob, read_job
 from native_ops_image.kernels.tables import only_if
 from native_ops_image.spec import CHUNK, RECORD_BYTES, THREADS, CornersSpec
 
@@ -58,15 +58,15 @@ class Corners:
         )
 
     @cute.kernel
-    def add(self, job: Job, points: SortedPoints, threads: Int32) -> None:
+    def add(self, job: PointJob, points: SortedPoints, threads: Int32) -> None:
         self.add_own(job, points, threads)
 
-    def add_own(self, job: Job, points: SortedPoints, threads: Int32) -> None:
+    def add_own(self, job: PointJob, points: SortedPoints, threads: Int32) -> None:
         number = block.index() * THREADS + block.thread()
         add = self.add_chunk if self.spec.of_chunks else self.add_pixel
         only_if(number < threads, partial(add, job, points, number))
 
-    def add_chunk(self, job: Job, points: SortedPoints, number: Int32) -> None:
+    def add_chunk(self, job: PointJob, points: SortedPoints, number: Int32) -> None:
         chunk, piece = divide(number, job.sizes.pieces)
         first, last = (_word(points.keys, chunk * CHUNK + k) for k in (0, CHUNK - 1))
 
@@ -81,7 +81,7 @@ class Corners:
 
         only_if((first == last) & (first < points.cells), add)
 
-    def add_pixel(self, job: Job, points: SortedPoints, number: Int32) -> None:
+    def add_pixel(self, job: PointJob, points: SortedPoints, number: Int32) -> None:
         team = self.spec.team
         rest, pixel = split_by(job.pixels, number >> (team.bit_length() - 1))
         (sample, group), (y, x) = split_by(job.groups, rest), split_by(job.image_columns, pixel)
@@ -100,7 +100,7 @@ class Corners:
 
     def add_cell(
         self,
-        job: Job,
+        job: PointJob,
         points: SortedPoints,
         sample: Int32,
         piece: Int32,
@@ -135,7 +135,7 @@ class Corners:
 
     def add_points(
         self,
-        job: Job,
+        job: PointJob,
         points: SortedPoints,
         sample: Int32,
         piece: Int32,
@@ -158,7 +158,7 @@ class Corners:
         return sums
 
     def sum_address(
-        self, job: Job, points: SortedPoints, chunk: Int32, piece: Int32, corner: Int32
+        self, job: PointJob, points: SortedPoints, chunk: Int32, piece: Int32, corner: Int32
     ) -> Int64:
         nbytes = 4 * self.spec.width
         start = advance(points.sums, chunk * job.sizes.pieces + piece, Int32(len(CORNERS) * nbytes))

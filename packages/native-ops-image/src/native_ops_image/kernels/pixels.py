@@ -20,11 +20,11 @@ from native_cutedsl.primitives.loops import State, split_by, sweep
 from native_cutedsl.primitives.memory import load_input, store_global
 from native_cutedsl.ptx import select, smaller
 from native_ops_image.kernels.tables import (
-    Job,
     Row,
     Summation,
     Tensor,
     Tile,
+    WindowJob,
     X,
     divided,
     for_each,
@@ -82,10 +82,10 @@ class Pixels:
         return (6 if self.spec.width == 1 else 5) - self.spec.rank
 
     @cute.kernel
-    def resample(self, job: Job) -> None:
+    def resample(self, job: WindowJob) -> None:
         self.make_tile(job)
 
-    def make_tile(self, job: Job) -> None:
+    def make_tile(self, job: WindowJob) -> None:
         tile, combine = Tile.of_block(job), self.spec.combine
         if combine == "sum":
             write_tables(job, tile, KINDS)
@@ -96,7 +96,7 @@ class Pixels:
         count = (tile.stop_unit - tile.first_unit) * unit_items
         for_each(count, lambda number: make(job, self.locate(job, tile, number)))
 
-    def locate(self, job: Job, tile: Tile, number: Int32) -> Item:
+    def locate(self, job: WindowJob, tile: Tile, number: Int32) -> Item:
         rest, lane = split_by(job.lanes, number)
         rest, column = split_by(job.columns, rest)
         unit, row = split_by(job.rows, rest)
@@ -123,7 +123,7 @@ class Pixels:
             own = values[k * self.spec.width : (k + 1) * self.spec.width]
             put(store_global, address, own, dtype or self.spec.dtype, exists)
 
-    def add(self, job: Job, item: Item) -> None:
+    def add(self, job: WindowJob, item: Item) -> None:
         move, start = partial(moved, job.source), zeros(job, self.count)
         *others, along_x = item.rows
         totals = Summation(move, self.load, start, self.spec.unroll).over(
@@ -132,7 +132,7 @@ class Pixels:
         divisor = prod(row.divisor for row in others) * along_x.divisor
         self.store(job.target, item, divided(job, totals, divisor, self.spec.dtype))
 
-    def find_largest(self, job: Job, item: Item) -> None:
+    def find_largest(self, job: WindowJob, item: Item) -> None:
         """As in aten: the first of equal values wins, but the last of several NaNs."""
 
         def move(place: Any, dim: int, position: Int32) -> Any:
@@ -156,7 +156,7 @@ class Pixels:
         self.store(job.target, item, best)
         self.store(job.indices, item, where, "int64")
 
-    def add_chosen(self, job: Job, item: Item) -> None:
+    def add_chosen(self, job: WindowJob, item: Item) -> None:
         """In the order of aten's sum, and so with its bits."""
         tensors, own = (job.source, job.indices), Int32(0)
         for row in item.rows:
@@ -193,6 +193,6 @@ class Pixels:
         return sweep(row.entries._replace(unroll=1 if inner else self.spec.unroll), step, state)
 
 
-def _flat(job: Job, outer: Int32, dim: int, position: Int32) -> Int32:
+def _flat(job: WindowJob, outer: Int32, dim: int, position: Int32) -> Int32:
     """One step towards a pixel's index in its plane of the input."""
     return outer * job.dims[dim].window.inputs + position

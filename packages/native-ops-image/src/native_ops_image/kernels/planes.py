@@ -30,10 +30,10 @@ from native_cutedsl.primitives.memory import (
 )
 from native_cutedsl.ptx import join, larger, reinterpret, smaller, split
 from native_ops_image.kernels.tables import (
-    Job,
     Row,
     Summation,
     Tile,
+    WindowJob,
     X,
     Y,
     Z,
@@ -81,10 +81,10 @@ class Planes:
         return (6 if words <= 4 else 5) - self.spec.rank
 
     @cute.kernel
-    def resample(self, job: Job) -> None:
+    def resample(self, job: WindowJob) -> None:
         self.make_tile(job)
 
-    def make_tile(self, job: Job) -> None:
+    def make_tile(self, job: WindowJob) -> None:
         tile, table = Tile.of_block(job), job.dims[X].table
         earliest = larger(estimate(table, tile.starts[X]) - table.before, Int32(0))
         origin = smaller(earliest & -self.spec.width, job.lines.last_origin)
@@ -101,7 +101,7 @@ class Planes:
         sweep(Walk(tile.first_unit, tile.stop_unit, job.lines.round_units), make_round, ())
 
     def add_down(
-        self, job: Job, tile: Tile, first_unit: Int32, origin: Int32, number: Int32
+        self, job: WindowJob, tile: Tile, first_unit: Int32, origin: Int32, number: Int32
     ) -> None:
         """One piece of one line."""
         width, source = self.spec.width, job.source
@@ -136,7 +136,7 @@ class Planes:
         pieces = [load_input(address, width * ITEMSIZE[dtype]) for address in addresses]
         return [value for piece in pieces for value in unpack(piece, dtype, width)]
 
-    def add_across(self, job: Job, lines: Int32, number: Int32) -> None:
+    def add_across(self, job: WindowJob, lines: Int32, number: Int32) -> None:
         """One column of two lines of the target. An odd line out is paired with itself."""
         pair, column = split_by(job.columns, number)
         row, dtype = Row.read(job, X, column), self.spec.dtype
@@ -158,5 +158,5 @@ class Planes:
                 target += wide(job.target.strides.channel)
 
 
-def _line_address(job: Job, line: Int32) -> Int32:
+def _line_address(job: WindowJob, line: Int32) -> Int32:
     return shared_base() + job.lines.offset + line * job.lines.pitch

@@ -23,7 +23,7 @@ CORNERS = (0, 0), (1, 0), (0, 1), (1, 1)
 _FAR, _OUTSIDE = 2.0**30, -100.0
 
 
-class Job(NamedTuple):
+class PointJob(NamedTuple):
     image: Tensor
     """The input, or its gradient."""
     grid: Tensor
@@ -41,10 +41,10 @@ class Job(NamedTuple):
     """Of pieces, one for each thread of a team."""
 
 
-def read_job(starts: Sequence[Int64], sizes: Int64) -> Job:
+def read_job(starts: Sequence[Int64], sizes: Int64) -> PointJob:
     records = read_records(sizes, [*[Strides] * 3, Sampling, *[Level] * 6], WIDE)
     image, grid, values = map(Tensor, starts, records)
-    return Job(image, grid, values, *records[3:])
+    return PointJob(image, grid, values, *records[3:])
 
 
 class Coordinate(NamedTuple):
@@ -64,7 +64,7 @@ class Point(NamedTuple):
     y: Coordinate
 
 
-def locate(job: Job, number: Int32, dtype: str, for_gradient: bool) -> Point:
+def locate(job: PointJob, number: Int32, dtype: str, for_gradient: bool) -> Point:
     sample, own = split_by(job.points, number)
     row, column = split_by(job.columns, own)
     addresses = job.grid.pieces(job.grid.pixel(sample, [column, row]), [Int32(0), Int32(1)])

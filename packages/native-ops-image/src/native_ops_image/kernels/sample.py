@@ -22,8 +22,8 @@ from native_cutedsl.ptx import select, smaller
 from native_ops_image.kernels.points import (
     CORNERS,
     Channels,
-    Job,
     Point,
+    PointJob,
     is_within,
     locate,
     read_job,
@@ -59,10 +59,10 @@ class Sample:
         )
 
     @cute.kernel
-    def points(self, job: Job, grid_gradient: Int64) -> None:
+    def points(self, job: PointJob, grid_gradient: Int64) -> None:
         self.serve_point(job, grid_gradient)
 
-    def serve_point(self, job: Job, grid_gradient: Int64) -> None:
+    def serve_point(self, job: PointJob, grid_gradient: Int64) -> None:
         thread, team = block.index() * THREADS + block.thread(), self.spec.team
         number, lane = thread >> (team.bit_length() - 1), thread & (team - 1)
         exists = number < job.sizes.points
@@ -87,11 +87,16 @@ class Sample:
         gradient = along_x * point.x.slope, along_y * point.y.slope
         put(store_global, address, gradient, self.spec.dtype, exists & (lane == 0))
 
-    def load(self, job: Job, corners: list[Corner], piece: Int32) -> list[list[Float32]]:
+    def load(self, job: PointJob, corners: list[Corner], piece: Int32) -> list[list[Float32]]:
         return [self.channels.load(job.image, each.address, piece, each.counts) for each in corners]
 
     def blend(
-        self, job: Job, corners: list[Corner], output: Int64, pieces: list[Int32], nothing: Fields
+        self,
+        job: PointJob,
+        corners: list[Corner],
+        output: Int64,
+        pieces: list[Int32],
+        nothing: Fields,
     ) -> Fields:
         for piece, loaded in [(piece, self.load(job, corners, piece)) for piece in pieces]:
             for channel, four in enumerate(zip(*loaded, strict=True)):
@@ -104,7 +109,7 @@ class Sample:
 
     def multiply(
         self,
-        job: Job,
+        job: PointJob,
         corners: list[Corner],
         grad: Int64,
         pieces: list[Int32],
@@ -119,7 +124,7 @@ class Sample:
         return products
 
 
-def _corner(job: Job, point: Point, step_x: int, step_y: int) -> Corner:
+def _corner(job: PointJob, point: Point, step_x: int, step_y: int) -> Corner:
     x, y = point.x.low + step_x, point.y.low + step_y
     counts = is_within(x, job.sizes.width) & is_within(y, job.sizes.height)
     if step_x or step_y:

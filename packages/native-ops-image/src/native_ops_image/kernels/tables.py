@@ -20,7 +20,7 @@ from native_cutedsl.primitives.loops import Walk, split_by, sweep, when
 from native_cutedsl.primitives.memory import advance, load_shared, shared_base, store_shared, wide
 from native_cutedsl.primitives.sizes import Level
 from native_cutedsl.ptx import reinterpret, select, smaller
-from native_ops_image.kernels.windows import DESCRIPTIONS, Describe, Dim
+from native_ops_image.kernels.windows import DESCRIPTIONS, Describe, TabledDim
 from native_ops_image.spec import ENTRY_BYTES, THREADS, WIDE, Batch, Lines, Strides, Table, Window
 
 X, Y, Z = range(3)
@@ -43,12 +43,12 @@ class Tensor(NamedTuple):
         return [advance(pixel, number, self.strides.channel) for number in numbers]
 
 
-class Job(NamedTuple):
+class WindowJob(NamedTuple):
     source: Tensor
     target: Tensor
     indices: Tensor
     batch: Batch
-    dims: tuple[Dim, ...]
+    dims: tuple[TabledDim, ...]
     tiles: tuple[Level, ...]
     table_rows: Level
     """Of all dims together."""
@@ -59,13 +59,15 @@ class Job(NamedTuple):
     lines: Lines
 
 
-def read_job(rank: int, starts: Sequence[Int64], scales: Sequence[Float32], sizes: Int64) -> Job:
+def read_job(
+    rank: int, starts: Sequence[Int64], scales: Sequence[Float32], sizes: Int64
+) -> WindowJob:
     kinds = [Batch, *[Strides] * 3, *[Window] * 3, *[Table] * 3, *[Level] * 8, Lines]
     batch, *records = read_records(sizes, kinds, WIDE)
     strides, windows, tables, tiles = (records[k : k + 3] for k in range(0, 12, 3))
-    dims = tuple(map(Dim, windows, tables, scales))[:rank]
+    dims = tuple(map(TabledDim, windows, tables, scales))[:rank]
     source, target, indices = map(Tensor, starts, strides)
-    return Job(source, target, indices, batch, dims, tuple(tiles[:rank]), *records[12:])
+    return WindowJob(source, target, indices, batch, dims, tuple(tiles[:rank]), *records[12:])
 
 
 class Tile(NamedTuple):
@@ -74,7 +76,7 @@ class Tile(NamedTuple):
     stop_unit: Int32
 
     @staticmethod
-    def of_block(job: Job) -> Tile:
+    def of_block(job: WindowJob) -> Tile:
         """Blocks that run together have neighbouring tiles, and share their edges through L2."""
         rest, starts = block.index(), []
         for dim, tiles in zip(job.dims, job.tiles, strict=True):
@@ -111,7 +113,7 @@ def only_if(condition: Boolean, action: Callable[[], None]) -> None:
 
 
 def write_tables(
-    job: Job,
+    job: WindowJob,
     tile: Tile,
     kinds: Iterable[int],
     directions: Iterable[bool] = (False, True),
@@ -180,7 +182,7 @@ class Row(NamedTuple):
     divisor: Float32
 
     @staticmethod
-    def read(job: Job, dim: int, row: Int32) -> Row:
+    def read(job: WindowJob, dim: int, row: Int32) -> Row:
         header, pitch = _header(job.dims[dim].table, row)
         stop, divisor = load_shared(header, ENTRY_BYTES)
         return Row(dim, Walk(header + pitch, Int32(stop), pitch), reinterpret(divisor, Float32))
@@ -215,7 +217,7 @@ class Summation(NamedTuple):
         return sweep(row.entries._replace(unroll=1 if inner else self.unroll), add, self.zeros)
 
 
-def zeros(job: Job, count: int) -> list[Float32]:
+def zeros(job: WindowJob, count: int) -> list[Float32]:
     """What a sum starts from. Only -0 lets a copy keep the sign of a zero."""
     return [reinterpret(job.batch.is_copy << 31, Float32)] * count
 
@@ -224,7 +226,7 @@ def moved(tensor: Tensor, addresses: list[Int64], dim: int, position: Int32) -> 
     return [advance(address, position, tensor.step(dim)) for address in addresses]
 
 
-def divided(job: Job, totals: list[Float32], divisor: Float32, dtype: str) -> list[Float32]:
+def divided(job: WindowJob, totals: list[Float32], divisor: Float32, dtype: str) -> list[Float32]:
     """The mean of equal values is that value. In a half type, the rounding sees to that."""
 
     def divide(totals: list[Float32]) -> list[Float32]:

@@ -31,7 +31,7 @@ from native_ops_image.spec import (
 _CUBIC = -0.75  # the parameter of Keys' cubic convolution, as aten has it
 
 
-class Dim(NamedTuple):
+class TabledDim(NamedTuple):
     window: Window
     table: Table
     scale: Any
@@ -44,7 +44,7 @@ class Taps(NamedTuple):
     divisor: Any = 1
 
 
-Describe = Callable[[Dim, Int32], Taps]
+Describe = Callable[[TabledDim, Int32], Taps]
 
 
 def estimate(table: Table, target: Int32) -> Int32:
@@ -68,7 +68,7 @@ def _ceil_div(a: Int32, b: Int32) -> Int32:
 # Resizing
 
 
-def _interpolation(kind: int, dim: Dim, output: Int32) -> tuple[Int32, list[Any]]:
+def _interpolation(kind: int, dim: TabledDim, output: Int32) -> tuple[Int32, list[Any]]:
     """The first position, which may lie outside the input, and the weights from there on."""
     half = 0.5 * Float32(dim.window.is_centred)
     if kind == NEAREST:
@@ -96,7 +96,7 @@ def _far(distance: Float32) -> Float32:
     return total
 
 
-def _resized(kind: int, dim: Dim, output: Int32) -> Taps:
+def _resized(kind: int, dim: TabledDim, output: Int32) -> Taps:
     first, weights = _interpolation(kind, dim, output)
 
     def tap(k: Int32) -> tuple[Int32, Float32]:
@@ -108,7 +108,7 @@ def _resized(kind: int, dim: Dim, output: Int32) -> Taps:
     return Taps(len(weights), tap)
 
 
-def _resized_transposed(kind: int, dim: Dim, position: Int32) -> Taps:
+def _resized_transposed(kind: int, dim: TabledDim, position: Int32) -> Taps:
     def inputs_of(output: Int32) -> list[tuple[Int32, Any]]:
         first, weights = _interpolation(kind, dim, output)
         return [(_clamped(dim.window, first + k), weight) for k, weight in enumerate(weights)]
@@ -146,7 +146,7 @@ def first_failures(low: Int32, high: Int32, *tests: Callable[[Int32], Boolean]) 
 # Pooling
 
 
-def _strided(dim: Dim, output: Int32) -> Taps:
+def _strided(dim: TabledDim, output: Int32) -> Taps:
     window = dim.window
     start = output * window.stride - window.padding
     skipped = _ceil_div(-start, window.dilation)
@@ -161,7 +161,7 @@ def _divisor(window: Window, start: Int32) -> Int32:
     return select(window.divisor > 0, window.divisor, counted)
 
 
-def _strided_transposed(dim: Dim, position: Int32) -> Taps:
+def _strided_transposed(dim: TabledDim, position: Int32) -> Taps:
     """With dilation, also the windows that step over it: only max pooling has those."""
     window = dim.window
     padded = position + window.padding
@@ -177,12 +177,12 @@ def _share(part: Int32, parts: Int32, whole: Int32) -> tuple[Int32, Int32]:
     return divide(part * whole, parts)[0], _ceil_div((part + 1) * whole, parts)
 
 
-def _adaptive(dim: Dim, output: Int32) -> Taps:
+def _adaptive(dim: TabledDim, output: Int32) -> Taps:
     first, stop = _share(output, dim.window.outputs, dim.window.inputs)
     return _run(first, stop)._replace(divisor=stop - first)
 
 
-def _adaptive_transposed(dim: Dim, position: Int32) -> Taps:
+def _adaptive_transposed(dim: TabledDim, position: Int32) -> Taps:
     first, stop = _share(position, dim.window.inputs, dim.window.outputs)
     return _run(first, stop, lambda output: 1.0 / Float32(_adaptive(dim, output).divisor))
 
@@ -190,12 +190,12 @@ def _adaptive_transposed(dim: Dim, position: Int32) -> Taps:
 # Padding
 
 
-def _reflected(dim: Dim, output: Int32) -> Taps:
+def _reflected(dim: TabledDim, output: Int32) -> Taps:
     position, last = output - dim.window.padding, dim.window.inputs - 1
     return Taps(1, lambda _: (smaller(larger(position, -position), 2 * last - position), 1.0))
 
 
-def _reflected_transposed(dim: Dim, position: Int32) -> Taps:
+def _reflected_transposed(dim: TabledDim, position: Int32) -> Taps:
     """Its mirror image before the input, itself, and its mirror image after: those that exist."""
     window, last = dim.window, dim.window.inputs - 1
     outputs = [at + window.padding for at in (-position, position, 2 * last - position)]
@@ -213,11 +213,11 @@ def _reflected_transposed(dim: Dim, position: Int32) -> Taps:
     return Taps(sum(counts), tap)
 
 
-def _replicated(dim: Dim, output: Int32) -> Taps:
+def _replicated(dim: TabledDim, output: Int32) -> Taps:
     return Taps(1, lambda _: (_clamped(dim.window, output - dim.window.padding), 1.0))
 
 
-def _replicated_transposed(dim: Dim, position: Int32) -> Taps:
+def _replicated_transposed(dim: TabledDim, position: Int32) -> Taps:
     window = dim.window
     own = position + window.padding
     first = select(position == 0, 0, larger(own, Int32(0)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from native_core.kit.axes import is_run
@@ -84,7 +85,7 @@ def _strided(
     if at.op.startswith("max_pool3d") and len(x.shape) == 4 and not is_run(x.shape, x.strides):
         return []  # aten has a layout of its own for some of these
     spread = (tuple(option) * (len(sizes) // len(option)) for option in options)
-    return [windows.strided(*row, rounds_up) for row in zip(sizes, *spread, strict=True)]  # type: ignore[call-arg]
+    return list(map(partial(windows.strided, rounds_up=rounds_up), sizes, *spread))
 
 
 def _averaged(

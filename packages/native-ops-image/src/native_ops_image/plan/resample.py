@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -24,9 +25,8 @@ from native_ops_image.spec import (
     PlanesSpec,
     Strides,
     Table,
-    thread_pieces,
 )
-from native_ops_image.tiling import Tile
+from native_ops_image.tiling import Tiling
 from native_ops_image.variants import choose_unroll, widths_of
 
 INVALID = Decline("the arguments are empty, invalid or unusual")
@@ -36,7 +36,7 @@ TOO_WIDE = Decline("a window has thousands of positions along one dim")
 _FEWEST_COPIED = 1 << 18  # on a smaller source, a launch costs more than reading it out of order
 
 
-class Job(NamedTuple):
+class Resampling(NamedTuple):
     dims: Sequence[Dim]
     """From the last dim to the first."""
     is_transposed: bool
@@ -56,6 +56,10 @@ class Job(NamedTuple):
     @property
     def channels(self) -> int:
         return self.target.shape[self.channel_dim]
+
+    @property
+    def planes(self) -> int:
+        return prod(self.target.shape[: self.channel_dim + 1])
 
     @property
     def is_interleaved(self) -> bool:
@@ -100,7 +104,7 @@ def forward(
     if not (found := _complete(dims)):
         return INVALID
     target = _result(_output_shape(x.shape, found), x.dtype, is_last)
-    return _resample(at, Job(found, False, combine, x, target), None)
+    return _resample(at, Resampling(found, False, combine, x, target), None)
 
 
 def backward(
@@ -117,7 +121,9 @@ def backward(
     if indices and (indices.shape != grad.shape or indices.dtype != "int64"):
         return INVALID
     target = _result(tuple(shape), grad.dtype, is_last)
-    return _resample(at, Job(found, True, "chosen" if indices else "sum", grad, target), indices)
+    return _resample(
+        at, Resampling(found, True, "chosen" if indices else "sum", grad, target), indices
+    )
 
 
 def _complete(dims: Sequence[Dim | None]) -> list[Dim]:
@@ -132,7 +138,7 @@ def _result(shape: tuple[int, ...], dtype: str, is_last: bool) -> View:
     return View(shape, (channels_last_strides if is_last else contiguous_strides)(shape), dtype)
 
 
-def _resample(at: Context, job: Job, indices: View | None) -> Plan | Decline:
+def _resample(at: Context, job: Resampling, indices: View | None) -> Plan | Decline:
     reaches, target = job.reaches, job.target
     if greatest(*(n for reach in reaches for n in reach[:2])) > MAX_LENGTH:
         return TOO_LARGE
@@ -155,7 +161,7 @@ def _resample(at: Context, job: Job, indices: View | None) -> Plan | Decline:
     return steps.plan()
 
 
-def _in_order(steps: Steps, job: Job, view: View) -> Source:
+def _in_order(steps: Steps, job: Resampling, view: View) -> Source:
     """A copy, if neighbouring threads would read far apart and most of the tensor is needed."""
     inner = job.channel_dim if job.is_interleaved else -1
     reads = job.target.numel * prod(reach.taps for reach in job.reaches)
@@ -166,7 +172,7 @@ def _in_order(steps: Steps, job: Job, view: View) -> Source:
     return steps.source(view, False, _result(view.shape, view.dtype, is_last).strides)
 
 
-def _walk(job: Job, tensors: Sequence[Source]) -> Walked:
+def _walk(job: Resampling, tensors: Sequence[Source]) -> Walked:
     """Samples and channels become one axis where the strides allow it."""
     axes = [
         Axis(size, tuple(steps))
@@ -179,35 +185,35 @@ def _walk(job: Job, tensors: Sequence[Source]) -> Walked:
     return Walked(itemsizes, [t.align for t in tensors], samples, channels, spatial)
 
 
-def _launch(at: Context, job: Job, tensors: Sequence[Source]) -> Launch | Decline:
-    walked, dtype, rank = _walk(job, tensors), job.source.dtype, max(len(job.dims), 2)
-    dims = [*job.dims, unchanged(1), unchanged(1)][:3]
-    reaches = [dim.reach(job.is_transposed) for dim in dims]
-    counts = walked.samples.size, walked.channels.size
+def _choose_kernel(
+    at: Context, job: Resampling, walked: Walked, reaches: Sequence[Reach]
+) -> tuple[PixelsSpec | PlanesSpec, Tiling]:
+    dtype, rank, is_interleaved = job.source.dtype, max(len(job.dims), 2), job.is_interleaved
+    samples, channels = walked.samples.size, walked.channels.size
+    if job.combine == "sum" and tiling.suits_planes(reaches, samples, channels, is_interleaved):
+        planes = PlanesSpec(dtype, _column_width(walked, reaches[0]), rank)
+        if tile := tiling.choose_lines(reaches, samples, channels, planes.width, at.device):
+            return replace(planes, unroll=choose_unroll(planes, reaches[1].taps)), tile
 
-    tile: Tile | None = None
-    spec: PixelsSpec | PlanesSpec
-    if job.combine == "sum" and tiling.suits_planes(reaches, *counts, job.is_interleaved):
-        width, channel_width = _column_width(walked, reaches[0]), 1
-        tile = tiling.choose_lines(reaches, *counts, width, at.device)
-    if tile:
-        spec = PlanesSpec(dtype, width, rank, 0)
-        spec = PlanesSpec(dtype, width, rank, choose_unroll(spec, reaches[1].taps))
-    else:
-        width = channel_width = _channel_width(walked, widths_of(job.combine, dtype))
-        pieces = thread_pieces(width * job.source.itemsize)
-        samples, channels = counts
-        tile = tiling.choose_pixels(
-            reaches, samples, channels // width, pieces, job.is_interleaved, at.device
-        )
-        spec = PixelsSpec(job.combine, dtype, width, rank, 0)
-        taps = reaches[job.combine == "sum"].taps  # along the dim of the innermost loop
-        spec = PixelsSpec(job.combine, dtype, width, rank, choose_unroll(spec, taps))
+    width = _channel_width(walked, widths_of(job.combine, dtype))
+    pixels = PixelsSpec(job.combine, dtype, width, rank)
+    tile = tiling.choose_pixels(
+        reaches, samples, channels // width, pixels.pieces, is_interleaved, at.device
+    )
+    innermost = reaches[1 if job.combine == "sum" else 0]
+    return replace(pixels, unroll=choose_unroll(pixels, innermost.taps)), tile
+
+
+def _launch(at: Context, job: Resampling, tensors: Sequence[Source]) -> Launch | Decline:
+    walked, dims = _walk(job, tensors), [*job.dims, unchanged(1), unchanged(1)][:3]
+    reaches = [dim.reach(job.is_transposed) for dim in dims]
+    spec, tile = _choose_kernel(at, job, walked, reaches)
     if tile.shared_bytes > tiling.MOST_SHARED_BYTES:
         return TOO_WIDE
 
+    channel_width = spec.width if isinstance(spec, PixelsSpec) else 1
     tiles = [ceil_div(reach.targets, rows) for reach, rows in zip(reaches, tile.rows, strict=True)]
-    units, table_rows = walked.samples.size * tile.groups, sum(tile.rows[:rank])
+    units, table_rows = walked.samples.size * tile.groups, sum(tile.rows[: spec.rank])
     divides = not job.is_transposed and any(dim.window.divisor != 1 for dim in dims)
     batch = Batch(
         blocks=prod(tiles) * ceil_div(units, tile.block_units),

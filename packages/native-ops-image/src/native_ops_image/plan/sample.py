@@ -38,7 +38,7 @@ _AS_CUDNN = _BILINEAR, ZEROS, True
 _WIDTH = 4
 
 
-class Job(NamedTuple):
+class Sampler(NamedTuple):
     x: View
     grid: View
     mode: int
@@ -91,7 +91,7 @@ class Job(NamedTuple):
 def sample(
     at: Context, x: View, grid: View, mode: int, padding: int, aligns: bool
 ) -> Plan | Decline:
-    job = Job(x, grid, mode, padding, aligns)
+    job = Sampler(x, grid, mode, padding, aligns)
     if reason := _fault(job) or (not at.force and worth.no_gain_from_sampling(job)):
         return reason
     steps = Steps(at.device)
@@ -117,7 +117,7 @@ def sample_backward(
     mask: Sequence[bool],
 ) -> Plan | Decline:
     """As in aten, the grid gets its gradient whatever the mask."""
-    job = Job(x, grid, mode, padding, aligns)
+    job = Sampler(x, grid, mode, padding, aligns)
     if reason := _fault(job, grad) or (not at.force and worth.no_gain_from_cells(at, job, mask[0])):
         return reason
     steps, width = Steps(at.device), _WIDTH if job.has_pieces else 1
@@ -148,7 +148,7 @@ def cudnn_sample_backward(at: Context, x: View, grid: View, grad: View) -> Plan 
     return sample_backward(at, grad, x, grid, *_AS_CUDNN, (True, True))
 
 
-def _add_corners(steps: Steps, job: Job, target: Source, values: Source, width: int) -> None:
+def _add_corners(steps: Steps, job: Sampler, target: Source, values: Source, width: int) -> None:
     (samples, channels, *_), dtype = job.x.shape, job.x.dtype
     points, cells, pieces = samples * job.points, samples * job.cells, channels // width
     sizes = job.records(target.strides, values.strides, width)
@@ -174,7 +174,7 @@ def _add_corners(steps: Steps, job: Job, target: Source, values: Source, width: 
     steps.names.append("corners")
 
 
-def _fault(job: Job, grad: View | None = None) -> Decline | None:
+def _fault(job: Sampler, grad: View | None = None) -> Decline | None:
     x, grid = job.x, job.grid
     if job.mode not in (_BILINEAR, _NEAREST):
         return Decline("only the bilinear and nearest modes are supported")
