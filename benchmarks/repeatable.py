@@ -25,7 +25,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from native_cutedsl.cache import precompile_calls
 
-USUAL = ["gcn-training", "gat-training", "hash-grid-training"]
+USUAL = [
+    *("gcn-training", "gat-training", "hash-grid-training"),
+    *("deformable-attention", "feature-resizing"),
+]
 STEPS = 5
 
 

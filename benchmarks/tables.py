@@ -30,6 +30,7 @@ TITLES = {
     "pointwise": "Pointwise",
     "gather": "Gathers",
     "scatter": "Scatters",
+    "image": "Images",
 }
 MEANS = {  # a heading of the summary, with its key and its unit
     "Speed-up over aten": ("speedup", "×"),

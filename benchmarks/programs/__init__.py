@@ -26,7 +26,12 @@ from .memory_heavy import (
     vae_decoding,
 )
 from .recommendation import dlrm_training, sasrec_training
-from .segmentation import deeplab_training, deformable_attention, segformer_training
+from .segmentation import (
+    deeplab_training,
+    deformable_attention,
+    feature_resizing,
+    segformer_training,
+)
 from .speech import wav2vec2_training, whisper_transcription
 from .steps import Program, Step
 from .vision_transformers import clip_embedding, swin_inference, vit_training
@@ -93,6 +98,7 @@ PROGRAMS: dict[str, Program] = {
     "deeplab-training": deeplab_training,
     "segformer-training": segformer_training,
     "deformable-attention": deformable_attention,
+    "feature-resizing": feature_resizing,
     "stable-diffusion-training": stable_diffusion_training,
     "sdxl-denoising": sdxl_denoising,
     "whisper-transcription": whisper_transcription,

@@ -55,6 +55,20 @@ def segformer_training(device: str, batch: int = 8) -> Step:
     )
 
 
+def feature_resizing(device: str, batch: int = 16, side: int = 128) -> Step:
+    """Float32 maps of 64 channels learn a target of twice their size, through bilinear resizing.
+
+    No job is only this. It shows what deterministic mode costs, where torch rewrites the resizing.
+    """
+    features = torch.randn(batch, 64, side, side, device=device, requires_grad=True)
+    target = torch.randn(batch, 64, 2 * side, 2 * side, device=device)
+
+    def forward() -> torch.Tensor:
+        return F.mse_loss(F.interpolate(features, scale_factor=2, mode="bilinear"), target)
+
+    return training_step(forward, sgd_with_momentum([features]))
+
+
 def deformable_attention(device: str, batch: int = 2, size: tuple[int, int] = (800, 1216)) -> Step:
     """One attention layer of Deformable DETR's encoder trains on two images, in float32.
 

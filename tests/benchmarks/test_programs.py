@@ -72,6 +72,7 @@ KERNELS_OF = {
     "deeplab-training": "image norm",
     "segformer-training": "image norm pointwise",
     "deformable-attention": "image norm pointwise reductions",
+    "feature-resizing": "image",
     "stable-diffusion-training": "norm pointwise",
     "sdxl-denoising": "norm pointwise",
     "whisper-transcription": "norm",
@@ -90,6 +91,7 @@ SMALL = {
     "sasrec-training": {"batch": 1},
     "hash-grid-training": {"rays": 8, "level_rows": 2**10},
     "deformable-attention": {"size": (72, 104)},
+    "feature-resizing": {"batch": 1, "side": 8},
 }
 
 
