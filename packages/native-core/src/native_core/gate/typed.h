@@ -9,6 +9,9 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/op_registration/infer_schema.h>
 
+#include <algorithm>
+#include <vector>
+
 #include "memo.h"
 #include "typed_ops.h"
 
@@ -108,7 +111,7 @@ struct Typed<Result(Given...)> : Entrance {
 };
 
 template <class Signature>
-std::optional<c10::KernelFunction> typed_as(Gate* gate) {
+[[gnu::cold]] std::optional<c10::KernelFunction> typed_as(Gate* gate) {
   static const auto schema = c10::inferFunctionSchemaFlattenedReturns<Signature>();
   if (c10::findSchemaDifferences(schema, gate->op.schema())) return std::nullopt;
   try {
@@ -119,19 +122,29 @@ std::optional<c10::KernelFunction> typed_as(Gate* gate) {
   return c10::KernelFunction::makeFromUnboxedFunctor<false, Typed<Signature>>(std::make_unique<Typed<Signature>>(gate));
 }
 
+struct TypedOp {
+  const char *name, *overload;
+  std::optional<c10::KernelFunction> (*kernel)(Gate*);
+};
+
+// A table, since the compiler would take a minute over one function that tries each op in turn.
+template <class... Ops>
+std::vector<TypedOp> table_of(std::tuple<Ops...>*) {
+  return {{Ops::name, Ops::overload_name, typed_as<typename Ops::schema>}...};
+}
+
 inline std::optional<c10::KernelFunction> typed_kernel(Gate* gate) {
+  const c10::OperatorName& own = gate->op.operator_name();
   // Only aten's ops are sure to have a C++ signature to compare with.
-  if (!function_of(gate->previous) || gate->op.operator_name().getNamespace() != "aten") return std::nullopt;
-  std::optional<c10::KernelFunction> found;
-  [&]<class... Ops>(std::tuple<Ops...>*) {
-    // Its own signature first. Another op's may pass the tests though it has `int` for `SymInt` or
-    // the reverse, and some calls would then be boxed.
-    const c10::OperatorName& own = gate->op.operator_name();
-    const auto is_own = [&](const char* name, const char* overload) { return own.name == name && own.overload_name == overload; };
-    (void)((is_own(Ops::name, Ops::overload_name) && (found = typed_as<typename Ops::schema>(gate))) || ...);
-    if (!found) (void)((found = typed_as<typename Ops::schema>(gate)) || ...);
-  }(static_cast<TypedOps*>(nullptr));
-  return found;
+  if (!function_of(gate->previous) || own.getNamespace() != "aten") return std::nullopt;
+  std::vector<TypedOp> ops = table_of(static_cast<TypedOps*>(nullptr));
+  // Its own signature first. Another op's may pass the tests though it has `int` for `SymInt` or
+  // the reverse, and some calls would then be boxed.
+  std::ranges::stable_partition(ops, [&](TypedOp op) { return own.name == op.name && own.overload_name == op.overload; });
+  for (const TypedOp& op : ops) {
+    if (auto found = op.kernel(gate)) return found;
+  }
+  return std::nullopt;
 }
 
 }  // namespace gate
