@@ -12,7 +12,7 @@ from __future__ import annotations
 import argparse
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
@@ -41,6 +41,8 @@ MEANS = {  # a heading of the summary, with its key and its unit
 }
 # The two summaries, by their first headings.
 FAMILIES, KINDS = "| Family |", "| Kind of program |"
+# The tables that hold the headline set of `models.py`. The summary's first row covers them all.
+ORDINARY = "Language models", "Vision models", "Diffusion and speech", "Graphs and recommendation"
 
 Row = dict[str, str]
 Figures = dict[str, Any]
@@ -156,7 +158,7 @@ def program_row(name: str, result: Figures) -> Row:
 
 
 def kinds(page: str) -> list[str]:
-    """The headings of the programs' tables, in the order of their summary's rows."""
+    """The headings of the programs' tables, in the order of their rows in the summary."""
     programs = page.partition("\n## Whole programs\n")[2].partition("\n## ")[0]
     return re.findall(r"^### (.*)", programs, re.MULTILINE)
 
@@ -177,8 +179,9 @@ def with_programs(page: str, programs: dict[str, Figures], under: str | None = N
 
 
 def with_kinds(page: str) -> str:
-    def summarised(row: Row, kind: str) -> Row:
-        gains = [number(program["Speed-up"]) for program in read(page, section(kind))]
+    def summarised(row: Row, tables: Sequence[str]) -> Row:
+        programs = (program for kind in tables for program in read(page, section(kind)))
+        gains = [number(program["Speed-up"]) for program in programs]
         return row | {
             "Programs": str(len(gains)),
             "Geometric mean": f"{geometric_mean(gains):.2f}×",
@@ -187,7 +190,8 @@ def with_kinds(page: str) -> str:
         }
 
     def change(headings: list[str], rows: list[Row]) -> list[Row]:
-        return [summarised(row, kind) for row, kind in zip(rows, kinds(page), strict=True)]
+        groups = ORDINARY, *([kind] for kind in kinds(page))
+        return [summarised(row, tables) for row, tables in zip(rows, groups, strict=True)]
 
     return rewrite(page, KINDS, change)
 

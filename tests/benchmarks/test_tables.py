@@ -68,8 +68,17 @@ def test_a_kind_of_program_is_summarised_from_its_table():
     programs = dict.fromkeys(names, PROGRAM | {"speed-up": 1})
     programs["new"] = PROGRAM | {"speed-up": 2 ** (len(names) + 1)}
     manual = TABLES["with_programs"](MANUAL, programs, "Language models")
-    (row,) = changed(README, update(NO_RUN, manual, README)[1])
+    _, row = changed(README, update(NO_RUN, manual, README)[1])
     assert f"#language-models) | {len(programs)} | 2.00× | 1.00× | 1.00× to " in row
+
+
+def test_the_first_row_summarises_the_headline_set_and_nothing_else():
+    pytest.importorskip("transformers")
+    from programs import HEADLINE
+
+    manual = TABLES["with_programs"](MANUAL, dict.fromkeys(HEADLINE, PROGRAM))
+    first, *_ = changed(README, update(NO_RUN, manual, README)[1])
+    assert first.endswith(f"jobs** | {len(HEADLINE)} | 3.00× | 3.00× | 3.00× to 3.00× |")
 
 
 @pytest.mark.parametrize("under", [None, "Top-k"])
