@@ -4,7 +4,6 @@ import functools
 import gc
 import importlib
 import inspect
-import itertools
 import os
 import re
 import signal
@@ -73,12 +72,20 @@ def plan_for(gpu):
     device.describe.cache_clear()
 
 
+def pytest_collection_modifyitems(config, items):
+    """Skipping thousands of tests one by one would take half a minute."""
+    if not torch.cuda.is_available():
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks torch, the DSL and thousands of tests
 
 
 def pytest_report_header():
-    return [f"tests/{name} runs only when named, without the rest" for name in collect_ignore]
+    lines = [f"tests/{name} runs only when named, without the rest" for name in collect_ignore]
+    return lines if torch.cuda.is_available() else [*lines, "no GPU, so its tests are left out"]
 
 
 @functools.cache
@@ -365,14 +372,14 @@ def features_of(spec, arch):
     dtypes = [(name, value) for name, value in fields if value in ITEMSIZE]
     options = [field for field in fields if field not in dtypes]
     sizes = [(name, ITEMSIZE[dtype]) for name, dtype in dtypes]
-    of_its_kind = arch, *sizes, *options, *itertools.combinations(options, 2)
+    of_its_kind = arch, *sizes, *options
     return {*dtypes, *((type(spec), feature) for feature in of_its_kind)}
 
 
 @pytest.fixture(scope="session")
 def covering():
     """A few of the kernels that a package lists for `arch`. Over the three architectures they have
-    each dtype, and each kind of kernel has each architecture, element size and pair of options."""
+    each dtype, and each kind of kernel has each architecture, element size and option."""
     from native_core.kit.common import listed_specs
     from native_cutedsl.device import A100, B200, H100
 

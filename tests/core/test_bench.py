@@ -16,6 +16,8 @@ from native_core.tools.bench import command, floor, summary, timing
 from native_core.tools.bench.measure import Result, measure
 from native_core.torch_private import dispatcher
 
+pytestmark = pytest.mark.any_torch
+
 TOPK = Workload("small", (4, 100), "float32", "torch.topk(x, 5)")
 
 

@@ -7,7 +7,7 @@ import native_core
 from native_core.plugin import Backend, Obstacle, torch_platform
 from native_core.tools import cli, doctor
 
-pytestmark = pytest.mark.usefixtures("registry")
+pytestmark = [pytest.mark.any_torch, pytest.mark.usefixtures("registry")]
 
 
 class Configurable(Backend):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.any_torch
+
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "native-ops-example"
 SOURCE = EXAMPLE / "src" / "native_ops_example"

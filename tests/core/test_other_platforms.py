@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.any_torch
+
 # Torch and rich choose their own platform code as they are imported, so they come first.
 STAND_IN = """
 import os, sys, filelock, rich.console, rich.progress, torch

@@ -7,6 +7,8 @@ import pytest
 
 from native_core.base.settings import Settings
 
+pytestmark = pytest.mark.any_torch
+
 FLAGS = {
     "FORCE": "force",
     "CHECK": "check",

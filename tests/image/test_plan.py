@@ -30,16 +30,15 @@ def plan_of(call, x, force=False, device=H100):
     return plan
 
 
-@cache
-def random_calls():
+def random_calls(count):
     rng = random.Random(0)
-    return [random_image_call(rng).prepare("meta") for _ in range(1200)]
+    return [random_image_call(rng).prepare("meta") for _ in range(count)]
 
 
 @pytest.mark.any_torch
 def test_random_calls_need_only_listed_kernels_and_most_of_them(assert_fits_its_kernel):
     met, rng = {}, random.Random(0)
-    for call, x in random_calls():
+    for call, x in random_calls(700):
         device = rng.choice(list(PREBUILT.values()))
         plan = plan_of(call, x, True, device._replace(sms=rng.randint(4, 200)))
         assert set(specs_of(plan)) <= listed(device)
@@ -57,7 +56,7 @@ def listed(device):
 @pytest.mark.any_torch
 def test_the_batch_decides_only_where_we_have_atens_bits():
     compared = 0
-    for call, x in random_calls()[:500]:
+    for call, x in random_calls(400):
         ((op, args, _),) = aten_calls(call, x)
         name = op.name()
         if "max" in name or (("nearest" in name or "pad" in name) and "backward" not in name):

@@ -9,6 +9,8 @@ from pkgutil import resolve_name
 
 import pytest
 
+pytestmark = pytest.mark.any_torch
+
 PUBLIC = {
     "native_core": """
         BackendControl CallRecord activate all_dsls available_dsls cutedsl deregister_op_overrides

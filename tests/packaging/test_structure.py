@@ -6,7 +6,11 @@ import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
+
 from native_core.torch_private import probe
+
+pytestmark = pytest.mark.any_torch
 
 ROOT = Path(__file__).parents[2]
 MODULES = {

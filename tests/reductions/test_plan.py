@@ -218,6 +218,7 @@ def test_corrections_and_orders_share_kernels():
     assert norms[0].spec == norms[1].spec and norms[0].arguments[-2] == 3.5
 
 
+@pytest.mark.any_torch
 def test_the_common_kernels_serve_other_shapes_of_their_regimes():
     common = {spec for spec in common_specs("cutedsl", H100) if hasattr(spec, "levels")}
     assert len(common) < 200
