@@ -10,8 +10,9 @@ from __future__ import annotations
 import argparse
 import hashlib
 import json
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -59,6 +60,17 @@ def weights_after_training(program: Program) -> str:
     return digest.hexdigest()
 
 
+def milliseconds_in_the_mode(stock: Callable[[], float]) -> float:
+    """Infinite if stock PyTorch refuses, as it does for the gradient of `grid_sample`."""
+    try:
+        with deterministic():
+            return 1e3 * min(stock(), stock())
+    except RuntimeError as error:
+        if "does not have a deterministic implementation" not in str(error):
+            raise
+        return math.inf
+
+
 def measure(program: Program, turns: int) -> dict[str, Any]:
     step = program("cuda")
     stock, ours = partial(turn, step, 1, False), deterministic()(partial(turn, step, 1, True))
@@ -66,11 +78,11 @@ def measure(program: Program, turns: int) -> dict[str, Any]:
         step()
     with deterministic():
         repeats = weights_after_training(program) == weights_after_training(program)
-        stock_deterministic = min(stock(), stock())
+    stock_deterministic = milliseconds_in_the_mode(stock)
     times = pairs.compare(stock, ours, turns)
     return {
         "stock ms": 1e3 * times.stock_seconds,
-        "stock deterministic ms": 1e3 * stock_deterministic,
+        "stock deterministic ms": stock_deterministic,
         "ours deterministic ms": 1e3 * times.our_seconds,
         "speed-up": times.speedup.median,
         "95% interval": times.speedup[1:],

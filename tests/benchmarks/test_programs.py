@@ -26,6 +26,7 @@ with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     import compiled
     import models
+    import repeatable
     from programs import HEADLINE, PROGRAMS, graphs, hash_grid
 
 aten = torch.ops.aten
@@ -332,3 +333,15 @@ def test_a_training_step_under_autocast_is_compiled_once(fresh_dynamo):
     first = step()
     with torch.compiler.set_stance("fail_on_recompile"):
         assert step() < first and len(graphs) == 1
+
+
+def test_a_program_that_stock_refuses_in_deterministic_mode_can_still_be_timed():
+    def refused():
+        torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+        return 1
+
+    assert repeatable.milliseconds_in_the_mode(refused) == math.inf
+    assert repeatable.milliseconds_in_the_mode(lambda: 2) == 2000
+    with pytest.raises(RuntimeError, match="size of tensor"):
+        repeatable.milliseconds_in_the_mode(lambda: torch.ones(2) + torch.ones(3))
+    assert not torch.are_deterministic_algorithms_enabled()
