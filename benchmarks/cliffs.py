@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import torch
 from random_calls import FAMILIES
+from random_images import has_atens_bits
 from random_shapes import workload
 from turns import Turns
 
@@ -125,8 +126,7 @@ def is_taken_for_its_bits(call: AtenCall) -> bool:
     aten's, so we may decline it. So we may an image's copies and maxima, but not its sums."""
     name = call.op.overloadpacket.__name__
     if any(word in name for word in ("upsample", "pool", "pad", "grid")):
-        is_copy = ("nearest" in name or "pad" in name) and "backward" not in name
-        return not is_copy and "max" not in name
+        return not has_atens_bits(name)
     if name == "cumsum":
         return call.args[0].dim() == 1 and call.args[0].is_floating_point()
     if not name.startswith(("native_batch_norm", "cudnn_batch_norm")):

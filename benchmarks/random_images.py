@@ -27,6 +27,12 @@ class Windowed(NamedTuple):
     """About that of the result's spatial dims."""
 
 
+def has_atens_bits(op_name: str) -> bool:
+    """Copies and maxima do, and so the batch may decide who takes them. Sums do not."""
+    is_copy = ("nearest" in op_name or "pad" in op_name) and "backward" not in op_name
+    return is_copy or "max" in op_name
+
+
 def random_size(rng: random.Random, rank: int) -> Shape:
     """Mostly near a square, and half the time a multiple of 8."""
     side = log_uniform(rng, 3, {1: 50000, 2: 1024, 3: 128}[rank])

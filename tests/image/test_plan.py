@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 import torch
 import torch.nn.functional as F
-from random_images import random_image_call
+from random_images import has_atens_bits, random_image_call
 
 from native_core.kit.common import aten_calls, listed_specs, plans_of, specs_of
 from native_core.kit.plan import Decline, Launch
@@ -58,8 +58,7 @@ def test_the_batch_decides_only_where_we_have_atens_bits():
     compared = 0
     for call, x in random_calls(400):
         ((op, args, _),) = aten_calls(call, x)
-        name = op.name()
-        if "max" in name or (("nearest" in name or "pad" in name) and "backward" not in name):
+        if has_atens_bits(op.name()):
             continue
 
         def takes(samples, op=op, args=args):

@@ -123,16 +123,13 @@ def test_the_gradient_of_a_sum_has_no_strides(name, monkeypatch):
     assert replays() >= before + 2
 
 
+@pytest.mark.usefixtures("deterministic")
 def test_cross_entropy_under_autocast_and_determinism(monkeypatch):
     monkeypatch.setattr(settings, "check", True)
     logits = torch.randn(64, 50257, device="cuda", dtype=torch.half, requires_grad=True)
     labels = torch.randint(50257, [64], device="cuda")
-    torch.use_deterministic_algorithms(True)
-    try:
-        with torch.autocast("cuda"):
-            _, taken = taken_in(lambda: F.cross_entropy(logits, labels).backward())
-    finally:
-        torch.use_deterministic_algorithms(False)
+    with torch.autocast("cuda"):
+        _, taken = taken_in(lambda: F.cross_entropy(logits, labels).backward())
     assert {"_log_softmax", "_log_softmax_backward_data"} <= taken
 
 

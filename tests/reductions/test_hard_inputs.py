@@ -201,12 +201,9 @@ def test_odd_rows_at_every_alignment_of_both_ends(ours):
             ours(lambda x: x.sum(1), data[skew : skew + 3 * rows].view(rows, 3))
 
 
+@pytest.mark.usefixtures("deterministic")
 def test_deterministic_mode_runs_our_kernel(ours):
-    torch.use_deterministic_algorithms(True)
-    try:
-        ours(lambda x: x.sum(0), torch.randn(40003, 24, device="cuda"))
-    finally:
-        torch.use_deterministic_algorithms(False)
+    ours(lambda x: x.sum(0), torch.randn(40003, 24, device="cuda"))
 
 
 def test_a_copy_on_write_input_stays_shared(force):

@@ -168,13 +168,10 @@ def test_out_may_be_the_input(ours, route):
     assert all(map(torch.equal, ours(in_place), ours(x.sort, dim)))
 
 
+@pytest.mark.usefixtures("deterministic")
 def test_deterministic_mode_runs_ours(ours):
     x = torch.randint(4, (256, 257), device="cuda").bfloat16()
-    torch.use_deterministic_algorithms(True)
-    try:
-        ours(x.median, 1), ours(x.kthvalue, 64), ours(x.argsort)
-    finally:
-        torch.use_deterministic_algorithms(False)
+    ours(x.median, 1), ours(x.kthvalue, 64), ours(x.argsort)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.int64], ids=str)

@@ -72,15 +72,12 @@ def test_other_dims(exact, sample, distributions, dtype, rows, n, k, kernel):
 
 @regimes
 @pytest.mark.parametrize("sorted", [True, False])
+@pytest.mark.usefixtures("deterministic")
 def test_repeatable_in_deterministic_mode(exact, ours, sample, sorted, rows, n, k, kernel):
     x = sample("normal", (rows, n), torch.bfloat16).cuda()
-    torch.use_deterministic_algorithms(True)
-    try:
-        first = exact(x, k, sorted=sorted, kernel=kernel)
-        for _ in range(20):
-            assert torch.equal(ours(torch.topk, x, k, sorted=sorted).indices, first.indices)
-    finally:
-        torch.use_deterministic_algorithms(False)
+    first = exact(x, k, sorted=sorted, kernel=kernel)
+    for _ in range(20):
+        assert torch.equal(ours(torch.topk, x, k, sorted=sorted).indices, first.indices)
 
 
 @pytest.mark.parametrize("k", [64, 257, 704, 1023])

@@ -81,12 +81,9 @@ def test_crowded_bucket_at_the_largest_k(amd):
 
 
 @pytest.mark.parametrize(("k", "n"), [(64, 8192), (257, 16384), (704, 32768), (1023, 32768)])
+@pytest.mark.usefixtures("deterministic")
 def test_four_distinct_values_in_deterministic_mode(amd, k, n):
-    torch.use_deterministic_algorithms(True)
-    try:
-        amd.check("radix", torch.randint(4, (2, n)).float(), k)
-    finally:
-        torch.use_deterministic_algorithms(False)
+    amd.check("radix", torch.randint(4, (2, n)).float(), k)
 
 
 @pytest.mark.parametrize(("kernel", "n", "k"), [("register", 8192, 16), ("radix", 32768, 256)])
