@@ -15,7 +15,7 @@ def test_a_program_with_routed_calls_is_right_and_silent(python):
         from native_core.routing.startup import active_registry
 
         routes = active_registry().routes.values()
-        taken = [r for r in routes if not (r.is_screened or r.overrides[0].op.needs_gate)]
+        taken = [r for r in routes if not (r.is_only_for_gate or r.overrides[0].op.needs_gate)]
         assert taken and taken == [route for route in routes if route.library]
         native_core.set_batch_invariant(True)
         covered = [route for route in routes if route.overrides[0].op.invariant]

@@ -30,7 +30,7 @@ def build_table(registry: Registry, overrides_only: bool) -> dict[OperatorBase, 
     defaults = default_decompositions().materialize()
     routes: dict[OpOverload, list[Route]] = {}
     for target, route in list(registry.routes.items()):
-        if _overrides(registry, route) and not (route.composite or route.is_screened):
+        if _overrides(registry, route) and not (route.composite or route.is_only_for_gate):
             routes.setdefault(dispatcher.find_op(target.lib, target.op), []).append(route)
 
     table = {} if overrides_only else dict(defaults)

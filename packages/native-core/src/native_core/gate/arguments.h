@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "composite.h"
+#include "lists.h"
 
 namespace gate {
 
@@ -20,7 +21,7 @@ constexpr uint64_t kAlignment = 16;  // the most that a plan asks of an address
 // What must be known of an op to read its arguments.
 struct Reading {
   uint64_t sizes;  // has a bit for each argument that is a SymInt, a float, a Scalar, or a list of them
-  bool is_composite;
+  bool is_composite, has_long_lists;
 };
 
 // Torch 2.11 has named tensors, which no Python kernel can pass on. Later versions have none.
@@ -37,7 +38,24 @@ inline bool is_number(const at::Tensor& tensor) {
          !impl.is_neg() && (tensor.scalar_type() == at::kDouble || tensor.scalar_type() == at::kLong);
 }
 
-// `Reader` derives from this. It is told each `word` and `number`, and the `place` of each tensor.
+// Python sees a wrapped number as no tensor, and a subclass may have no memory to look at.
+inline bool is_unreadable(const c10::TensorImpl& impl) {
+  return !impl.has_storage() || impl.is_wrapped_number() || impl.is_python_dispatch() || impl._is_zerotensor() ||
+         impl.is_nested();
+}
+
+// No recording holds for a storage that was freed or shrunk, so the router gets the call and
+// declines it. `lacks_memory` in `torch_private/tensors.py` makes the same test.
+inline bool lacks_memory(const c10::TensorImpl& impl) {
+  const at::IntArrayRef shape = impl.sizes(), strides = impl.strides();
+  int64_t end = impl.storage_offset() + 1;
+  for (size_t dim = 0; dim < shape.size(); ++dim) end += (shape[dim] - 1) * strides[dim];
+  const c10::Storage& storage = impl.unsafe_storage();
+  return (!storage.data() || end * impl.itemsize() > storage.nbytes()) && impl.numel() != 0;
+}
+
+// `Reader` derives from this. It is told each `word` and `number`, the `place` of each tensor, and
+// each `long_list`.
 template <class Reader>
 class Arguments {
  public:
@@ -65,6 +83,7 @@ class Arguments {
   enum Tag : int64_t { kNone, kTensor, kSize, kInteger, kBool, kReal, kString, kList };
   Reading op;
   bool is_known = true;
+  LongList first_list;
 
   Reader& reader() { return static_cast<Reader&>(*this); }
 
@@ -87,11 +106,27 @@ class Arguments {
       const std::string& text = value.toStringRef();
       say({kString, static_cast<int64_t>(text.size())});
       for (char letter : text) say({letter});
+    } else if (op.has_long_lists && value.isTensorList()) {
+      add_long(value.toListRef());
     } else if (value.isList()) {
       add(value.toListRef());
     } else {
       is_known = false;
     }
+  }
+
+  [[gnu::noinline]] void add_long(LongList list) {
+    say({kList, !list.empty()});
+    for (const c10::IValue& item : list) {
+      const c10::TensorImpl& impl = *item.toTensor().unsafeGetTensorImpl();
+      has_names |= is_named(item.toTensor());
+      if (is_unreadable(impl) || impl.is_neg() || lacks_memory(impl)) is_known = false;
+    }
+    if (list.empty() || !is_known) return;
+    if (first_list.empty()) first_list = list;
+    reader().long_list(list);
+    add(list.front().toTensor());
+    for (int64_t number : summarise(list, first_list)) reader().number(number);
   }
 
   void add(int64_t value) {
@@ -143,9 +178,7 @@ class Arguments {
     if (!tensor.defined()) return say({kNone});
     has_names |= is_named(tensor);
     const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-    // Python sees a wrapped number as no tensor, and a subclass may have no memory to look at.
-    if (!impl.has_storage() || impl.is_wrapped_number() || impl.is_python_dispatch() ||
-        impl._is_zerotensor() || impl.is_nested()) [[unlikely]] {
+    if (is_unreadable(impl)) [[unlikely]] {
       if (!is_number(tensor)) return void(is_known = false);
       int64_t bits;
       std::memcpy(&bits, impl.data(), sizeof bits);
@@ -154,24 +187,12 @@ class Arguments {
     say({kTensor, static_cast<int64_t>(impl.key_set().raw_repr()), static_cast<int64_t>(tensor.scalar_type()),
          impl.device().index(), impl.dim()});
     if (op.is_composite) [[unlikely]] say({derivatives_of(tensor)});
-    // Unlike `data_ptr`, this keeps copy-on-write shared, and places an empty tensor too.
-    const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
-    const int64_t offset = impl.storage_offset() * impl.itemsize();
-    const int64_t address = reinterpret_cast<int64_t>(storage->data()) + offset;
-    reader().place(tensor, address, reinterpret_cast<int64_t>(storage));
+    const int64_t address = address_of(impl);
+    reader().place(tensor, address, reinterpret_cast<int64_t>(impl.unsafe_storage().unsafeGetStorageImpl()));
     reader().number(int64_t{1} << std::countr_zero(address | kAlignment));
-    const at::IntArrayRef shape = impl.sizes(), strides = impl.strides();
-    int64_t last = 0;  // the last element, counted from the first
-    for (size_t dim = 0; dim < shape.size(); ++dim) {
-      reader().number(shape[dim]);
-      last += (shape[dim] - 1) * strides[dim];
-    }
-    for (int64_t stride : strides) reader().number(stride);
-    // No recording holds for a storage that was freed or shrunk, so the router gets the call and
-    // declines it. `lacks_memory` in `torch_private/tensors.py` makes the same test.
-    if (!storage->data() || offset + (last + 1) * impl.itemsize() > storage->nbytes()) [[unlikely]] {
-      is_known &= impl.numel() == 0;
-    }
+    for (int64_t size : impl.sizes()) reader().number(size);
+    for (int64_t stride : impl.strides()) reader().number(stride);
+    if (lacks_memory(impl)) [[unlikely]] is_known = false;
   }
 };
 

@@ -36,8 +36,12 @@ def typed_symbols(ops: Iterable[Op]) -> list[str]:
     """The overloads that the gate is to take unboxed: see `typed.h`."""
     from native_core.torch_private.schema import schema_of  # the background build has no torch
 
-    symbols = {symbol for op in ops if op.library == "aten" for symbol in op.symbols}
+    symbols = {symbol for op in ops if _is_typed(op) for symbol in op.symbols}
     return sorted(symbol for symbol in symbols if schema_of(f"aten::{symbol}").returns_tensors)
+
+
+def _is_typed(op: Op) -> bool:
+    return op.library == "aten" and not op.long_lists
 
 
 def _typed_header(torch_root: str, symbols: Sequence[str]) -> str:

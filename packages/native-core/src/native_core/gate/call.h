@@ -26,6 +26,7 @@ struct Digest {
 
 struct Glance : Arguments<Glance>, Digest {
   explicit Glance(Reading op) { start(op); }
+  void long_list(LongList) {}
 };
 
 class Call : public Arguments<Call> {
@@ -34,11 +35,14 @@ class Call : public Arguments<Call> {
   Digest digest;
   c10::SmallVector<size_t, 16> places;  // the registers that hold an address or a storage
   Registers registers;
+  c10::SmallVector<PlacedList, 6> lists;
 
   explicit Call(Reading op) { start(op); }
 
   void word(int64_t value) { words.push_back(value), digest.word(value); }
   void number(int64_t value) { registers.push_back(value), digest.number(value); }
+
+  void long_list(LongList list) { lists.push_back({static_cast<int64_t>(tensors.size()), list}); }
 
   void place(const at::Tensor& tensor, int64_t address, int64_t storage) {
     tensors.push_back(&tensor);

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from native_core.base.dtypes import ITEMSIZE
+from native_core.plan.lists import Addresses
 from native_core.plan.program import Program, Resize, Slot
 from native_core.plan.tape import Tape, Traced, bits
 from native_core.plan.types import Allocate, Copy, Launch, Part, Zero
 
 # `program.h` has the same lists.
-_INTEGER, _REAL, _INTEGER_REGISTER, _REAL_REGISTER, _POINTER, _TABLE = range(6)
+_INTEGER, _REAL, _INTEGER_REGISTER, _REAL_REGISTER, _POINTER, _TABLE, _ADDRESSES = range(7)
 _STEPS = Launch, Resize, Copy, Zero
 _ABSENT = -1
 
@@ -66,6 +67,8 @@ class Encoder:
                 yield from (_REAL, bits(item))
             elif isinstance(item, Slot):
                 yield from (_POINTER, item.number)
+            elif isinstance(item, Addresses):
+                yield from (_ADDRESSES, 0)
             elif isinstance(item, list):
                 yield from (_TABLE, len(table))
                 table += item

@@ -52,7 +52,10 @@ struct Boxed : Entrance {
     if (outcome == Outcome::kDeclined) return gate->previous.callBoxed(op, keys, stack);
     if (outcome == Outcome::kReplayed) {
       torch::jit::drop(*stack, arguments.size());
-      for (at::Tensor& result : results) stack->emplace_back(std::move(result));
+      for (size_t number = 0; number < results.size(); ++number) {
+        const bool is_list = op.schema().returns()[number].type()->kind() == c10::TypeKind::ListType;
+        stack->push_back(is_list ? c10::IValue(first_of_each_row(results[number])) : std::move(results[number]));
+      }
       return;
     }
     const auto signature = outcome == Outcome::kUnknown ? call.signature() : std::string_view();
@@ -72,13 +75,13 @@ const char* gate_typed_ops = GATE_TYPED_NAMES;  // which `build.py` reads from t
 
 // Declined calls go to `previous`, or if that is null, to the kernel now in the slot. A gate is never
 // freed, because a call may be inside it.
-Gate* gate_create(const char* name, const char* overload, const char* key_name, bool is_composite, uint64_t sizes,
-                  const c10::SafeKernelFunction* previous) {
+Gate* gate_create(const char* name, const char* overload, const char* key_name, bool is_composite, bool has_long_lists,
+                  uint64_t sizes, const c10::SafeKernelFunction* previous) {
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
   const auto key = c10::parseDispatchKey(key_name);
   const std::lock_guard lock(gates_mutex);
-  return gates.emplace_back(
-      new Gate{op, previous ? *previous : op.getComputedKernelForDispatchKey(key), key, {sizes, is_composite}});
+  const Reading reading{sizes, is_composite, has_long_lists};
+  return gates.emplace_back(new Gate{op, previous ? *previous : op.getComputedKernelForDispatchKey(key), key, reading});
 }
 
 // Enter the slot. The router is the kernel of another op, which has the same signature.

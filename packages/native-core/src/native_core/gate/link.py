@@ -14,7 +14,7 @@ from native_core.base.settings import settings
 from native_core.gate.files import failure_log, library_path
 
 _SIGNATURES: dict[str, list[Any]] = {
-    "gate_create": [c_char_p, c_char_p, c_char_p, c_bool, c_uint64, c_void_p],
+    "gate_create": [c_char_p, c_char_p, c_char_p, c_bool, c_bool, c_uint64, c_void_p],
     "gate_install": [c_void_p, c_char_p],
     "gate_cover": [c_void_p, c_bool],
     "gate_uncover": [c_void_p],

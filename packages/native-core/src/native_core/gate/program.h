@@ -36,7 +36,7 @@ class Reader {
 
 // Where a number comes from. `encode.py` has the same list.
 struct Source {
-  enum : int64_t { kInteger, kReal, kIntegerRegister, kRealRegister, kPointer, kTable } kind;
+  enum : int64_t { kInteger, kReal, kIntegerRegister, kRealRegister, kPointer, kTable, kAddresses } kind;
   int64_t value;
 
   int64_t number(const Registers& registers) const {
@@ -83,7 +83,13 @@ struct Launch {
     if (current_stream && current_stream(call.tensors[0]->device().index(), &stream) != 0) return false;
     const auto entries = numbers<64>(table, call);
     c10::SmallVector<Argument, 32> given;
+    std::vector<int64_t> addresses;
     for (const Source& source : arguments) {
+      if (source.kind == Source::kAddresses) [[unlikely]] {
+        if (addresses.empty()) addresses = address_table(call.lists);
+        given.push_back({Argument::kInt, 0, reinterpret_cast<int64_t>(addresses.data())});
+        continue;
+      }
       const void* address = source.kind == Source::kTable ? entries.data() + source.value
           : source.kind == Source::kPointer               ? call.tensors[source.value]->const_data_ptr()
                                             : reinterpret_cast<const void*>(source.number(call.registers));
@@ -139,6 +145,10 @@ class Program {
     for (const at::Tensor& tensor : allocated) call.tensors.push_back(&tensor);
     // A copy-on-write tensor gets memory of its own, which moves every view of its storage.
     for (int64_t slot : written) call.tensors[slot]->storage().mutable_data();
+    for (const PlacedList& list : call.lists) {
+      if (std::ranges::find(written, list.slot) == written.end()) continue;
+      for (const c10::IValue& item : list.tensors) item.toTensor().storage().mutable_data();
+    }
     if (!take_steps(call)) return false;
     for (int64_t slot : results) returned.push_back(slot < 0 ? at::Tensor() : *call.tensors[slot]);
     return true;

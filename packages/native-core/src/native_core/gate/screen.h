@@ -1,8 +1,9 @@
 // For ops that every program calls all the time: the calls that need not even be looked up.
 //
 // One passes only if it is between plain tensors on one device, has a large result, and has a
-// broadcast, a stride or a cast. On the others aten is near the floor, or we cannot help. The op's
-// table says what is large, and which dtypes, casts and numbers pass: see `Op` in `plan/op.py`.
+// broadcast, a stride, two dtypes or, in a list, very short rows. On the others aten is near the
+// floor, or we cannot help. The op's table says what is large, and which dtypes, casts and numbers
+// pass: see `Op` in `plan/op.py`.
 //
 // A call that we take costs the host less than aten's, but only while our code is in the CPU's caches.
 // A program that splits such calls between us and aten keeps neither's there. So a smaller result
@@ -12,6 +13,7 @@
 
 #include <ATen/core/IListRef.h>
 #include <ATen/core/ivalue.h>
+#include <c10/util/accumulate.h>
 
 #include <algorithm>
 #include <atomic>
@@ -38,9 +40,18 @@ class Screen {
     patience = 0, smallest_follower = follows_from, smallest = below;
   }
 
+  bool is_set() const { return smallest.load(std::memory_order_acquire) != 0; }
+
+  // What is screened beside the first argument: the second, or without one the first again. After a
+  // condition, as in `where`, it is the larger of the two that follow.
+  [[gnu::always_inline]] static const at::Tensor& second_operand(const at::Tensor& first, const at::Tensor* second,
+                                                                 const at::Tensor* third) {
+    if (!second) return first;
+    return third && first.scalar_type() == at::kBool && third->numel() > second->numel() ? *third : *second;
+  }
+
   // The commonest of the calls that `stops` does. Every op shares this code, which keeps it cached.
   [[gnu::hot, gnu::noinline, gnu::flatten]] bool stops_at_once(const at::Tensor& a, const at::Tensor& b) {
-    if (!is_set()) return false;
     const int64_t elements = broadcast_elements(a, b);
     if (is_large(elements)) [[unlikely]] {
       if (a.dtype() != b.dtype() || !is_whole(a, elements) || !is_whole(b, elements)) return false;
@@ -56,27 +67,30 @@ class Screen {
   }
 
   bool stops(const at::Tensor& a, const at::Tensor& b) {
-    if (!is_set()) return false;
     if (!is_on || !a.defined() || !b.defined()) return stop();
     const int64_t elements = broadcast_elements(a, b);
     return is_large(elements) && passes(a, b, elements) ? let_pass(elements) : stop();
   }
 
-  bool stops(const at::ITensorListRef& list) {
+  bool stops(const at::ITensorListRef& list, int64_t dim) {
     if (!is_set()) return false;
     int64_t elements = 0;
     for (const at::Tensor& tensor : list) elements += tensor.numel();
-    return is_on && is_large(elements) && passes(list) ? let_pass(elements) : stop();
+    return is_on && is_large(elements) && passes(list, dim, elements) ? let_pass(elements) : stop();
   }
 
   bool stops_boxed(c10::ArrayRef<c10::IValue> arguments) {
-    if (!is_set() || arguments.size() < 2) return false;
-    if (arguments[0].isTensorList()) return stops(arguments[0].toTensorList());
-    return arguments[0].isTensor() && arguments[1].isTensor() && stops(arguments[0].toTensor(), arguments[1].toTensor());
+    if (!is_set() || arguments.empty()) return false;
+    if (arguments[0].isTensorList()) {
+      return stops(arguments[0].toTensorList(), arguments.size() > 1 && arguments[1].isInt() ? arguments[1].toInt() : 0);
+    }
+    const auto tensor = [&](size_t k) { return k < arguments.size() && arguments[k].isTensor() ? &arguments[k].toTensor() : nullptr; };
+    return tensor(0) && stops(*tensor(0), second_operand(*tensor(0), tensor(1), tensor(2)));
   }
 
  private:
   static constexpr uint8_t kPatience = 16;
+  static constexpr int64_t kShortRowBytes = 64;
 
   std::atomic<int64_t> smallest{0}, smallest_follower{0};
   std::atomic<uint8_t> patience{0};
@@ -84,7 +98,6 @@ class Screen {
   std::atomic<uint64_t*> counter{nullptr};
   std::atomic<uint64_t> dtypes{0};  // a bit for each `ScalarType`
 
-  bool is_set() const { return smallest.load(std::memory_order_acquire) != 0; }
   bool is_large(int64_t elements) const { return elements >= (patience ? smallest_follower : smallest); }
 
   // These give what `stops` does. A call may be screened twice, so a follower changes nothing.
@@ -117,7 +130,7 @@ class Screen {
     return false;
   }
 
-  [[gnu::noinline, gnu::flatten]] bool passes(const at::ITensorListRef& list) const {
+  [[gnu::noinline, gnu::flatten]] bool passes(const at::ITensorListRef& list, int64_t dim, int64_t elements) const {
     const at::Tensor& first = list.front();
     bool are_contiguous = true, are_channels_last = true, are_mixed = false;
     for (const at::Tensor& tensor : list) {
@@ -126,7 +139,12 @@ class Screen {
       are_channels_last &= tensor.is_contiguous(at::MemoryFormat::ChannelsLast);
       are_mixed |= tensor.dtype() != first.dtype();
     }
-    return are_mixed || !(are_contiguous || are_channels_last);
+    if (are_mixed || !are_contiguous) return are_mixed || !are_channels_last;
+    // Joined along `dim`, they take turns to give the result a row. aten is slow if those are short.
+    const int64_t before = dim < 0 ? dim + first.dim() : dim;
+    if (before < 0 || before >= first.dim()) return false;
+    const int64_t rows = c10::multiply_integers(first.sizes().slice(0, before)) * list.size();
+    return elements * first.itemsize() <= rows * kShortRowBytes;
   }
 
   static int64_t broadcast_elements(const at::Tensor& a, const at::Tensor& b) {

@@ -27,13 +27,13 @@ class Gate:
     """It declines to `previous`, or else to the kernel that the slot has when it is created."""
 
     def __init__(
-        self, code: CDLL, target: Target, composite: bool = False, previous: object = None
+        self, code: CDLL, target: Target, composite: bool, long_lists: bool, previous: object = None
     ) -> None:
-        self._code, self.schema = code, schema_of(target.qualified)
+        self._code, self.schema = code, schema_of(target.qualified, long_lists)
         sizes = sum(p.may_vary << position for position, p in enumerate(self.schema.parameters))
         name, _, overload = target.qualified.encode().partition(b".")
         key, kernel = target.key.encode(), previous and address_of_kernel(previous)
-        self._handle = code.gate_create(name, overload, key, composite, sizes, kernel)
+        self._handle = code.gate_create(name, overload, key, composite, long_lists, sizes, kernel)
         self._screen: tuple[Sequence[Op], bool, c_uint64] | None = None
         #: How many kernels it has in the slot.
         self.layers = 1

@@ -72,17 +72,26 @@ struct Typed<Result(Given...)> : Entrance {
   }
 
   // By the screen or the size threshold. With `kAtOnce`, it makes only the quickest tests.
-  template <bool kAtOnce, class First = int, class Second = int>
-  [[gnu::always_inline]] bool declines(const First& x = 0, const Second& y = 0, const auto&...) {
+  template <bool kAtOnce, class First = int, class Second = int, class Third = int>
+  [[gnu::always_inline]] bool declines(const First& x = 0, const Second& y = 0, const Third& z = 0, const auto&...) {
     if constexpr (std::is_same_v<First, at::Tensor>) {
-      if constexpr (std::is_same_v<Second, at::Tensor>) {
-        if (kAtOnce ? screen.stops_at_once(x, y) : screen.stops(x, y)) return true;
+      if (screen.is_set()) {
+        const at::Tensor& other = Screen::second_operand(x, if_tensor(y), if_tensor(z));
+        if (kAtOnce ? screen.stops_at_once(x, other) : screen.stops(x, other)) return true;
       }
       return declines_as_small(x);
     } else if constexpr (std::is_same_v<First, at::ITensorListRef> || std::is_same_v<First, at::TensorList>) {
-      return kAtOnce ? screen.stops_at_once(x) : screen.stops(x);
+      if constexpr (kAtOnce) return screen.stops_at_once(x);
+      if constexpr (std::is_same_v<Second, int64_t>) return screen.stops(x, y);
+      return screen.stops(x, 0);
     }
     return false;
+  }
+
+  template <class Value>
+  [[gnu::always_inline]] static const at::Tensor* if_tensor(const Value& value) {
+    if constexpr (std::is_same_v<Value, at::Tensor>) return &value;
+    return nullptr;
   }
 
   static Result returned(Results& results, Given&... given) {
@@ -135,8 +144,8 @@ std::vector<TypedOp> table_of(std::tuple<Ops...>*) {
 
 inline std::optional<c10::KernelFunction> typed_kernel(Gate* gate) {
   const c10::OperatorName& own = gate->op.operator_name();
-  // Only aten's ops are sure to have a C++ signature to compare with.
-  if (!function_of(gate->previous) || own.getNamespace() != "aten") return std::nullopt;
+  // Only aten's ops are sure to have a C++ signature to compare with. Long lists are read boxed.
+  if (!function_of(gate->previous) || own.getNamespace() != "aten" || gate->reading.has_long_lists) return std::nullopt;
   std::vector<TypedOp> ops = table_of(static_cast<TypedOps*>(nullptr));
   // Its own signature first. Another op's may pass the tests though it has `int` for `SymInt` or
   // the reverse, and some calls would then be boxed.

@@ -34,7 +34,7 @@ def register(ops: Iterable[Op], dispatch_key: str = "CUDA") -> None:
                 override = _override(op, symbol, registry.backends[name])
                 registry.add(op.library, symbol, dispatch_key, override)
             # A hint is not worth a router that every device, or nearly every call, would pay for.
-            is_costly = op.composite or op.screens_below
+            is_costly = op.composite or op.is_only_for_gate
             if native in op.plan and native not in registry.backends and not is_costly:
                 hint = stand_in(partial(_install_hint, op.name, native), op.needs_gate)
                 registry.add(op.library, symbol, dispatch_key, hint)

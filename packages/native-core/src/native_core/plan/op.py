@@ -34,9 +34,9 @@ class Op(NamedTuple):
     """The op has no kernel, only an implicit composite of other ops, as `quantile` has. That keeps
     the calls that need a derivative or are traced."""
     screens_below: int = 0
-    """For an op that every program calls all the time, on two tensors or on a list. The gate itself
-    declines a result of fewer elements, and what `gate/screen.h` lists, and `explain` hears of none
-    of those. The op is installed only with the gate, and exported programs keep it as it is."""
+    """For an op that every program calls all the time, on up to three tensors or on a list. The
+    gate itself declines a result of fewer elements, and what `gate/screen.h` lists, and `explain`
+    hears of none of those."""
     screens_downcasts: bool = False
     """It also declines a half-precision first tensor beside a float32 one of its dense layout."""
     invariant: bool = False
@@ -61,6 +61,14 @@ class Op(NamedTuple):
     keeps: Mapping[str, str] = {}
     """For each backend, a function with the plan's arguments. It says whether the call is quicker
     on our kernel than fused by Inductor, so that our compile backend keeps it whole."""
+    long_lists: bool = False
+    """Its lists may hold hundreds of tensors, as an optimiser's do: see `plan/lists.py`."""
+
+    @property
+    def is_only_for_gate(self) -> bool:
+        """Python would cost it more than it gains, so it is installed only with the gate. Exported
+        programs keep it as it is."""
+        return bool(self.screens_below or self.long_lists)
 
     @property
     def symbols(self) -> list[str]:

@@ -14,9 +14,10 @@ from typing import Any
 import torch
 
 from native_core.base.dtypes import type_name
+from native_core.plan.lists import TensorList, summarise
 from native_core.plan.tape import Number, Tape, pin_all
 from native_core.plan.types import View
-from native_core.torch_private.schema import Schema, tensors_among
+from native_core.torch_private.schema import Schema
 from native_core.torch_private.tensors import address, storage_id
 
 
@@ -24,7 +25,7 @@ class Question:
     def __init__(self, schema: Schema, given: Sequence[Any], tape: Tape | None = None) -> None:
         self.schema, self.given, self.tape = schema, given, tape
         #: These three are indexed by slot. A place is an address and a storage's identity.
-        self.tensors = tensors_among(given)
+        self.tensors = schema.slots(given)
         self.views: list[View] = []
         self.places: list[tuple[Number, Number]] = []
         #: For each parameter. A tensor is a `View`, a list a tuple, and a dtype its name.
@@ -40,6 +41,9 @@ class Question:
 
     def _describe(self, value: Any, may_vary: bool) -> Any:
         if type(value) is list:
+            if self.schema.has_long_lists and value and isinstance(value[0], torch.Tensor):
+                numbers = summarise(value, next(iter(self.schema.long_lists(self.given).values())))
+                return TensorList(self._describe(value[0], True), *map(self._input, numbers))
             return tuple([self._describe(item, may_vary) for item in value])
         if isinstance(value, torch.Tensor):
             self.places.append((self._input(address(value)), self._input(storage_id(value))))

@@ -37,7 +37,8 @@ def run(
     saved_args, saved_kwargs = _unrouted(tree_map_only, torch.Tensor, torch.clone, (args, kwargs))
     result = override.run(plan, *args, **kwargs)
     try:
-        _unrouted(override.check or _is_close, result, reference, *saved_args, **saved_kwargs)
+        outcome = args if result is None and override.op.long_lists else result
+        _unrouted(override.check or _is_close, outcome, reference, *saved_args, **saved_kwargs)
     except AssertionError as error:
         reraise_interrupt(error)
         raise AssertionError(

@@ -57,7 +57,7 @@ class Gateless:
             is_building = settings.compile != "never" and late_gate.start(self._ops, adopt)
             if not build.has_compiler():
                 why += f", and there is no compiler `{build.compiler()[0]}`"
-        if any(override.op.needs_gate or override.op.screens_below for override in lacking):
+        if any(override.op.needs_gate or override.op.is_only_for_gate for override in lacking):
             is_slow = any(o.op.needs_gate and not self.leaves_out(o, is_invariant) for o in lacking)
             _say(_notice(why, is_slow, is_building))
 

@@ -83,6 +83,9 @@ class Ledger:
             self.listeners.remove(listener)
 
 
+_MOST_SHOWN = 16  # of a list, such as an optimiser's tensors
+
+
 def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     import torch
 
@@ -91,7 +94,8 @@ def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
             shape = "[nested]" if value.is_nested else list(value.shape)
             return f"{type_name(value.dtype)}{shape}"
         if isinstance(value, list):
-            return f"[{', '.join(map(one, value))}]"
+            rest = [f"and {len(value) - _MOST_SHOWN} more"] * (len(value) > _MOST_SHOWN)
+            return f"[{', '.join([*map(one, value[:_MOST_SHOWN]), *rest])}]"
         return str(value)
 
     return ", ".join([*map(one, args), *(f"{k}={one(v)}" for k, v in kwargs.items())])

@@ -122,8 +122,6 @@ class Registry:
 
         No other thread may be calling an op. It stops and returns False once `is_safe` doubts that.
         """
-        from native_core.gate.slot import Gate
-
         import_module("native_core.routing.router")  # now, since an import lets other threads run
         with self.lock:
             lacking = [route for route in self.routes.values() if route.lacks_gate]
@@ -137,7 +135,7 @@ class Registry:
                 route.lacks_gate = False
                 if route.library is not None and not neighbours.has_stranger(route):
                     with neighbours.beneath(route):
-                        route.add_gate(Gate(code, route.target, route.composite, route.replaced))
+                        route.add_gate(route.make_gate(code, route.replaced))
                 self._refresh(route)
             return True
 
@@ -231,20 +229,19 @@ class Registry:
                 route.gate.screen([o.op for o in route.overrides], usable, counter)
 
     def _install(self, route: Route, overrides: list[Override]) -> None:
-        from native_core.gate.slot import Gate  # `import torch` seldom needs these
-        from native_core.routing.router import Router
+        from native_core.routing.router import Router  # `import torch` seldom needs it
 
         # Even with nothing to replay, a gate keeps named tensors and `no_dispatch()` working. It is
         # loaded when CUDA starts in any case, but at another key it would slow `import torch` down.
         wants_gate = route.target.key == "CUDA" or any(o.planner for o in route.overrides)
         code = link.library() if wants_gate and not route.lacks_gate else None
         route.lacks_gate = wants_gate and not isinstance(code, CDLL)
-        if route.lacks_gate and route.is_screened:
+        if route.lacks_gate and route.is_only_for_gate:
             return
         if all(map(self.leaves_out, overrides)) or neighbours.has_stranger(route):
             return
         with neighbours.beneath(route):
-            gate = Gate(code, route.target, route.composite) if isinstance(code, CDLL) else None
+            gate = route.make_gate(code) if isinstance(code, CDLL) else None
             route.install(Router(route, self.ledger, self._report_obstacle).kernel, gate)
 
     def _follow_settings(self) -> None:

@@ -11,6 +11,7 @@ from native_core.runtime.backend import Backend
 from native_core.torch_private import dispatcher
 
 if TYPE_CHECKING:
+    from ctypes import CDLL
     from importlib.metadata import EntryPoint
 
     from native_core.gate.slot import Gate
@@ -57,9 +58,14 @@ class Route:
         return any(override.op.supersedes for override in self.overrides)
 
     @property
-    def is_screened(self) -> bool:
-        """Whether every override lets the gate decline calls by itself."""
-        return all(override.op.screens_below for override in self.overrides)
+    def is_only_for_gate(self) -> bool:
+        return all(override.op.is_only_for_gate for override in self.overrides)
+
+    def make_gate(self, code: CDLL, previous: object = None) -> Gate:
+        from native_core.gate.slot import Gate  # `import torch` seldom needs it
+
+        long_lists = any(override.op.long_lists for override in self.overrides)
+        return Gate(code, self.target, self.composite, long_lists, previous)
 
     def install(self, kernel: Callable[..., Any], gate: Gate | None) -> None:
         """Put the gate in the slot with the router behind it, or else the router itself."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from native_core.base.errors import KernelMissing, KernelUnavailable
+from native_core.plan.lists import Addresses, address_table
 from native_core.plan.program import Program, Slot
 from native_core.plan.tape import plain
 from native_core.plan.types import Allocate, Copy, Launch, Part, Zero, contiguous_strides
@@ -21,8 +22,13 @@ from native_core.torch_private.modes import unseen_by_autograd
 _LASTING_FAILURES = 3
 
 
-def execute(program: Program, memo: KernelMemo, tensors: Sequence[Tensor]) -> Any:
-    """The op's result. If it raises `KernelUnavailable`, the inputs are as they were."""
+def execute(
+    program: Program, memo: KernelMemo, tensors: Sequence[Tensor], lists: Mapping[int, list[Tensor]]
+) -> Any:
+    """The op's result. If it raises `KernelUnavailable`, the inputs are as they were.
+
+    `lists` has the long lists that some of the slots stand for.
+    """
     slots, index = [*tensors], tensors[0].get_device()
     place = memo.place_of(index)
     allocators, launchers = _prepared(program)
@@ -36,13 +42,15 @@ def execute(program: Program, memo: KernelMemo, tensors: Sequence[Tensor]) -> An
             raise KernelUnavailable("there is no memory for a kernel's scratch") from None
     # A copy-on-write tensor gets memory of its own, which moves every view of its storage.
     for slot in program.written:
-        slots[slot].untyped_storage().data_ptr()
+        for tensor in lists.get(slot) or [slots[slot]]:
+            tensor.untyped_storage().data_ptr()
+    addresses = array("q", address_table([*lists.values()])) if lists else None
 
     for number, step in enumerate(program.steps):
         if type(step) is Launch:
             launch, kernel = next(launches)
             try:
-                launch(kernel, index, slots)
+                launch(kernel, index, slots, addresses)
             except KernelUnavailable as error:
                 if program.first_update is None or number <= program.first_update:
                     raise
@@ -75,17 +83,17 @@ def _allocator(buffer: Allocate | Part) -> Callable[[list[Tensor]], Tensor]:
     return lambda slots: slots[0].new_empty(shape, dtype=dtype)
 
 
-def _launcher(arguments: Sequence[Any]) -> Callable[[Kernel, int, list[Tensor]], None]:
+def _launcher(arguments: Sequence[Any]) -> Callable[..., None]:
     fixed = [array("q", map(plain, a)) if type(a) is list else plain(a) for a in arguments]
     pointers = [(at, value.number) for at, value in enumerate(fixed) if type(value) is Slot]
-    tables = [(at, value) for at, value in enumerate(fixed) if type(value) is array]
+    tables = [(at, value) for at, value in enumerate(fixed) if type(value) in (array, Addresses)]
 
-    def launch(kernel: Kernel, index: int, slots: list[Tensor]) -> None:
+    def launch(kernel: Kernel, index: int, slots: list[Tensor], addresses: Any) -> None:
         values = fixed.copy()
         for position, slot in pointers:
             values[position] = kernel.pointer(slots[slot])
         for position, table in tables:
-            values[position] = table.buffer_info()[0]
+            values[position] = (addresses if type(table) is Addresses else table).buffer_info()[0]
         try:
             kernel.launch(index, *values)
         except KernelUnavailable as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from math import prod
 from pkgutil import resolve_name
@@ -14,6 +15,7 @@ from native_core.base.dtypes import type_name
 from native_core.base.errors import Decline
 from native_core.base.interrupts import reraise_interrupt
 from native_core.base.settings import settings
+from native_core.plan.lists import TensorList
 from native_core.plan.op import Op
 from native_core.plan.outputs import place
 from native_core.plan.program import InvalidPlan, Program
@@ -42,7 +44,7 @@ class Planner:
         self, op: Op, symbol: str, backend: Backend, in_invariant_mode: Callable[[], bool]
     ) -> None:
         self.op, self.backend, self._in_invariant_mode = op, backend, in_invariant_mode
-        self.schema = schema_of(f"{op.library}::{symbol}")
+        self.schema = schema_of(f"{op.library}::{symbol}", op.long_lists)
         if unknown := set(op.writes) - {parameter.name for parameter in self.schema.parameters}:
             raise InvalidPlan(f"it cannot write `{unknown.pop()}`, which is no argument of it")
         if not self.schema.returns_tensors:
@@ -56,7 +58,9 @@ class Planner:
         if self._is_small(args[0]):
             return self._too_small
         given = self.schema.bind(args, kwargs)
-        at = self._context(tensors_among(given))
+        at = self._context(self.schema.slots(given))
+        if self.op.long_lists:  # a key would cost as much as the plan
+            return self._answer(at, Question(self.schema, given))
         key = at, *map(self._key, given)
         if (answer := self._remembered.get(key)) is None:
             if len(self._remembered) >= _REMEMBERED_PLANS:
@@ -95,11 +99,11 @@ class Planner:
     def run(self, answer: Program | Body, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(answer, Body):
             return self._call(answer.function, self.schema.bind(args, kwargs), with_out=True)
-        tensors = tensors_among(self.schema.bind(args, kwargs))
-        if self._is_invariant:
-            with compiling.no_background():
-                return execute(answer, self.backend.kernels(), tensors)
-        return execute(answer, self.backend.kernels(), tensors)
+        given = self.schema.bind(args, kwargs)
+        tensors, lists = self.schema.slots(given), self.schema.long_lists(given)
+        with compiling.no_background() if self._is_invariant else nullcontext():
+            result = execute(answer, self.backend.kernels(), tensors, lists)
+        return list(result[:, 0].unbind()) if self.schema.returns_list else result
 
     def kernels_for_gate(self, program: Program, index: int) -> list[Kernel] | None:
         """Those that `run` has just launched on a device, or None if only Python can."""
@@ -113,7 +117,7 @@ class Planner:
 
     def traceable(self, /, *args: Any, **kwargs: Any) -> bool:
         x = tensors_among(args)[0]
-        if self.op.screens_below or self.op.writes or self._unsupported(x):
+        if self.op.is_only_for_gate or self.op.writes or self._unsupported(x):
             return False
         return isinstance(x.numel(), torch.SymInt) or not self._is_small(args[0])  # it may grow
 
@@ -219,7 +223,7 @@ class Planner:
             view.slot: parameter.is_out
             for parameter, value in zip(self.schema.parameters, question.values, strict=True)
             if parameter.is_written or parameter.name in declared
-            for view in (value if type(value) is tuple else (value,))
+            for view in (value if type(value) in (tuple, TensorList) else (value,))
             if type(view) is View
         }
         # Nothing above a composite bumps the version of an `out=` tensor, but a copy does.

@@ -175,7 +175,7 @@ def _op_state(registry: Registry, route: Route) -> str | Obstacle:
         return Obstacle(registry.switches.why_off(names[0], route.target) or "", _SWITCH_ON)
     if neighbours.has_stranger(route):
         return Obstacle("another library overrides it", "switch that library's override off")
-    if route.is_screened and (route.lacks_gate or isinstance(link.library(), str)):
+    if route.is_only_for_gate and (route.lacks_gate or isinstance(link.library(), str)):
         return Obstacle("it runs only with the C++ gate", "see Router below")
     if not (on := [override for override in on if not registry.leaves_out(override)]):
         return Obstacle(LEFT_OUT, "see Router below")

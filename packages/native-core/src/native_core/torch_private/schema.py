@@ -32,7 +32,23 @@ class Schema(NamedTuple):
     is_functional: bool
     """It neither writes to an argument nor returns a view of one."""
     returns_tensors: bool
-    """Each result is one tensor, and not a view: a new one, or an argument that was written."""
+    """Each result is one tensor, and not a view: a new one, or an argument that was written.
+    With `has_long_lists`, it may also be a list of new ones."""
+    has_long_lists: bool
+    returns_list: bool
+
+    def slots(self, given: Iterable[Any]) -> list[torch.Tensor]:
+        """The call's tensors, in which a long list's first one stands for it."""
+        if self.has_long_lists:
+            given = (value[:1] if type(value) is list else value for value in given)
+        return tensors_among(given)
+
+    def long_lists(self, given: Iterable[Any]) -> dict[int, list[torch.Tensor]]:
+        """Those that are not empty, each by the slot that stands for it."""
+        if not self.has_long_lists:
+            return {}
+        holders = [value for value in given if self.slots([value])]
+        return {slot: value for slot, value in enumerate(holders) if type(value) is list}
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """A value for each parameter. The dispatcher drops trailing defaults."""
@@ -41,20 +57,20 @@ class Schema(NamedTuple):
 
 
 @cache
-def schema_of(qualified: str) -> Schema:
+def schema_of(qualified: str, long_lists: bool = False) -> Schema:
     """Of an overload such as "aten::topk.values"."""
     name, _, overload = qualified.partition(".")
     schema: Any = torch._C._get_schema(name, overload)
     aliases = [a.alias_info and a.alias_info.before_set for a in schema.arguments]
+    returns_list = [str(result.type) for result in schema.returns] == ["List[Tensor]"]
     return Schema(
         str(schema),
         tuple(map(_parameter, schema.arguments)),
         tuple(_position(result, aliases) for result in schema.returns),
         all(alias is None for alias in aliases),
-        all(
-            str(result.type) == "Tensor" and (not result.alias_info or result.alias_info.is_write)
-            for result in schema.returns
-        ),
+        all(map(_is_own_tensor, schema.returns)) or (long_lists and returns_list),
+        long_lists,
+        returns_list,
     )
 
 
@@ -82,6 +98,10 @@ def _parameter(argument: Any) -> Parameter:
         argument.is_write,
         argument.is_out,
     )
+
+
+def _is_own_tensor(result: Any) -> bool:
+    return str(result.type) == "Tensor" and (not result.alias_info or result.alias_info.is_write)
 
 
 def _position(result: Any, aliases: list[set[str] | None]) -> int | None:

@@ -33,3 +33,8 @@ def lacks_memory(tensor: torch.Tensor) -> bool:
 
 def is_zero_without_storage(tensor: torch.Tensor) -> bool:
     return torch.Tensor._is_zerotensor(tensor)
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether its elements are one run of memory, in any order."""
+    return tensor.is_contiguous() or bool(torch.ops.aten.is_non_overlapping_and_dense(tensor))

@@ -1,0 +1,1 @@
+"""Importing any of these imports CuTeDSL."""
