@@ -11,7 +11,7 @@ from native_cutedsl.device import H100
 from native_cutedsl.primitives.tiles import Tiles
 from native_ops_pointwise import tiling
 from native_ops_pointwise.check import assert_same_numbers
-from native_ops_pointwise.plan import elementwise, outputs
+from native_ops_pointwise.plan import arithmetic, copies, outputs
 from native_ops_pointwise.spec import Recipe
 
 
@@ -34,7 +34,7 @@ def test_arithmetic_is_laid_out_as_atens(draw):
     for _ in range(1500):
         shape = [min(size, 7) for size in rng.shape()]
         a, b = (rng.broadcast(shape, torch.float32) for _ in range(2))
-        found = elementwise.arithmetic(Context("mul", H100, force=True), View.of(a), View.of(b))
+        found = arithmetic.arithmetic(Context("mul", H100, force=True), View.of(a), View.of(b))
         if isinstance(found, Plan):
             result, taken = a * b, taken + 1
             assert layout_of(found) == (result.shape, "float32", result.stride())
@@ -46,7 +46,7 @@ def test_a_product_with_a_number_is_laid_out_as_atens(draw):
     for _ in range(1500):
         shape = [min(size, 7) for size in rng.shape()]
         x = rng.broadcast(shape, torch.float16).expand(shape)
-        found = elementwise.arithmetic(Context("mul", H100, force=True), View.of(x), 1.5)
+        found = arithmetic.arithmetic(Context("mul", H100, force=True), View.of(x), 1.5)
         if isinstance(found, Plan):
             result, taken = x * 1.5, taken + 1
             assert layout_of(found) == (result.shape, "float16", result.stride())
@@ -61,7 +61,7 @@ def test_a_cat_is_laid_out_as_atens(draw):
         if rng.random() < 0.5:
             parts = [part.movedim(1, -1).contiguous().movedim(-1, 1) for part in parts]
         dim = rng.randrange(len(shape))
-        found = elementwise.cat(Context("cat", H100, force=True), list(map(View.of, parts)), dim)
+        found = copies.cat(Context("cat", H100, force=True), list(map(View.of, parts)), dim)
         if isinstance(found, Plan):
             result = torch.cat(parts, dim)
             assert layout_of(found) == (result.shape, type_name(result.dtype), result.stride())

@@ -61,6 +61,22 @@ def cat_of_slices(rng, dtype):
     return lambda: torch.cat(parts, dim)
 
 
+def masks(rng, dtype):
+    shape = rng.shape()
+    a, b, mask = (rng.broadcast(shape, dtype) for _ in range(3))
+    mask, name = mask > 0, rng.choice(["lt", "le", "gt", "ge", "eq", "ne"])
+    x = rng.tensor(shape, dtype)
+    return rng.choice(
+        [
+            lambda: torch.where(mask, a, b),
+            lambda: a.masked_fill(mask, -0.5),
+            lambda: twin(x).masked_fill_(mask, torch.inf),
+            lambda: getattr(torch, name)(a, b),
+            lambda: -a.expand(shape),
+        ]
+    )
+
+
 def twin(x):
     """A copy of its storage, with the same view of that."""
     storage = x.untyped_storage().clone()
@@ -73,7 +89,7 @@ def whole(x):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("kind", [arithmetic, scale, copy, cat, cat_of_slices])
+@pytest.mark.parametrize("kind", [arithmetic, scale, copy, cat, cat_of_slices, masks])
 def test_sweep(force, draw, kind, seed):
     rng, taken = draw(seed, "cuda"), 0
     for _ in range(30):

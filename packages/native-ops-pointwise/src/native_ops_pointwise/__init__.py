@@ -1,4 +1,4 @@
-"""Faster copies and arithmetic for PyTorch on NVIDIA GPUs. Installing the package is enough.
+"""Faster copies, arithmetic and masks for PyTorch on NVIDIA GPUs. Installing it is enough.
 
 A call flows `ops` -> `plan` -> `tiling` -> `kernels`.
 """

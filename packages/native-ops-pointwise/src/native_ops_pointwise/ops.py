@@ -11,11 +11,18 @@ SMALLEST_FOLLOWER = SMALLEST // 16
 """Attention's keys are up to this many times smaller than its queries, and get the same ops."""
 
 _ARITHMETIC = "add", "sub", "mul", "div"
+_ACTIVATIONS = "silu", "silu_backward", "gelu", "gelu_backward"
+# Each op's plan, whose module is its family too, and its overloads.
 _OPS = {
-    "copy_": ("copy", ("default",)),
-    "cat": ("cat", ("default", "out")),
-    **dict.fromkeys(_ARITHMETIC, ("arithmetic", ("Tensor", "out"))),
-    **{f"{name}_": ("arithmetic", ("Tensor",)) for name in _ARITHMETIC},
+    "copy_": ("copies:copy", ("default",)),
+    "cat": ("copies:cat", ("default", "out")),
+    **dict.fromkeys(_ARITHMETIC, ("arithmetic:arithmetic", ("Tensor", "out"))),
+    **{f"{name}_": ("arithmetic:arithmetic", ("Tensor",)) for name in _ARITHMETIC},
+    "neg": ("arithmetic:negate", ("default",)),
+    **dict.fromkeys(_ACTIVATIONS, ("arithmetic:activate", ("default",))),
+    **dict.fromkeys(("lt", "le", "gt", "ge", "eq", "ne"), ("masks:compare", ("Tensor",))),
+    **dict.fromkeys(("masked_fill", "masked_fill_"), ("masks:fill", ("Scalar",))),
+    "where": ("masks:where", ("self",)),
 }
 
 # Other public functions that reach an op, whose names switch it too.
@@ -25,6 +32,13 @@ _FUNCTIONS = {
     "sub": ("torch.subtract",),
     "mul": ("torch.multiply",),
     "div": ("torch.divide", "torch.true_divide"),
+    "neg": ("torch.negative",),
+    **{name: (f"F.{name.removesuffix('_backward')}",) for name in _ACTIVATIONS},
+    "lt": ("torch.less",),
+    "le": ("torch.less_equal",),
+    "gt": ("torch.greater",),
+    "ge": ("torch.greater_equal",),
+    "ne": ("torch.not_equal",),
 }
 
 # `native-ops warm` covers the workloads, and these layouts of a square: aligned, odd, of many dims,
@@ -60,24 +74,26 @@ _CALLS = {
     "add": [f"torch.add({pair})" for pair in _OPERANDS],
     "mul": [f"torch.mul({pair})" for pair in (*_OPERANDS, *_SCALED)],
     "div": [f"torch.div({pair})" for pair in _OPERANDS[:3]],
+    "where": ["torch.where(x[0] > 0, x, x)", "x.masked_fill(x[0] > 0, 0)", "x < x[0]"],
+    "silu_backward": ["aten.silu_backward(x[:, 8:], x[:, 8:])"],
 }
 
 OPS = [
     Op(
         name,
-        plan={"cutedsl": f"native_ops_pointwise.plan.elementwise:{plan}"},
+        plan={"cutedsl": f"native_ops_pointwise.plan.{plan}"},
         overloads=overloads,
-        dtypes=DTYPES,
+        dtypes=(*DTYPES, "bool") if name.startswith(("where", "masked")) else DTYPES,
         check="native_ops_pointwise.check:same_bits",
         warm=[((2048, 2048), call) for call in _CALLS.get(name, ())],
         variants={"cutedsl": "native_ops_pointwise.variants:variants"},
         screens_below=SMALLEST,
-        screens_downcasts=plan == "copy",  # autocast makes many, and aten has a kernel for them
+        screens_downcasts=name == "copy_",  # autocast makes many, and aten has a kernel for them
         follows_from=SMALLEST_FOLLOWER,
         takes_numbers=name in ("mul", "mul_"),
         aliases=(
             *_FUNCTIONS.get(name.rstrip("_"), ()),
-            "arithmetic" if plan == "arithmetic" else "copies",
+            plan.partition(":")[0],
             "pointwise",
             "native-ops-pointwise",
         ),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.primitives.tiles import Access, Room
@@ -18,13 +18,21 @@ MAX_PARTS = 8
 FLAT_THREADS = 128
 MAX_TILE_THREADS = 256
 
+TILED_KINDS = "copy", "add", "mul", "div"
+"""Those that may have a transposed source."""
+ACTIVATIONS = [name + end for name in ("silu", "gelu", "tanh_gelu") for end in ("", "_backward")]
+
+IF_LESS, IF_EQUAL, NEGATED = 1, 2, 4
+"""The bits of a comparison's number."""
+
 
 class Recipe(NamedTuple):
     """What is computed, wherever the elements lie."""
 
-    kind: Literal["copy", "add", "mul", "div"]
-    """A copy of several sources takes each element from one of them, as `cat` does. A product
-    of one source has a number for its other factor."""
+    kind: str
+    """One of `TILED_KINDS` or `ACTIVATIONS`, "where" or "compare". A copy of several sources takes
+    each element from one of them, as `cat` does. A product of one source has a number for its other
+    factor, and a "where" of a mask and one source has a number for where the mask is true."""
     sources: tuple[str, ...]
     common: str
     """aten casts each operand to this type."""

@@ -14,6 +14,7 @@ from native_cutedsl.primitives.tiles import LINE_BYTES, Tiles, innermost_first
 from native_ops_pointwise.spec import (
     MAX_INPUTS,
     MAX_PARTS,
+    TILED_KINDS,
     FlatSpec,
     Grid,
     Part,
@@ -47,6 +48,12 @@ def axes_of(shape: Sequence[int], operands: Sequence[Operand]) -> tuple[Axis, ..
 
 def too_deep(axes: Sequence[Axis]) -> Decline | None:
     return Decline("there are too many dims that do not merge") if len(axes) > MAX_RANK else None
+
+
+def lacks_tiles(recipe: Recipe, axes: Sequence[Axis]) -> Decline | None:
+    if recipe.kind not in TILED_KINDS and _transposed_axis(recipe, axes):
+        return Decline("an operand is transposed")
+    return None
 
 
 def launch(
@@ -101,8 +108,10 @@ def fused_cat(
 
 
 def choose_unroll(recipe: Recipe, width: int) -> int:
-    """About 16 bytes in flight for each thread keep memory busy. More are slower."""
-    return 4 if width == 1 else 1 if width * max(recipe.itemsizes[:-1]) == VECTOR_BYTES else 2
+    """About 16 bytes in flight for each thread keep memory busy, and more are slower. A comparison
+    writes little, and so needs more."""
+    is_full = width * max(recipe.itemsizes[:-1]) == VECTOR_BYTES and recipe.kind != "compare"
+    return 4 if width == 1 else 1 if is_full else 2
 
 
 def choose_tile(recipe: Recipe, tiles: Tiles) -> list[int]:

@@ -7,17 +7,17 @@ it has kernels for.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import permutations, product
-from typing import Any, NamedTuple
+from itertools import chain, permutations, product
+from typing import NamedTuple
 
 from native_core.kit.plan import Context
 from native_cutedsl.primitives.sizes import VECTOR_BYTES
 from native_cutedsl.primitives.tiles import Access
-from native_ops_pointwise.spec import FlatSpec, PartsSpec, Recipe, TilesSpec
+from native_ops_pointwise.spec import ACTIVATIONS, FlatSpec, PartsSpec, Recipe, TilesSpec
 from native_ops_pointwise.tiling import choose_unroll
 
 _HALVES = "bfloat16", "float16"
-_KINDS: Sequence[Any] = "add", "mul", "div"
+_KINDS = "add", "mul", "div"
 
 Accesses = Sequence[tuple[Access, ...]]
 
@@ -59,8 +59,10 @@ def variants(at: Context) -> Iterator[FlatSpec | TilesSpec]:
         yield from _copies()
     if name == "cat":
         yield from _fused_cats()
-    if (kind := "add" if name == "sub" else name) in _KINDS:
+    if (kind := {"sub": "add", "neg": "mul"}.get(name, name)) in _KINDS:
         yield from _arithmetic(kind)
+    elif name not in ("copy", "cat"):  # which share the rest
+        yield from _masks_and_activations()
 
 
 def _copies() -> Iterator[FlatSpec | TilesSpec]:
@@ -89,7 +91,7 @@ def _fused_cats() -> Iterator[FlatSpec | TilesSpec]:
             yield from _kernels(Recipe("copy", sources, "float32", "float32"), _FEW)
 
 
-def _arithmetic(kind: Any) -> Iterator[FlatSpec | TilesSpec]:
+def _arithmetic(kind: str) -> Iterator[FlatSpec | TilesSpec]:
     # A division in tiles is bound by arithmetic: one in five would be slower than aten's.
     same, mixed = ((), ()) if kind == "div" else (_TILED_ARITHMETIC, _ALIGNED_OR_NOT)
     for dtype in "float32", *_HALVES:
@@ -110,6 +112,16 @@ def _arithmetic(kind: Any) -> Iterator[FlatSpec | TilesSpec]:
             yield from _kernels(Recipe(kind, sources, "float32", "float32"), _ALIGNED)
 
 
+def _masks_and_activations() -> Iterator[FlatSpec | TilesSpec]:
+    for dtype in "float32", *_HALVES:
+        for sources in ("bool", dtype), ("bool", dtype, dtype):
+            yield from _kernels(Recipe("where", sources, dtype, dtype), _USUAL)
+        yield from _kernels(Recipe("compare", (dtype, dtype), dtype, "bool"), _USUAL)
+        for kind in ACTIVATIONS:  # on single elements, they would be bound by arithmetic
+            inputs = (dtype,) * (1 + kind.endswith("backward"))
+            yield from _kernels(Recipe(kind, inputs, dtype, dtype), _ALIGNED)
+
+
 def _kernels(
     recipe: Recipe, ranks: Ranks, tiled: Accesses = (), kind: type[FlatSpec] = FlatSpec
 ) -> Iterator[FlatSpec | TilesSpec]:
@@ -121,5 +133,5 @@ def _kernels(
 
 
 KERNELS = frozenset(
-    [*_copies(), *_fused_cats(), *(s for kind in _KINDS for s in _arithmetic(kind))]
+    chain(_copies(), _fused_cats(), *map(_arithmetic, _KINDS), _masks_and_activations())
 )

@@ -15,6 +15,12 @@ from native_ops_pointwise.tiling import padding
 _FEW_TILES = Decline("too small to gain, in this layout")
 
 
+def has_short_rows(run_bytes: int, parts: int) -> bool:
+    """For a `cat` of contiguous parts. aten writes one part after another, and so each sector of
+    such a result several times. The gate's screen lets through rows of up to 64 bytes."""
+    return parts > 1 and run_bytes <= 32
+
+
 def no_gain_on_fused_cat(spec: Spec, run: int, repeats: bool) -> Decline | None:
     """`run` is the elements that a part gives the result at a time, on average."""
     if not isinstance(spec, FlatSpec) or spec.width > 1:

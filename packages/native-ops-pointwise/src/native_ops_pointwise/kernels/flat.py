@@ -145,6 +145,7 @@ def _as_vector(loaded: Loaded, itemsize: int) -> Words:
     vector, element, _ = loaded
     if not element:
         return vector
-    if itemsize == 2:
-        element = [compute("prmt.b32", Uint32, element[0], element[0], 0x1010)]
+    if itemsize < 4:
+        pattern = 0x1010 if itemsize == 2 else 0
+        element = [compute("prmt.b32", Uint32, element[0], element[0], pattern)]
     return [word | element[k % len(element)] for k, word in enumerate(vector)]

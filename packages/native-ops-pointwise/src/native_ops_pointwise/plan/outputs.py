@@ -22,11 +22,14 @@ def common_dtype(a: View, b: View) -> str:
     return promoted([view.dtype for view in (a, b) if view.shape] or [a.dtype, b.dtype])
 
 
-def broadcast_shape(a: View, b: View) -> tuple[int, ...] | None:
-    pairs = list(zip_longest(reversed(a.shape), reversed(b.shape), fillvalue=1))
-    if any(m != n and m != 1 and n != 1 for m, n in pairs):
-        return None
-    return tuple(n if m == 1 else m for m, n in reversed(pairs))
+def broadcast_shape(*views: View) -> tuple[int, ...] | None:
+    shape: list[int] = []
+    for sizes in zip_longest(*(reversed(view.shape) for view in views), fillvalue=1):
+        full = next((size for size in sizes if size != 1), 1)
+        if any(size != full and size != 1 for size in sizes):
+            return None
+        shape.insert(0, full)
+    return tuple(shape)
 
 
 def broadcast_strides(view: View, shape: Sequence[int]) -> tuple[int, ...]:
@@ -35,15 +38,17 @@ def broadcast_strides(view: View, shape: Sequence[int]) -> tuple[int, ...]:
     return *[0] * new, *(stride if size == full else 0 for size, stride, full in dims)
 
 
-def elementwise_strides(a: View, b: View, shape: Sequence[int]) -> tuple[int, ...]:
-    if a.shape == b.shape:  # these differ from the general rule only in dims of size 1
-        if is_run(shape, a.strides) and is_run(shape, b.strides):
+def elementwise_strides(views: Sequence[View], shape: Sequence[int]) -> tuple[int, ...]:
+    first, *others = views
+    if all(view.shape == first.shape for view in others):
+        # These differ from the general rule only in dims of size 1.
+        if all(is_run(shape, view.strides) for view in views):
             return contiguous_strides(shape)
-        if len(shape) == 4 and is_channels_last(a) and is_channels_last(b):
+        if len(shape) == 4 and all(map(is_channels_last, views)):
             return channels_last_strides(shape)
-        if a.strides == b.strides and is_dense(a.shape, a.strides):
-            return a.strides
-    return dense_strides(shape, broadcast_strides(a, shape), broadcast_strides(b, shape))
+        if all(view.strides == first.strides for view in others) and is_dense(*first[:2]):
+            return first.strides
+    return dense_strides(shape, *(broadcast_strides(view, shape) for view in views))
 
 
 def cat_strides(views: Sequence[View], shape: Sequence[int]) -> tuple[int, ...]:
