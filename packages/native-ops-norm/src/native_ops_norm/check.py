@@ -29,6 +29,10 @@ def log_softmax(
     _by_element(result, aten(x, dim, widen, **out), x.double().log_softmax(dim), 1.0)
 
 
+def safe_softmax(result: Tensor, aten: Aten, x: Tensor, dim: int, *dtype: Any) -> None:
+    _by_element(result, aten(x, dim, *dtype), aten(x.double(), dim), torch.finfo(x.dtype).tiny)
+
+
 def softmax_backward_data(
     result: Tensor, aten: Aten, grad: Tensor, y: Tensor, dim: int, dtype: Any, **out: Tensor
 ) -> None:
@@ -45,6 +49,41 @@ def log_softmax_backward_data(
     truth = exact - probabilities * exact.sum(dim, keepdim=True)
     terms = _largest(probabilities, dim) * exact.abs().sum(dim, keepdim=True)
     _by_row(result, aten(grad, y, dim, dtype, **out), truth, terms, lambda t: t, dim)
+
+
+def cross_entropy_loss(result: Tensor, aten: Aten, logits: Tensor, *rest: Any) -> None:
+    """Its ops are checked one by one, so this only holds them together to stock's loss. The logits
+    are doubled first, because stock's own sum over pixels is not repeatable, and may overflow."""
+    with torch.no_grad():
+        truth = aten(*map(_doubled, (logits, *rest)))
+    tolerance = 4 * torch.finfo(logits.dtype).eps
+    torch.testing.assert_close(
+        result.detach(), truth.to(result.dtype), rtol=tolerance, atol=tolerance, equal_nan=True
+    )
+
+
+def nll_loss2d_forward(results: Results, aten: Aten, log_p: Tensor, *rest: Any) -> None:
+    """aten adds half-precision losses with atomics, so only its float64 result is a reference."""
+    _losses(results, aten(*map(_doubled, (log_p, *rest))), log_p)
+
+
+def class_losses(results: Results, aten: Aten, log_p: Tensor, *rest: Any) -> None:
+    _losses(results, aten(*map(_doubled, (log_p, *rest[:-1])), torch.float64), log_p)
+
+
+def _losses(results: Any, truths: Sequence[Tensor], log_p: Tensor) -> None:
+    """A log-probability is never positive, but `nll_loss` may be given terms that cancel."""
+    cancelling = log_p.nan_to_num(0, 0).max().clamp(min=0).double() * truths[1].abs().sqrt()
+    for ours, truth in zip(results, truths, strict=True):
+        error, _ = _errors(ours, truth.to(ours.dtype), truth)
+        size = truth.abs().nan_to_num(0, 0)
+        _require_within(error, 4 * (ulp(size, ours.dtype) + ulp(cancelling, torch.float32)))
+
+
+def logit_gradient(result: Tensor, aten: Aten, grad: Tensor, log_p: Tensor, *rest: Any) -> None:
+    theirs, truth = aten(grad, log_p, *rest), aten(*map(_doubled, (grad, log_p, *rest)))
+    terms = _largest(aten(grad, torch.full_like(log_p, -torch.inf), *rest), 1)
+    _by_row(result, theirs, truth, terms, lambda t: t, 1)
 
 
 def native_layer_norm(results: Results, aten: Aten, x: Tensor, shape: Any, *rest: Any) -> None:

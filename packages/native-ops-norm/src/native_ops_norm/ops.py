@@ -1,6 +1,8 @@
 """The table of ops. `import torch` loads this module."""
 
 from collections.abc import Sequence
+from functools import cache, partial
+from pkgutil import resolve_name
 
 from native_core.kit import table
 from native_core.kit.table import Op
@@ -24,6 +26,7 @@ _OPS: dict[str, tuple[str, Sequence[tuple[int, ...]], list[str]]] = {
         _LOGITS,
         ["x.log_softmax(1)", "x.log_softmax(1, torch.float32)"],
     ),
+    "_safe_softmax": ("softmax:safe", (), []),
     "_softmax_backward_data": ("softmax:backward", _LOGITS, ["OP(x, x, 1, x.dtype)"]),
     "_log_softmax_backward_data": (
         "softmax:backward",
@@ -78,11 +81,39 @@ _BATCH_PLANS = {
     "batch_norm_backward_elemt": "backward_elementwise",
 }
 
+_CROSS_ENTROPY = "F.cross_entropy", "nn.CrossEntropyLoss"
+# Our own ops. `plan/cross_entropy.py` has a function of each name, and says what it computes.
+_OPTIONS = "int reduction, SymInt ignore_index, float smoothing"
+_SCHEMAS = {
+    "class_losses": f"(Tensor log_p, Tensor target, Tensor? weight, Tensor? sums, {_OPTIONS}, "
+    "ScalarType dtype) -> (Tensor, Tensor)",
+    "logit_gradient": "(Tensor grad, Tensor log_p, Tensor target, Tensor? weight, "
+    f"Tensor? weight_sum, Tensor total_weight, {_OPTIONS}) -> Tensor",
+}
+_LOSS_SHAPES = (64, 1000), (8, 21, 64), (8, 21, 65)
+_ITEMS = "x, x[:, 0].long(), None, None"
+_LOSS_CALLS = {  # in the dtype of the logits, and as under autocast
+    name: [
+        f"torch.ops.native_ops.{name}({call.format(dtype)})" for dtype in ("x.dtype", "torch.float")
+    ]
+    for name, call in (
+        ("class_losses", _ITEMS + ", 1, 0, 0.0, {}"),
+        ("logit_gradient", "g := x.new_ones((), dtype={}), " + _ITEMS + ", g, 1, 0, 0.0"),
+    )
+}
+_LOSS_PLANS = {
+    "cross_entropy_loss": "fused",
+    "nll_loss2d_forward": "pixel_losses",
+    "class_losses": "losses",
+    "logit_gradient": "logit_gradient",
+}
+
 
 def _aliases(name: str) -> tuple[str, ...]:
     """A backward op is switched with its forward op, by the name of their public function."""
-    function = name.removeprefix("_fused").removeprefix("native").lstrip("_").partition("_back")[0]
-    losses = ("F.cross_entropy", "nn.CrossEntropyLoss") if function == "log_softmax" else ()
+    stem = name.removeprefix("_fused").removeprefix("_safe").removeprefix("native")
+    function = stem.lstrip("_").partition("_back")[0]
+    losses = _CROSS_ENTROPY if function == "log_softmax" else ()
     family = ("softmax",) if "softmax" in name else ("norm", "norms")
     return f"F.{function}", *losses, *family, "native-ops-norm"
 
@@ -91,7 +122,7 @@ OPS = [
     Op(
         name,
         plan={"cutedsl": f"native_ops_norm.plan.{plan}"},
-        overloads=("default", "out") if "softmax" in name else ("default",),
+        overloads=("default", "out") if "softmax" in name and "safe" not in name else ("default",),
         dtypes=("float32", "bfloat16", "float16"),
         copies_from=0,  # where an `out=` tensor lies may not decide whose bits a row gets
         check=f"native_ops_norm.check:{name.lstrip('_')}",
@@ -125,7 +156,44 @@ OPS += [
     )
     for name, plan in _BATCH_PLANS.items()
 ]
+OPS += [
+    Op(
+        name,
+        plan={"cutedsl": f"native_ops_norm.plan.losses:{plan}"},
+        library="native_ops" if name in _SCHEMAS else "aten",
+        dtypes=("float32", "bfloat16", "float16"),
+        composite=name != "nll_loss2d_forward",
+        has_body=name == "cross_entropy_loss",
+        check=f"native_ops_norm.check:{name}",
+        warm=[(shape, call) for shape in _LOSS_SHAPES for call in _LOSS_CALLS.get(name, ())],
+        variants={"cutedsl": "native_ops_norm.variants:loss_variants"},
+        needs_gate=True,
+        aliases=(
+            *(("F.nll_loss", "nn.NLLLoss") if name == "nll_loss2d_forward" else ()),
+            *(*_CROSS_ENTROPY, "loss", "native-ops-norm"),
+        ),
+    )
+    for name, plan in _LOSS_PLANS.items()
+]
+
+
+@cache
+def _define_own_ops() -> object:
+    """The result keeps them defined."""
+    import torch  # which is what loads this module, and so is nearly complete
+
+    library = torch.library.Library("native_ops", "FRAGMENT")
+    for name, schema in _SCHEMAS.items():
+        library.define(name + schema)
+        for key in "CompositeImplicitAutograd", "FuncTorchBatchedDecomposition":
+            library.impl(name, partial(_made_of_other_ops, name), key)
+    return library
+
+
+def _made_of_other_ops(name: str, *arguments: object) -> object:
+    return resolve_name(f"native_ops_norm.plan.cross_entropy:{name}")(*arguments)
 
 
 def register() -> None:
+    _define_own_ops()
     table.register(OPS)

@@ -23,6 +23,8 @@ step."""
 MAX_BLOCK_THREADS = 1024
 GRADIENT_THREADS, FROZEN_THREADS = 512, 768
 TOTAL_THREADS = 512
+TRANSPOSING_THREADS = 256
+TRANSPOSING_HEADER_BYTES = 8 * TRANSPOSING_THREADS  # a summary for each
 
 SUMMARY_BYTES = 16
 """Scratch for the summary of one chunk of a row."""
@@ -122,6 +124,14 @@ class ColumnsSpec:
 
 
 @dataclass(frozen=True)
+class TransposingSpec:
+    recipe: Recipe
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.transposing:Transposing")(self)
+
+
+@dataclass(frozen=True)
 class GradientsSpec:
     recipe: Recipe
     width: int
@@ -180,6 +190,8 @@ class RowGrid(NamedTuple):
     first_bytes: Any
     """From the start of the first input to its end."""
     second_bytes: Any
+    is_safe: Any
+    """As in `_safe_softmax`, a row that is all -inf gives zeros."""
 
 
 class ChannelGrid(NamedTuple):
@@ -206,6 +218,18 @@ class ColumnGrid(NamedTuple):
     splits: Any
     tiles: Any
     """Tiles that each block walks down."""
+    is_safe: Any
+    """As in `RowGrid`."""
+
+
+class TransposingGrid(NamedTuple):
+    pixels: Any
+    """Of all samples."""
+    length: Any
+    pitch: Any
+    """Bytes from one pixel to the next in shared memory."""
+    lane_bits: Any
+    """Log2 of a block's pixels."""
 
 
 class GradientGrid(NamedTuple):
@@ -228,6 +252,47 @@ class TotalGrid(NamedTuple):
     parts: Any
     columns: Any
     lane_bits: Any
+
+
+# Cross-entropy: the `losses` and `logits` kernels.
+
+REDUCTIONS = NO_REDUCTION, MEAN, SUM = 0, 1, 2  # aten's numbers
+
+LOSS_THREADS = 256
+LOSS_ITEMS = 4 * LOSS_THREADS
+"""Those whose losses one block finds."""
+LOSS_VECTORS = 2
+"""Of a row's gradient, for each thread."""
+LOSS_CLASSES = 32
+"""Of a pixel's gradient, for each thread: enough to pay for reading its target."""
+
+
+class LossSettings(NamedTuple):
+    items: Any
+    classes: Any
+    reduction: Any
+    ignore_index: Any
+
+
+@dataclass(frozen=True)
+class LossesSpec:
+    source: str
+    result: str
+    """The dtype of the loss and of the classes' weights, which is float32 under autocast."""
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.losses:Losses")(self)
+
+
+@dataclass(frozen=True)
+class LogitGradientSpec:
+    source: str
+    loss: str
+    width: int
+    """The pixels that a thread takes together, or 0 where an item's classes are a row."""
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.logits:LogitGradient")(self)
 
 
 # Batch norm, and channels-last group norm: the kernels of `kernels.batch`.

@@ -15,11 +15,14 @@ from native_ops_norm.spec import (
     ColumnsSpec,
     CombineSpec,
     GradientsSpec,
+    LogitGradientSpec,
+    LossesSpec,
     PixelsSpec,
     PlanesSpec,
     Recipe,
     RowsSpec,
     TotalsSpec,
+    TransposingSpec,
 )
 from native_ops_norm.tiling import (
     COLUMN_UNROLLS,
@@ -45,6 +48,8 @@ def variants(at: Context) -> Iterator[Spec]:
             if finish == "cluster" and can_stream(recipe, width):
                 yield RowsSpec(recipe, width, finish, streams=True)
         if "softmax" in kind:
+            if not backward:
+                yield TransposingSpec(recipe)
             for width in 1, COLUMN_WIDTH:
                 yield from (
                     ColumnsSpec(recipe, width, unroll, "block") for unroll in COLUMN_UNROLLS
@@ -59,6 +64,14 @@ def variants(at: Context) -> Iterator[Spec]:
                     yield GradientsSpec(
                         recipe, width, gradients_unroll(width), whole, overlap, True
                     )
+
+
+def loss_variants(at: Context) -> Iterator[Spec]:
+    """The ops share their kernels, so each lists them all."""
+    for source in DTYPES:
+        for loss in {source, "float32"}:
+            yield LossesSpec(source, loss)
+            yield from (LogitGradientSpec(source, loss, width) for width in (0, 1, COLUMN_WIDTH))
 
 
 def batch_variants(at: Context) -> Iterator[Spec]:

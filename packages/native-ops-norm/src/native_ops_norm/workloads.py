@@ -1,4 +1,4 @@
-"""The calls that `native-ops bench` times for softmax, the row norms and batch norm."""
+"""The calls that `native-ops bench` times for softmax, the norms and cross-entropy."""
 
 from __future__ import annotations
 
@@ -27,6 +27,10 @@ def norm() -> list[Workload]:
 
 def batchnorm() -> list[Workload]:
     return _load("batchnorm")
+
+
+def loss() -> list[Workload]:
+    return _load("loss")
 
 
 def _load(family: str) -> list[Workload]:

@@ -6,6 +6,7 @@ get aten's bits in one batch and ours in another.
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any, NamedTuple
 
 from native_core.kit.plan import Context, Decline, Trivial, View
@@ -41,6 +42,16 @@ def no_gain_on_softmax_rows(recipe: Recipe, length: int) -> Decline | None:
         return _AT_THE_FLOOR if length < 12 or (48 < length < 256 and length % 8 != 0) else None
     # Just under 128 or 256 bytes, aten's warps are full, and ours crowd a few shared banks.
     return _AT_THE_FLOOR if length == 63 or 125 <= length <= 127 else None
+
+
+def no_gain_on_cross_entropy(logits: View, smooths: bool) -> Decline | None:
+    """Its gradient is made in Python, which costs the host more than stock's. Without smoothing it
+    has stock's bits, and so the batch may decide. With it, stock takes a dozen more ops."""
+    classes, pixels = logits.shape[1], prod(logits.shape[2:])
+    if classes < 256 if pixels == 1 else pixels < 32:
+        return Decline("on rows this short, our warps would be mostly idle")
+    is_small = not smooths and logits.numel * logits.itemsize < 1 << 27
+    return Decline("too small to gain") if is_small else None
 
 
 def no_gain_on_group_gradient(per_group: int, area: int) -> Decline | None:

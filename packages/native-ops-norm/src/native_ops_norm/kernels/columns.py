@@ -252,6 +252,7 @@ class Columns:
     ) -> None:
         """Write the results from the last tile to the first. `tile` is the last one, already
         loaded."""
+        summaries = [self.formula.made_safe(summary, job.grid.is_safe) for summary in summaries]
         constants = [self.formula.finalise(summary) for summary in summaries]
         number = self.tiles(job, own) - 1
         while number >= 0:

@@ -100,11 +100,11 @@ class InRegisters(NamedTuple):
 
 
 class InMemory(NamedTuple):
-    """Items in memory, which a team reads. `read` gives those at one position."""
+    """Items in memory, for this thread or its `team`. `read` gives those at one position."""
 
     read: Callable[[Int32], Sequence[Item]]
     walk: Walk
-    team: Team
+    team: Team | None = None
 
     def first(self) -> Item:
         return self.read(Int32(0))[0]
@@ -116,4 +116,5 @@ class InMemory(NamedTuple):
             items = [item for position in positions for item in self.read(position)]
             return joiner.add(so_far, InRegisters(items).fold(operation, *terms))
 
-        return self.team.join(operation, sweep(self.walk, accumulate, joiner.empty()))
+        own = sweep(self.walk, accumulate, joiner.empty())
+        return self.team.join(operation, own) if self.team else own

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
 
-from cutlass import Float32, cute
+from cutlass import Float32, Int32, cute
 
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.order import maximum
@@ -59,6 +59,10 @@ class Formula:
     def combine(self, summaries: Items) -> Fields:
         return summaries.fold(SUM, *map(itemgetter, range(len(self.empty))))
 
+    def made_safe(self, summary: Fields, is_safe: Int32) -> Fields:
+        """With `is_safe`, a softmax gives zeros for a row that is all -inf."""
+        return summary
+
     def finalise(self, summary: Fields) -> Fields:
         return summary
 
@@ -98,6 +102,11 @@ class Softmax(Formula):
         (peak,) = summaries.fold(MAX, lambda s: s[0])
         shift = maximum(peak, Float32(_LOWEST))
         return peak, *summaries.fold(SUM, lambda s: s[1] * self.exp(s[0] - shift))
+
+    def made_safe(self, summary: Fields, is_safe: Int32) -> Fields:
+        peak, total = summary
+        is_masked = (is_safe != 0) & (peak == -math.inf)
+        return select(is_masked, 0.0, peak), select(is_masked, 1.0, total)
 
     def finalise(self, summary: Fields) -> Fields:
         peak, total = summary

@@ -179,6 +179,7 @@ class Rows:
         return _combine(formula, load_shared, shared_base(), job.grid.splits, team)
 
     def write(self, chunk: Chunk, formula: Formula, summary: Fields) -> None:
+        summary = formula.made_safe(summary, chunk.job.grid.is_safe)
         constants, tensors = formula.finalise(summary), chunk.job.tensors
         dtype, is_leader = self.recipe.statistics, chunk.active & (chunk.start + chunk.lane == 0)
         saved = zip((tensors.mean, tensors.rstd), formula.statistics(constants), strict=True)

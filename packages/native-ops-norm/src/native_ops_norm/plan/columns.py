@@ -25,7 +25,9 @@ def _block_columns(lanes: int, inner: int) -> int:
     return lanes // run * run
 
 
-def add_columns(steps: Steps, recipe: Recipe, views: Sequence[View], dim: int) -> None:
+def add_columns(
+    steps: Steps, recipe: Recipe, views: Sequence[View], dim: int, is_safe: bool
+) -> None:
     """Add the launch, and the op's output."""
     shape, itemsize = views[0].shape, recipe.itemsize
     outer, length, inner = prod(shape[:dim]), shape[dim], prod(shape[dim + 1 :])
@@ -47,9 +49,8 @@ def add_columns(steps: Steps, recipe: Recipe, views: Sequence[View], dim: int) -
     unroll, slices, tiles, splits = columns_tiling(length, inner)
     inner, lanes = inner // width, column_threads(width) // slices
     columns, taken = inner * outer, _block_columns(lanes, inner)
-    grid = ColumnGrid(
-        columns, lanes.bit_length() - 1, taken, ceil_div(columns, taken), splits, tiles
-    )
+    blocks = ceil_div(columns, taken)
+    grid = ColumnGrid(columns, lanes.bit_length() - 1, taken, blocks, splits, tiles, int(is_safe))
     sizes = table(
         grid,
         Level.of(length, *(stride * itemsize for stride in down)),

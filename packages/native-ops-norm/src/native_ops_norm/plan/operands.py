@@ -13,13 +13,15 @@ from native_ops_norm.spec import Recipe
 
 
 class Norm(NamedTuple):
-    """A norm's small tensors."""
+    """A norm's small tensors, and an op's settings."""
 
     weight: Source | None = None
     bias: Source | None = None
     mean: Reference | None = None
     rstd: Reference | None = None
     eps: float = 0.0
+    is_safe: bool = False
+    """See `RowGrid`."""
 
     @property
     def parameters(self) -> list[Reference | None]:

@@ -46,7 +46,7 @@ def add_rows(
     norm: Norm = Norm(),  # noqa: B008
     channels: Channels = Channels(),  # noqa: B008
 ) -> None:
-    grid = _grid(recipe, layout, tiling)
+    grid = _grid(recipe, layout, tiling, norm.is_safe)
     split = tiling.finish == "split"
     summaries = steps.scratch([grid.blocks * SUMMARY_BYTES], "uint8") if split else None
     levels = levels_of(layout.axes, recipe.itemsize, recipe.itemsize)
@@ -80,7 +80,7 @@ def is_followed(recipe: Recipe, finish: Finish) -> bool:
     return finish == "split" or (recipe.kind == "group" and recipe.backward)
 
 
-def _grid(recipe: Recipe, layout: Layout, tiling: RowsTiling) -> RowGrid:
+def _grid(recipe: Recipe, layout: Layout, tiling: RowsTiling, is_safe: bool) -> RowGrid:
     width, lanes, chunk, finish, _ = tiling
     rows, length, inputs = layout.rows, layout.length, range(recipe.inputs)
     threads = team_threads(lanes) if finish == "block" else lanes
@@ -107,9 +107,8 @@ def _grid(recipe: Recipe, layout: Layout, tiling: RowsTiling) -> RowGrid:
         (length + sum((axis.size - 1) * axis.strides[k] for axis in layout.axes)) * recipe.itemsize
         for k in (0, -1)
     )
-    return RowGrid(
-        rows, length, blocks, threads, *bits, splits, chunk, buffer_bytes, mask, first, second
-    )
+    copying = buffer_bytes, mask, first, second
+    return RowGrid(rows, length, blocks, threads, *bits, splits, chunk, *copying, int(is_safe))
 
 
 def channel_grid(groups: int, per_group: int, size: int, tiling: RowsTiling) -> ChannelGrid:
