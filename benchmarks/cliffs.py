@@ -45,6 +45,7 @@ SLACK_BYTES = 10 << 20
 MOST_ROUNDS = 15
 # aten counts as slow from so many times the floor: 1.25 times the family's target.
 SLOW_FROM = {"scan": 1.5, "batchnorm": 2.0, "gather": 1.7, "scatter": 2.9, "image": 1.9}
+SLOW_FROM |= {"masks": 1.45, "optim": 1.45, "loss": 3.0}
 
 # Every run has these too, each of a kind that random calls seldom reach.
 _LAYER = "w = like(768); g = like(*x.shape); _, *s = aten.native_layer_norm(x, [768], w, w, 1e-5)"

@@ -18,6 +18,7 @@ from random_shapes import (
     rounded,
     workload,
 )
+from random_training import random_loss, random_mask_call, random_update
 
 import native_core
 from native_core.plugin import Workload
@@ -253,6 +254,9 @@ FAMILIES = {
     "gather": random_gather,
     "scatter": random_scatter,
     "image": random_image_call,
+    "masks": random_mask_call,
+    "loss": random_loss,
+    "optim": random_update,
 }
 
 

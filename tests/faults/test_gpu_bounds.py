@@ -214,7 +214,43 @@ def test_images(ours, dtype, layout, shape):
     ours(aten.upsample_bilinear2d_backward, resized, size, shape, True)
     ours(aten.reflection_pad2d_backward, ours(aten.reflection_pad2d, x, [2] * 4), x, [2] * 4)
     ours(aten._adaptive_avg_pool3d, x, [2, 2, 5])
+    ours(aten.adaptive_max_pool2d, x, [1, 1]), ours(aten._adaptive_avg_pool3d, x, [1, 1, 1])
     values, indices = ours(aten.max_pool2d_with_indices, x, 3, 2, 1, 1, True)
     ours(aten.max_pool2d_with_indices_backward, values, x, 3, 2, 1, 1, True, indices)
     sampled = ours(aten.grid_sampler_2d, x, grid, 0, 0, False)
     ours(aten.grid_sampler_2d_backward, sampled, x, grid, 0, 1, False, [True, True])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(3, 1029), (1100, 3), (3, 37, 45), (3, 64, 44)], ids=str)
+def test_losses(ours, dtype, shape):
+    ops, options = torch.ops.native_ops, (1, 2, 0.1)
+    logits = torch.randn(shape).to(dtype).movedim(1, -1).contiguous().cuda().movedim(-1, 1)
+    target = torch.randint(shape[1], (shape[0], *shape[2:])).cuda()
+    log_p, weight = ours(logits.log_softmax, 1), torch.rand(shape[1]).to(logits)
+    sums = (log_p * weight.view(-1, *[1] * len(shape[2:]))).sum(1, dtype=torch.float32)
+    loss, total = ours(ops.class_losses, log_p, target, weight, sums, *options, dtype)
+    ours(ops.logit_gradient, loss, log_p, target, weight, weight.float().sum(), total, *options)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_masks(ours, dtype):
+    x = torch.randn(37, 72).to(dtype).cuda()
+    enable_operations("lt", "masked_fill", "where", "silu")
+    with compiling.wait_for_optional():
+        for view in x[:, 8:], x[:, 1:]:
+            mask = ours(torch.lt, view, view[-1])
+            ours(view.masked_fill, mask[:, -1:], 0), ours(torch.where, mask[-1], view, x[-1, -1])
+        ours(torch.nn.functional.silu, x[:, 8:])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_optimiser(ours, dtype):
+    def tensors():
+        return [torch.rand(n).to(dtype).cuda()[n % 2 :] for n in (2, 3, 8192, 8194, 20_481) * 9]
+
+    ours(torch._foreach_norm, tensors())
+    ours(torch._foreach_mul_, tensors(), torch.rand(()).to(dtype).cuda())
+    lists = *(tensors() for _ in range(5)), [torch.ones(()).cuda() for _ in range(45)]
+    numbers = {"lr": 0.1, "beta1": 0.9, "beta2": 0.9, "weight_decay": 0.1, "eps": 1e-8}
+    ours(torch._fused_adamw_, *lists, **numbers, amsgrad=True, maximize=False)

@@ -226,3 +226,38 @@ def test_no_gradient_raises_in_deterministic_mode(deterministic):
     torch.testing.assert_close(
         [t.cpu().double() for t in found], list(expected), atol=1e-3, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_teams_pool_large_windows(ours, dtype, is_last):
+    """Ties, NaNs and planes of -inf, in windows that are ragged, padded and dilated."""
+    x = torch.randint(3, (2, 5, 6, 41, 1100), device="cuda").to(dtype)
+    x[0, 0], x[0, 1, :, ::7, ::9] = -torch.inf, torch.nan
+    x = x.movedim(1, -1).contiguous().movedim(-1, 1) if is_last else x
+    for call in (
+        partial(aten.adaptive_max_pool3d, x, [2, 1, 3]),
+        partial(aten.max_pool2d_with_indices, x[:, :, 0], [9, 11], [7, 30], [4, 2], [2, 3], True),
+        partial(aten._adaptive_avg_pool3d, x[:, 1:4], [1, 2, 7]),
+        partial(aten.avg_pool2d, x[:, :, 1], [3, 300], [2, 250], [1, 99], True, False),
+    ):
+        assert native_core.explain(call)[0].kernel == "teams"
+        ours(call)
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+@pytest.mark.parametrize("spread", [0.01, 0.6, 3.0])
+@pytest.mark.parametrize("points", [(5, 9), (37, 41)], ids=str)
+def test_the_gradient_of_a_few_cells_with_many_points(ours, channels, spread, points):
+    """Cells are empty, or span several chunks of the list, and some points are outside."""
+    x, grid = normal(3, channels, 4, 5), spread * normal(3, *points, 2)
+    ours(
+        aten.grid_sampler_2d_backward,
+        normal(3, channels, *points),
+        x,
+        grid,
+        0,
+        0,
+        False,
+        [True] * 2,
+    )

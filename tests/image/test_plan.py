@@ -1,6 +1,7 @@
 """Plans, which need no GPU."""
 
 import random
+import re
 from functools import cache
 
 import pytest
@@ -54,11 +55,12 @@ def listed(device):
 
 
 @pytest.mark.any_torch
-def test_the_batch_decides_only_where_we_have_atens_bits():
+def test_the_batch_does_not_decide_where_atens_bits_ignore_it():
     compared = 0
     for call, x in random_calls(400):
         ((op, args, _),) = aten_calls(call, x)
-        if has_atens_bits(op.name()):
+        has_atomics = "backward" in op.name() and not re.search("nearest|:avg_pool2d", op.name())
+        if has_atens_bits(op.name()) or has_atomics:  # whose bits change from run to run
             continue
 
         def takes(samples, op=op, args=args):
@@ -73,7 +75,7 @@ def test_the_batch_decides_only_where_we_have_atens_bits():
 
         assert takes(1) == takes(len(x)), call
         compared += len(x) > 1
-    assert compared > 100
+    assert compared > 70
 
 
 @pytest.mark.parametrize("workload", image(), ids=lambda workload: workload.name)
@@ -120,7 +122,11 @@ def test_a_line_holds_every_tap_of_its_tile(is_transposed):
     "call, x, reason",
     [
         (lambda x: F.interpolate(x, scale_factor=2), meta(1, 8, 1 << 22), "invalid or unusual"),
-        (lambda x: F.adaptive_avg_pool1d(x, 2), meta(1, 8, 1 << 20), "thousands of positions"),
+        (
+            lambda x: torch.ops.aten.upsample_linear1d_backward(x, [1 << 20], [1, 8, 2], False),
+            meta(1, 8, 1 << 20),
+            "thousands of positions",
+        ),
         (lambda x: F.avg_pool2d(x, 2), meta(1, 2, 1 << 15, 1 << 15), "32 bits"),
         (
             lambda x: F.grid_sample(x, meta(1, 9, 9, 2), "bicubic", align_corners=False),

@@ -147,6 +147,27 @@ class PlanesSpec:
         return _kernel("planes:Planes", self)
 
 
+class TeamGrid(NamedTuple):
+    blocks: Any
+    outputs: Any
+    team_bits: Any
+    """Log2 of the threads that share an output. `column_bits` is that of those along one row."""
+    column_bits: Any
+    channel_bits: Any
+    """Log2 of the teams whose threads are interleaved."""
+
+
+@dataclass(frozen=True)
+class TeamsSpec:
+    combine: Combine
+    dtype: str
+    kind: int
+    """`STRIDED` or `ADAPTIVE`."""
+
+    def build(self) -> Any:
+        return _kernel("teams:Teams", self)
+
+
 # `grid_sample`. A *cell* is the square between four pixels, which are its corners.
 
 ZEROS, BORDER, REFLECTION = range(3)
@@ -169,6 +190,10 @@ class Sampling(NamedTuple):
     aligns_corners: Any
 
 
+def team_for(width: int) -> int:
+    return TEAM if width > 1 else 1
+
+
 @dataclass(frozen=True)
 class _ChannelsSpec:
     dtype: str
@@ -176,7 +201,7 @@ class _ChannelsSpec:
 
     @property
     def team(self) -> int:
-        return TEAM if self.width > 1 else 1
+        return team_for(self.width)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
-"""How a tensor's pixels and channels are cut into blocks. The bits of a result never depend on it.
+"""How a tensor's pixels and channels are cut into blocks. The bits of a result depend only on
+whether it `suits_teams`.
 
 Every list of dims here has three, from the last dim to the first.
 """
@@ -8,12 +9,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from native_core.kit.integers import ceil_div, greatest, isqrt, least, round_up
 from native_cutedsl.device import Device
 from native_ops_image.plan.windows import Reach
-from native_ops_image.spec import ENTRY_BYTES, PLANES, SLOT_BYTES, THREADS, Lines, slot_of
+from native_ops_image.spec import (
+    ADAPTIVE,
+    ENTRY_BYTES,
+    PLANES,
+    SLOT_BYTES,
+    STRIDED,
+    THREADS,
+    Lines,
+    slot_of,
+)
+
+if TYPE_CHECKING:
+    from native_ops_image.plan.resample import Resampling
 
 MOST_SHARED_BYTES = 48 << 10  # which every GPU allows
 
@@ -31,6 +44,7 @@ _LINE_COLUMNS = 512
 
 # With windows this large and so few targets, threads for pixels would leave most of the GPU idle.
 _LARGE_WINDOW, _FEW_TARGETS = 256, 1 << 19
+_MAXIMUM_WINDOW = 64  # up to here, one thread finds a maximum as soon as a team does
 
 
 class Tiling(NamedTuple):
@@ -49,6 +63,20 @@ def table_offsets(reaches: Sequence[Reach], rows: Sequence[int]) -> list[int]:
     """Where each table starts, and where the last one ends. A row has a header and its taps."""
     sizes = (n * (reach.taps + 1) * ENTRY_BYTES for reach, n in zip(reaches, rows, strict=True))
     return list(accumulate(sizes, initial=0))
+
+
+def suits_teams(job: Resampling) -> bool:
+    """For pooling over large windows. A mean's bits depend on its kernel, so the batch has no part
+    in that choice."""
+    if job.is_transposed or job.dims[0].window.kind not in (STRIDED, ADAPTIVE):
+        return False
+    along, *others = (dim.taps for dim in job.dims)
+    window = along * prod(others)
+    if job.combine == "largest":
+        return window > _MAXIMUM_WINDOW and job.target.numel < window << 10
+    # The other kernels add up a row of a window in one thread, and give each thread four planes.
+    is_long = along > 32 * prod(others)
+    return window >= _LARGE_WINDOW and (is_long or job.channels < PLANES or along >= 1024)
 
 
 def suits_planes(

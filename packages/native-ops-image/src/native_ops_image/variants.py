@@ -13,13 +13,16 @@ from native_core.kit.plan import Context
 from native_cutedsl.primitives.sizes import VECTOR_BYTES
 from native_cutedsl.sorting.plan import sort_specs
 from native_ops_image.spec import (
+    ADAPTIVE,
     PLANES,
+    STRIDED,
     CellsSpec,
     Combine,
     CornersSpec,
     PixelsSpec,
     PlanesSpec,
     SampleSpec,
+    TeamsSpec,
 )
 
 _DTYPES = "float32", "bfloat16", "float16"
@@ -54,6 +57,9 @@ def variants(at: Context) -> Iterator[Spec]:
         for combine in get_args(Combine):
             windowed += (PixelsSpec(combine, dtype, w, rank) for w in widths_of(combine, dtype))
     yield from (replace(spec, unroll=unroll) for spec in windowed for unroll in _unrolls(spec))
+
+    for dtype, kind in product(_DTYPES, (STRIDED, ADAPTIVE)):
+        yield from (TeamsSpec(combine, dtype, kind) for combine in get_args(Combine)[:2])
 
     for dtype, flag in product(_DTYPES, (False, True)):
         yield CellsSpec(dtype, flag)

@@ -1,7 +1,8 @@
 """The calls that we could take, but would not speed up. NATIVE_OPS_FORCE=1 takes them anyway.
 
 In aten, a sample's result does not depend on its batch. So the batch may decide who takes a call
-only where we have aten's bits, which is in copies and maxima. Every other rule looks at one sample.
+only where we have aten's bits, which is in copies and maxima, or where aten adds with atomics and
+so has no fixed bits. Every other rule looks at one sample.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ def no_gain_from_windows(at: Context, job: resample.Resampling) -> Decline | Non
         return AS_QUICK
     if has_atomics:
         # For a maximum, aten clears the result and then touches only one pixel of each window.
-        return ATOMICS if job.combine == "chosen" else None
+        return ATOMICS if job.combine == "chosen" or _waits_on_taps(job, job.source.numel) else None
     if job.combine != "sum":
         return _no_gain_on_maxima(job)
     if job.is_copy:
@@ -90,12 +91,17 @@ def _no_gain_on_nearest_gradient(job: resample.Resampling) -> Decline | None:
     """aten gives a thread to each element of one sample. That is slow if they are few, or have
     little to add up, or very much."""
     if prod(job.target.shape[1:]) <= 1 << 15:
-        return None
+        return SMALL if _waits_on_taps(job, prod(job.source.shape[1:])) else None
     along = job.reaches[0]
     is_moderate = 2 * along.sources > 5 * along.targets and along.sources < 12 * along.targets
     if len(job.dims) == 1 or is_moderate:
         return AS_QUICK
     return None if job.channels >= 8 and _fills_threads(job.channels) else FEW_CHANNELS
+
+
+def _waits_on_taps(job: resample.Resampling, elements: int) -> bool:
+    """On a small channels-last gradient, our few threads each read many taps, one after another."""
+    return job.is_interleaved and elements < 1 << 17 and job.source.numel > 8 * job.target.numel
 
 
 def _fills_threads(planes: int) -> bool:

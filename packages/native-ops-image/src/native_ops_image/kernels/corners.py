@@ -3,6 +3,10 @@
 The sorted list fixes the order. So that a crowded cell, such as a corner under border padding, does
 not hold up its pixels, an earlier launch sums every `CHUNK` of the list that lies in one cell, for
 all four corners. A pixel then takes those sums, and only the points at either end one by one.
+
+Where most cells are crowded, that launch sums each cell's part of every chunk. A point's gradient
+is then read once, and not for each of its corners. Along the list, the chunk or the cell grows from
+one such part to the next, so their sum numbers the parts.
 """
 
 from __future__ import annotations
@@ -15,7 +19,7 @@ from cutlass import Float32, Int32, Int64, cute
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block
 from native_cutedsl.primitives.elements import get, put, unpack
-from native_cutedsl.primitives.loops import Walk, split_by, sweep
+from native_cutedsl.primitives.loops import Walk, split_by, sweep, when
 from native_cutedsl.primitives.memory import advance, load_global, store_global
 from native_cutedsl.ptx import divide, larger, select, smaller
 from native_ops_image.kernels.points import CORNERS, Channels, PointJob, read_job
@@ -24,14 +28,26 @@ from native_ops_image.spec import CHUNK, RECORD_BYTES, THREADS, CornersSpec
 
 _UNROLL = 4
 
+Sums = list[list[Float32]]
+"""For each of some corners, those of a piece's channels."""
+
 
 class SortedPoints(NamedTuple):
     keys: Any
     records: Any
     starts: Any
     sums: Any
-    """Float32, by chunk, then piece, then corner."""
+    """Float32, by chunk or part, then piece, then corner."""
     cells: Any
+    is_crowded: Any
+    """1 if every point is in some sum, and otherwise 0."""
+
+
+class LoadedPoint(NamedTuple):
+    x: Float32
+    """This and `y` are its place in its cell."""
+    y: Float32
+    grad: list[Float32]
 
 
 class Corners:
@@ -48,12 +64,14 @@ class Corners:
         starts: Int64,
         sums: Int64,
         cells: Int32,
+        is_crowded: Int32,
         threads: Int32,
         sizes: Int64,
         stream: CUstream,
     ) -> None:
         job = read_job((image_gradient, grad, grad), sizes)
-        self.add(job, SortedPoints(keys, records, starts, sums, cells), threads).launch(
+        points = SortedPoints(keys, records, starts, sums, cells, is_crowded)
+        self.add(job, points, threads).launch(
             grid=(cute.ceil_div(threads, THREADS), 1, 1), block=(THREADS, 1, 1), stream=stream
         )
 
@@ -68,18 +86,30 @@ class Corners:
 
     def add_chunk(self, job: PointJob, points: SortedPoints, number: Int32) -> None:
         chunk, piece = divide(number, job.sizes.pieces)
-        first, last = (_word(points.keys, chunk * CHUNK + k) for k in (0, CHUNK - 1))
+        start, nothing = chunk * CHUNK, [[Float32(0)] * self.spec.width] * len(CORNERS)
+        stop = smaller(start + CHUNK, _word(points.starts, points.cells))  # the rest have no cell
+        first, last = (_word(points.keys, place) for place in (start, larger(stop - 1, start)))
+
+        def store(cell: Int32, sums: Sums) -> Sums:
+            for corner, own in enumerate(sums):
+                part = chunk + cell * points.is_crowded
+                address = self.sum_address(job, points, part, piece, Int32(corner))
+                put(store_global, address, own, "float32")
+            return nothing
+
+        def add_run(places: list[Int32], state: tuple[Int32, Sums]) -> tuple[Int32, Sums]:
+            (cell, sums), keys = state, [_word(points.keys, place) for place in places]
+            samples = [split_by(job.cells, key)[0] for key in keys]
+            loaded = self.load_points(job, points, samples, piece, places)
+            for key, point in zip(keys, loaded, strict=True):
+                sums = when(key != cell, partial(store, cell), sums)
+                cell, sums = key, _added(sums, point, CORNERS)
+            return cell, sums
 
         def add() -> None:
-            sample, _ = split_by(job.cells, first)
-            step = partial(self.add_points, job, points, sample, piece, CORNERS)
-            walk = Walk(chunk * CHUNK, (chunk + 1) * CHUNK, Int32(1), _UNROLL)
-            sums = sweep(walk, step, [[Float32(0)] * self.spec.width] * len(CORNERS))
-            for corner, own in enumerate(sums):
-                address = self.sum_address(job, points, chunk, piece, Int32(corner))
-                put(store_global, address, own, "float32")
+            store(*sweep(Walk(start, stop, Int32(1), _UNROLL), add_run, (first, nothing)))
 
-        only_if((first == last) & (first < points.cells), add)
+        only_if((start < stop) & ((first == last) | (points.is_crowded != 0)), add)
 
     def add_pixel(self, job: PointJob, points: SortedPoints, number: Int32) -> None:
         team = self.spec.team
@@ -117,10 +147,16 @@ class Corners:
         first_chunk = (start + CHUNK - 1) // CHUNK
         stop_chunk = larger(stop // CHUNK, first_chunk)
         head_stop, skipped = smaller(first_chunk * CHUNK, stop), (stop_chunk - first_chunk) * CHUNK
+        has_parts = (points.is_crowded != 0) & (start < stop)
+        skipped = select(has_parts, stop - start, skipped)
+        first_chunk = select(has_parts, cell + start // CHUNK, first_chunk)
+        stop_chunk = select(has_parts, cell + (stop + CHUNK - 1) // CHUNK, stop_chunk)
 
-        def add_ends(places: list[Int32], sums: Any) -> Any:
+        def add_ends(places: list[Int32], sums: Sums) -> Sums:
             places = [select(place < head_stop, place, place + skipped) for place in places]
-            return self.add_points(job, points, sample, piece, [(step_x, step_y)], places, sums)
+            for point in self.load_points(job, points, [sample] * len(places), piece, places):
+                sums = _added(sums, point, [(step_x, step_y)])
+            return sums
 
         def add_chunks(chunks: list[Int32], totals: list[Float32]) -> list[Float32]:
             addresses = (self.sum_address(job, points, chunk, piece, corner) for chunk in chunks)
@@ -133,29 +169,22 @@ class Corners:
         (totals,) = sweep(Walk(start, stop - skipped, Int32(1), _UNROLL), add_ends, [totals])
         return sweep(Walk(first_chunk, stop_chunk, Int32(1), _UNROLL), add_chunks, totals)
 
-    def add_points(
+    def load_points(
         self,
         job: PointJob,
         points: SortedPoints,
-        sample: Int32,
+        samples: list[Int32],
         piece: Int32,
-        corners: Any,
         places: list[Int32],
-        sums: list[list[Float32]],
-    ) -> list[list[Float32]]:
-        """These places of the sorted list, to one sum for each of the corners."""
+    ) -> list[LoadedPoint]:
+        """Those at these places of the sorted list."""
         addresses = (advance(points.records, place, Int32(RECORD_BYTES)) for place in places)
         records = [load_global(address, RECORD_BYTES) for address in addresses]
-        starts = (job.values.pixel(sample, [Int32(record[0])]) for record in records)
+        pairs = zip(samples, records, strict=True)
+        starts = (job.values.pixel(sample, [Int32(record[0])]) for sample, record in pairs)
         grads = [self.channels.load(job.values, start, piece) for start in starts]
-        for record, grad in zip(records, grads, strict=True):
-            x, y = unpack(record[1:], "float32", 2)
-            weights = [select(i != 0, x, 1.0 - x) * select(j != 0, y, 1.0 - y) for i, j in corners]
-            sums = [
-                list(map(partial(cute.math.fma, weight), grad, own))
-                for weight, own in zip(weights, sums, strict=True)
-            ]
-        return sums
+        fractions = (unpack(record[1:], "float32", 2) for record in records)
+        return [LoadedPoint(x, y, grad) for (x, y), grad in zip(fractions, grads, strict=True)]
 
     def sum_address(
         self, job: PointJob, points: SortedPoints, chunk: Int32, piece: Int32, corner: Int32
@@ -163,6 +192,15 @@ class Corners:
         nbytes = 4 * self.spec.width
         start = advance(points.sums, chunk * job.sizes.pieces + piece, Int32(len(CORNERS) * nbytes))
         return advance(start, corner, Int32(nbytes))
+
+
+def _added(sums: Sums, point: LoadedPoint, corners: Any) -> Sums:
+    x, y, grad = point
+    weights = [select(i != 0, x, 1.0 - x) * select(j != 0, y, 1.0 - y) for i, j in corners]
+    return [
+        list(map(partial(cute.math.fma, weight), grad, own))
+        for weight, own in zip(weights, sums, strict=True)
+    ]
 
 
 def _word(start: Int64, place: Int32) -> Int32:

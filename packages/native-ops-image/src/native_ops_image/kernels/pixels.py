@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 
 from cutlass import Boolean, Float32, Int32, Int64, cute
 
-from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream
-from native_cutedsl.primitives.elements import put, unpack
+from native_cutedsl.primitives.elements import put
 from native_cutedsl.primitives.loops import State, split_by, sweep
-from native_cutedsl.primitives.memory import load_input, store_global
+from native_cutedsl.primitives.memory import store_global
 from native_cutedsl.ptx import select, smaller
 from native_ops_image.kernels.tables import (
     Row,
@@ -28,6 +27,7 @@ from native_ops_image.kernels.tables import (
     X,
     divided,
     for_each,
+    load_pieces,
     moved,
     read_job,
     read_tap,
@@ -113,9 +113,7 @@ class Pixels:
         )
 
     def load(self, addresses: Sequence[Int64], dtype: str = "") -> list[Any]:
-        dtype, width = dtype or self.spec.dtype, self.spec.width
-        pieces = [load_input(address, width * ITEMSIZE[dtype]) for address in addresses]
-        return [value for piece in pieces for value in unpack(piece, dtype, width)]
+        return load_pieces(addresses, dtype or self.spec.dtype, self.spec.width)
 
     def store(self, tensor: Tensor, item: Item, values: list[Any], dtype: str = "") -> None:
         addresses = tensor.pieces(tensor.pixel(item.sample, item.positions), item.pieces)

@@ -21,7 +21,6 @@ from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.loops import Walk, split_by, sweep
 from native_cutedsl.primitives.memory import (
     advance,
-    load_input,
     load_shared,
     shared_base,
     store_global,
@@ -39,6 +38,7 @@ from native_ops_image.kernels.tables import (
     Z,
     divided,
     for_each,
+    load_pieces,
     moved,
     only_if,
     read_job,
@@ -116,7 +116,8 @@ class Planes:
         planes = [smaller(group * PLANES + k, job.batch.pieces - 1) for k in range(PLANES)]
         starts = source.pieces(source.pixel(sample, [origin + piece * width]), planes)
         start = zeros(job, PLANES * width)
-        totals = Summation(partial(moved, source), self.load, start, self.spec.unroll)
+        load = partial(load_pieces, dtype=self.spec.dtype, width=width)
+        totals = Summation(partial(moved, source), load, start, self.spec.unroll)
         values, address = totals.over(rows, starts), _line_address(job, line)
         for k in range(width):
             slot = address + (slot_of(piece * width) + k) * SLOT_BYTES
@@ -130,11 +131,6 @@ class Planes:
             store_shared(address, [*split(target), job.batch.pieces - planes[0], *divisor])
 
         only_if(piece == 0, describe_line)
-
-    def load(self, addresses: list[Int64]) -> list[Float32]:
-        dtype, width = self.spec.dtype, self.spec.width
-        pieces = [load_input(address, width * ITEMSIZE[dtype]) for address in addresses]
-        return [value for piece in pieces for value in unpack(piece, dtype, width)]
 
     def add_across(self, job: WindowJob, lines: Int32, number: Int32) -> None:
         """One column of two lines of the target. An odd line out is paired with itself."""

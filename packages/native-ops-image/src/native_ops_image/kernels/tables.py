@@ -13,11 +13,20 @@ from typing import Any, NamedTuple
 
 from cutlass import Boolean, Float32, Int32, Int64, Uint32, cute
 
+from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.launch import read_records
 from native_cutedsl.primitives import block
+from native_cutedsl.primitives.elements import unpack
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.loops import Walk, split_by, sweep, when
-from native_cutedsl.primitives.memory import advance, load_shared, shared_base, store_shared, wide
+from native_cutedsl.primitives.memory import (
+    advance,
+    load_input,
+    load_shared,
+    shared_base,
+    store_shared,
+    wide,
+)
 from native_cutedsl.primitives.sizes import Level
 from native_cutedsl.ptx import reinterpret, select, smaller
 from native_ops_image.kernels.windows import DESCRIPTIONS, Describe, TabledDim
@@ -215,6 +224,11 @@ class Summation(NamedTuple):
             return totals
 
         return sweep(row.entries._replace(unroll=1 if inner else self.unroll), add, self.zeros)
+
+
+def load_pieces(addresses: Sequence[Int64], dtype: str, width: int) -> list[Any]:
+    pieces = [load_input(address, width * ITEMSIZE[dtype]) for address in addresses]
+    return [value for piece in pieces for value in unpack(piece, dtype, width)]
 
 
 def zeros(job: WindowJob, count: int) -> list[Float32]:

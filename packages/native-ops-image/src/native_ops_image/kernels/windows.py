@@ -33,7 +33,8 @@ _CUBIC = -0.75  # the parameter of Keys' cubic convolution, as aten has it
 
 class TabledDim(NamedTuple):
     window: Window
-    table: Table
+    table: Any
+    """Its `Table`. This and `scale` are needed only for resizing."""
     scale: Any
 
 

@@ -14,6 +14,7 @@ from native_core.kit.plan import Context, Decline, Launch, Plan, View, contiguou
 from native_core.kit.steps import Source, Steps
 from native_cutedsl.primitives.sizes import Level, table
 from native_ops_image import tiling, worth
+from native_ops_image.plan.teams import launch_teams
 from native_ops_image.plan.windows import MAX_LENGTH, Dim, Reach, unchanged
 from native_ops_image.spec import (
     MAX_COUNT,
@@ -144,21 +145,30 @@ def _resample(at: Context, job: Resampling, indices: View | None) -> Plan | Decl
         return TOO_LARGE
     if job.combine != "sum" and prod(dim.window.inputs for dim in job.dims) > MAX_COUNT:
         return TOO_LARGE
-    if not at.force and (reason := worth.no_gain_from_windows(at, job)):
+    has_teams = tiling.suits_teams(job)
+    if not (at.force or has_teams) and (reason := worth.no_gain_from_windows(at, job)):
         return reason
 
     steps = Steps(at.device)
-    tensors = [_in_order(steps, job, job.source)]
+    tensors = [steps.source(job.source, True) if has_teams else _in_order(steps, job, job.source)]
     for dtype in (target.dtype, "int64")[: 1 + (job.combine == "largest")]:
         output = steps.output(target.shape, dtype, strides=target.strides)
         tensors.append(Source(output, target.strides))
     if indices:
         tensors.append(_in_order(steps, job, indices))
-    if isinstance(launch := _launch(at, job, tensors), Decline):
+    launch = _team_launch(job, tensors) if has_teams else _launch(at, job, tensors)
+    if isinstance(launch, Decline):
         return launch
     steps.launches.append(launch)
-    steps.names.append("planes" if isinstance(launch.spec, PlanesSpec) else "pixels")
+    steps.names.append(type(launch.spec).__name__.removesuffix("Spec").lower())
     return steps.plan()
+
+
+def _team_launch(job: Resampling, tensors: Sequence[Source]) -> Launch | Decline:
+    walked, plane = _walk(job, tensors), prod(dim.window.inputs for dim in job.dims)
+    strides = (stride for own in walked.strides(1) for stride in own[1:])
+    fits = greatest(job.target.numel, plane, *strides) <= MAX_COUNT
+    return launch_teams(job, walked, tensors) if fits else TOO_LARGE
 
 
 def _in_order(steps: Steps, job: Resampling, view: View) -> Source:

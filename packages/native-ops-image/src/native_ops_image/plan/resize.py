@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from native_core.kit.formats import suggests_channels_last
 from native_core.kit.plan import Context, Decline, Plan, View
 from native_ops_image.plan import windows
-from native_ops_image.plan.resample import INVALID, backward, forward
+from native_ops_image.plan.resample import backward, forward
 from native_ops_image.plan.windows import Dim
 from native_ops_image.spec import CUBIC, LINEAR, NEAREST
 
@@ -43,8 +43,6 @@ def interpolate(
 def interpolate_backward(
     at: Context, grad: View, size: Sizes, shape: Sizes, aligns: bool, *factors: float | None
 ) -> Plan | Decline:
-    if any(n < 1 for n in shape):
-        return INVALID
     is_last = at.op not in _CONTIGUOUS and suggests_channels_last(grad)
     return backward(at, grad, shape, _dims(at, shape, size, aligns, factors), is_last)
 

@@ -31,11 +31,14 @@ from native_ops_image.spec import (
     SampleSpec,
     Sampling,
     Strides,
+    team_for,
 )
 
 _BILINEAR, _NEAREST = range(2)
 _AS_CUDNN = _BILINEAR, ZEROS, True
 _WIDTH = 4
+_CROWD = 4
+"""Points for each cell. From here, a cell's four sums take less room than its points' gradients."""
 
 
 class Sampler(NamedTuple):
@@ -80,7 +83,7 @@ class Sampler(NamedTuple):
             (*values[:2], _point_stride(self.output_shape, values)),
         )
         options = int(self.is_nearest), self.padding, int(self.aligns)
-        counts = self.points, self.cells, self.pixels, across, ceil_div(pieces, _team(width))
+        counts = self.points, self.cells, self.pixels, across, ceil_div(pieces, team_for(width))
         return table(
             *(Strides(*(size * stride for stride in own)) for own in strides),
             Sampling(samples * self.points, height, across, pieces, *options),
@@ -163,14 +166,14 @@ def _add_corners(steps: Steps, job: Sampler, target: Source, values: Source, wid
     arguments = [job.grid, keys, order, records, starts, cells, sizes]
     steps.launches.append(Launch(CellsSpec(dtype, True), arguments))
 
-    chunks, team = points // CHUNK, _team(width)
-    sums = steps.scratch([chunks, 4 * channels]) if chunks else None
+    chunks, team = ceil_div(points, CHUNK), team_for(width)
+    is_crowded = int(job.points >= _CROWD * job.cells and (chunks + cells) * pieces <= MAX_COUNT)
+    sums = steps.scratch([chunks + cells * is_crowded, 4 * channels])
     tensors = target.reference, values.reference, keys, records, starts, sums
     pixel_threads = samples * ceil_div(pieces, team) * job.pixels * team
     for of_chunks, threads in (True, chunks * pieces), (False, pixel_threads):
-        if threads:
-            spec = CornersSpec(dtype, width, of_chunks)
-            steps.launches.append(Launch(spec, [*tensors, cells, threads, sizes]))
+        spec = CornersSpec(dtype, width, of_chunks)
+        steps.launches.append(Launch(spec, [*tensors, cells, is_crowded, threads, sizes]))
     steps.names.append("corners")
 
 
@@ -193,15 +196,11 @@ def _fault(job: Sampler, grad: View | None = None) -> Decline | None:
     if grad:
         counts += [
             samples * job.cells,
-            points // CHUNK * channels,
+            ceil_div(points, CHUNK) * channels,
             x.numel + 3 * x.numel // channels,
         ]
     fits = greatest(*strides, *counts) <= MAX_COUNT and greatest(*lengths) <= MAX_LENGTH
     return None if fits and points <= MAX_SORT_LENGTH else TOO_LARGE
-
-
-def _team(width: int) -> int:
-    return TEAM if width > 1 else 1
 
 
 def _is_in_pieces(view: View) -> bool:
