@@ -114,10 +114,12 @@ class Timing(NamedTuple):
 
 
 def slack_us(family: str, call: Callable[[torch.Tensor], Any], x: torch.Tensor) -> float:
-    """Softmax and the norms must not depend on the batch, and some calls of three other families
-    are taken for their bits too."""
+    """Softmax, the norms and the loss must not depend on the batch, nor a tensor's norm on its
+    list. Some calls of three other families are taken for their bits too."""
     calls = aten_calls(call, x) if family in ("scan", "batchnorm", "image") else []
-    is_obliged = family in ("softmax", "norm") or any(map(is_taken_for_its_bits, calls))
+    is_obliged = family in ("softmax", "norm", "loss", "optim") or any(
+        map(is_taken_for_its_bits, calls)
+    )
     return OBLIGED_SLACK_US if is_obliged else SLACK_US
 
 

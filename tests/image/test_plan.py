@@ -59,7 +59,9 @@ def test_the_batch_does_not_decide_where_atens_bits_ignore_it():
     compared = 0
     for call, x in random_calls(400):
         ((op, args, _),) = aten_calls(call, x)
-        has_atomics = "backward" in op.name() and not re.search("nearest|:avg_pool2d", op.name())
+        has_atomics = "backward" in op.name() and not re.search(
+            "nearest|:avg_pool2d|grid", op.name()
+        )
         if has_atens_bits(op.name()) or has_atomics:  # whose bits change from run to run
             continue
 

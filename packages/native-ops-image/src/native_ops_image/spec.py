@@ -172,8 +172,6 @@ class TeamsSpec:
 
 ZEROS, BORDER, REFLECTION = range(3)
 
-TEAM = 4
-"""Neighbouring threads that share a point or a pixel, if its channels come in pieces."""
 CHUNK = 32
 """Points in a row of the sorted list that are added up ahead, if they are all in one cell."""
 RECORD_BYTES = 16
@@ -185,27 +183,17 @@ class Sampling(NamedTuple):
     height: Any
     width: Any
     pieces: Any
+    team_bits: Any
+    """Log2 of the neighbouring threads that share a point or a pixel."""
     is_nearest: Any
     padding: Any
     aligns_corners: Any
 
 
-def team_for(width: int) -> int:
-    return TEAM if width > 1 else 1
-
-
 @dataclass(frozen=True)
-class _ChannelsSpec:
+class SampleSpec:
     dtype: str
     width: int
-
-    @property
-    def team(self) -> int:
-        return team_for(self.width)
-
-
-@dataclass(frozen=True)
-class SampleSpec(_ChannelsSpec):
     for_gradient: bool
 
     def build(self) -> Any:
@@ -222,7 +210,9 @@ class CellsSpec:
 
 
 @dataclass(frozen=True)
-class CornersSpec(_ChannelsSpec):
+class CornersSpec:
+    dtype: str
+    width: int
     of_chunks: bool
 
     def build(self) -> Any:

@@ -25,7 +25,7 @@ ATOMICS = Decline("aten's atomics can be quicker, outside deterministic mode")
 _FEWEST_MOVED = 1 << 22
 """Elements. On fewer, writing our tables takes longer than we then save."""
 _FEWEST_COPIED = 1 << 20
-_FEWEST_SORTED = 1 << 21
+_FEWEST_SORTED = 1 << 20
 """One sample's points times its channels. aten then takes as long as our ten launches."""
 
 # aten's gradients that use no atomics. All the others raise in deterministic mode.
@@ -110,25 +110,38 @@ def _fills_threads(planes: int) -> bool:
 
 
 def no_gain_from_sampling(job: sample.Sampler) -> Decline | None:
-    """We gain only by reading a point's channels together."""
-    if not job.has_pieces or job.x.shape[1] < 16:
-        return FEW_CHANNELS
+    """We gain by reading a point's channels together, or by sharing many of them among threads.
+    With one or two, finding the point is most of the work, and we do that more quickly."""
+    channels = job.x.shape[1]
+    if channels <= 2 or channels >= 56:
+        return None
+    if job.x.strides[1] == 1:
+        return None if channels >= (12 if job.is_nearest else 8) else FEW_CHANNELS
     has_reuse = job.points >= 2 * job.pixels and not job.is_nearest
-    return None if job.x.strides[1] == 1 or has_reuse else AS_QUICK
+    return None if channels >= 32 and has_reuse else AS_QUICK
 
 
 def repays_a_copy(job: sample.Sampler) -> bool:
-    """Of the image, to channels-last. Without it, one thread takes all of a point's channels."""
+    """Of the image, to channels-last. Without it, each element of a point is in another sector."""
     samples, channels, *_ = job.x.shape
     is_large = channels >= 64 or samples * channels * job.points >= _FEWEST_COPIED
-    return is_large and job.points >= 2 * job.pixels
+    return channels >= 32 and is_large and job.points >= 2 * job.pixels
 
 
 def no_gain_from_cells(at: Context, job: sample.Sampler, wants_image: bool) -> Decline | None:
-    """One sort must serve many channels, and we visit every pixel however few the points."""
-    if at.deterministic:
+    """One sort must serve many channels, and we visit every pixel however few the points. aten is
+    at its best on a smooth warp of contiguous float32 planes, and its half-precision atomics are
+    slow. Its gradient for the grid does not depend on the batch, so this may not."""
+    channels, is_half = job.x.shape[1], job.x.itemsize == 2
+    if at.deterministic or (channels >= 384 and 16 * job.points >= job.pixels):
         return None
-    channels = job.x.shape[1]
-    suits = wants_image and job.has_pieces and channels >= 32 and 2 * job.points >= job.pixels
-    is_long = channels * job.points >= _FEWEST_SORTED or (channels >= 64 and not job.is_nearest)
-    return None if suits and is_long else ATOMICS
+    if job.is_nearest or 2 * job.points < job.pixels:
+        return ATOMICS
+    if not wants_image:
+        return None if channels >= 56 else FEW_CHANNELS
+    is_crowded = job.points >= 4 * job.pixels and channels * job.points >= _FEWEST_SORTED
+    if is_crowded and channels >= (4 if is_half else 16):
+        return None
+    if job.has_pieces and channels >= 60 and (is_half or job.x.strides[1] == 1):
+        return None
+    return None if is_half and channels >= 190 else ATOMICS

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -21,6 +22,29 @@ def same_updates(ours: Sequence[Any], aten: Callable[..., None], *args: Any, **k
                 raise AssertionError(
                     f"{wrong} elements differ from aten's, in tensor {number} of list {position}"
                 )
+
+
+def adam(ours: Sequence[Any], aten: Callable[..., None], *lists: Any, **options: Any) -> None:
+    """With weight decay, aten's own bits depend on alignment. Our error is then at most twice its
+    error, plus 4 ulp of each tensor's largest element."""
+    if not options["weight_decay"]:
+        return same_updates(ours, aten, *lists, **options)
+    *updated, counts = lists
+    truths = [[tensor.double() for tensor in own] for own in updated]
+    aten(*truths, counts, **options)
+    aten(*lists, **options)
+    for found, theirs, truth in zip(
+        *map(chain.from_iterable, (ours, updated, truths)), strict=False
+    ):
+        if not found.numel():
+            continue
+        assert_same_kind(found, theirs, truth)
+        error, atens, size = (
+            t.where(theirs.isfinite(), 0).abs().nan_to_num(0, 0).max()
+            for t in (found - truth, theirs - truth, truth)
+        )
+        if (error > 2 * atens + 4 * ulp(size, found.dtype)).any():
+            raise AssertionError(f"an error is {error.item():.3g}, and aten's {atens.item():.3g}")
 
 
 def norms(

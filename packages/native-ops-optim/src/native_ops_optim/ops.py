@@ -12,6 +12,7 @@ _OPS = {
     "_foreach_norm": ("norms", ("Scalar",), _CLIPPING),
     "_foreach_mul_": ("scale", ("Tensor",), _CLIPPING),
 }
+_CHECKS = {"_fused_adam_": "adam", "_foreach_norm": "norms"}
 
 OPS = [
     Op(
@@ -19,7 +20,7 @@ OPS = [
         plan={"cutedsl": f"native_ops_optim.plan:{plan}"},
         overloads=overloads,
         dtypes=("float32", "bfloat16", "float16"),
-        check=f"native_ops_optim.check:{'norms' if plan == 'norms' else 'same_updates'}",
+        check=f"native_ops_optim.check:{_CHECKS.get(name, 'same_updates')}",
         variants={"cutedsl": "native_ops_optim.variants:variants"},
         long_lists=True,
         aliases=(*names, "optim", "native-ops-optim"),

@@ -19,7 +19,7 @@ from native_ops_optim.spec import (
     UploadSpec,
     first_block,
 )
-from native_ops_optim.worth import no_gain_from_updating
+from native_ops_optim.worth import no_gain_from_adam, no_gain_from_scaling
 
 _MOST_TENSORS, _MOST_ELEMENTS = 1 << 24, 1 << 43  # so that blocks can be counted in 31 bits
 
@@ -56,7 +56,7 @@ def adam(
     numbers = filter(None, (counts.first, rate_tensor, grad_scale, found_inf))
     if any(view.dtype != "float32" or view.numel == 0 for view in numbers):
         return Decline("a step count, learning rate or scale is not a float32 number")
-    if not at.force and (reason := no_gain_from_updating(weights)):
+    if not at.force and (reason := no_gain_from_adam(weights)):
         return reason
 
     steps, spec = Steps(at.device), AdamSpec(weights.first.dtype, amsgrad)
@@ -74,7 +74,7 @@ def norms(at: Context, tensors: TensorList, order: Any, dtype: str | None) -> Pl
     first = tensors.first
     if isinstance(order, bool | complex) or order != 2 or dtype not in (None, first.dtype):
         return Decline("only the 2-norm in the tensors' own dtype is supported")
-    steps, spec = Steps(at.device), NormsSpec(first.dtype)
+    steps, spec = Steps(at.device), NormsSpec(first.dtype, at.device.can_overlap)
     table, length, blocks = _upload(steps, tensors, 1, spec.chunk_bits)
     results = steps.output([length, RESULT_BYTES // first.itemsize], first.dtype)
     steps.launches.append(Launch(spec, [table, length, blocks, steps.scratch([blocks]), results]))
@@ -86,7 +86,7 @@ def scale(at: Context, tensors: TensorList, factor: View) -> Plan | Decline:
         return reason
     if factor.shape or factor.dtype != tensors.first.dtype:
         return Decline("the factor has dims, or another dtype")
-    if not at.force and (reason := no_gain_from_updating(tensors)):
+    if not at.force and (reason := no_gain_from_scaling(tensors)):
         return reason
     steps, spec = Steps(at.device), ScaleSpec(factor.dtype)
     grid = _upload(steps, tensors, 1, spec.chunk_bits)
@@ -112,6 +112,7 @@ def _upload(
     """Add the table's launch. Returns the table, the tensors in a list, and their blocks."""
     words = 1 + first.length * (1 + lists)
     table = steps.scratch([round_up(words, UPLOAD_WORDS)], "int64")
-    steps.launches.append(Launch(UploadSpec(), [table, Addresses(), words]))  # type: ignore[list-item]
+    arguments: list[Any] = [table, Addresses(), words]
+    steps.launches.append(Launch(UploadSpec(steps.device.can_overlap), arguments))
     steps.names.append("chunks")
     return table, first.length, first_block(first.elements, first.length, chunk_bits)

@@ -28,6 +28,9 @@ def first_block(elements_before: Any, tensors_before: Any, chunk_bits: int) -> A
 
 @dataclass(frozen=True)
 class UploadSpec:
+    overlap: bool
+    """Whether a launch may start before the one before it has ended."""
+
     def build(self) -> Any:
         return _kernel("upload:Upload", self)
 
@@ -53,6 +56,7 @@ class AdamOptions(NamedTuple):
 class NormsSpec:
     chunk_bits: ClassVar[int] = 14
     dtype: str
+    overlap: bool
 
     def build(self) -> Any:
         return _kernel("norms:Norms", self)

@@ -10,9 +10,10 @@ from native_ops_optim.spec import AdamSpec, NormsSpec, ScaleSpec, UploadSpec
 
 
 def variants(at: Context) -> Iterator[Spec]:
-    yield UploadSpec()
+    overlap = at.device.can_overlap
+    yield UploadSpec(overlap)
     for dtype in "float32", "bfloat16", "float16":
         if "adam" in at.op:
             yield from (AdamSpec(dtype, amsgrad) for amsgrad in (False, True))
         else:
-            yield NormsSpec(dtype) if "norm" in at.op else ScaleSpec(dtype)
+            yield NormsSpec(dtype, overlap) if "norm" in at.op else ScaleSpec(dtype)

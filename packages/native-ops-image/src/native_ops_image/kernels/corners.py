@@ -112,8 +112,8 @@ class Corners:
         only_if((start < stop) & ((first == last) | (points.is_crowded != 0)), add)
 
     def add_pixel(self, job: PointJob, points: SortedPoints, number: Int32) -> None:
-        team = self.spec.team
-        rest, pixel = split_by(job.pixels, number >> (team.bit_length() - 1))
+        team = Int32(1) << job.sizes.team_bits
+        rest, pixel = split_by(job.pixels, number >> job.sizes.team_bits)
         (sample, group), (y, x) = split_by(job.groups, rest), split_by(job.image_columns, pixel)
         piece = group * team + (number & (team - 1))
 

@@ -13,9 +13,9 @@ from cutlass import Boolean, Float32, Int32, Int64, cute
 
 from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.launch import CUstream
-from native_cutedsl.primitives import block, warp
+from native_cutedsl.primitives import block
 from native_cutedsl.primitives.elements import put
-from native_cutedsl.primitives.joins import Fields
+from native_cutedsl.primitives.joins import Fields, Joiner
 from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.memory import advance, store_global
 from native_cutedsl.ptx import select, smaller
@@ -29,6 +29,8 @@ from native_ops_image.kernels.points import (
     read_job,
 )
 from native_ops_image.spec import THREADS, SampleSpec
+
+_SUM = Joiner([Float32], lambda: (0,), lambda a, b: (a[0] + b[0],))
 
 
 class Corner(NamedTuple):
@@ -53,7 +55,7 @@ class Sample:
     ) -> None:
         job = read_job((image, grid, values), sizes)
         self.points(job, grid_gradient).launch(
-            grid=(cute.ceil_div(job.sizes.points * self.spec.team, THREADS), 1, 1),
+            grid=(cute.ceil_div(job.sizes.points << job.sizes.team_bits, THREADS), 1, 1),
             block=(THREADS, 1, 1),
             stream=stream,
         )
@@ -63,24 +65,26 @@ class Sample:
         self.serve_point(job, grid_gradient)
 
     def serve_point(self, job: PointJob, grid_gradient: Int64) -> None:
-        thread, team = block.index() * THREADS + block.thread(), self.spec.team
-        number, lane = thread >> (team.bit_length() - 1), thread & (team - 1)
+        thread, team = block.index() * THREADS + block.thread(), Int32(1) << job.sizes.team_bits
+        number, lane = thread >> job.sizes.team_bits, thread & (team - 1)
         exists = number < job.sizes.points
         point = locate(
             job, smaller(number, job.sizes.points - 1), self.spec.dtype, self.spec.for_gradient
         )
         corners = [_corner(job, point, *steps) for steps in CORNERS]
         values = job.values.pixel(point.sample, [point.number])
-        walk = Walk(lane, select(exists, job.sizes.pieces, 0), Int32(team), 2)
+        walk = Walk(
+            lane, select(exists, job.sizes.pieces, 0), team, 2 if self.spec.width > 1 else 4
+        )
         if not self.spec.for_gradient:
             sweep(walk, partial(self.blend, job, corners, values), ())
             return
         products = sweep(walk, partial(self.multiply, job, corners, values), [Float32(0)] * 4)
         # An infinite gradient must not meet the zeros that stand for a corner outside the image.
-        first, right, below, last = (
-            warp.butterfly(select(corner.counts, product, 0.0), lambda a, b: a + b, team)
-            for corner, product in zip(corners, products, strict=True)
-        )
+        own = [
+            (select(c.counts, product, 0.0),) for c, product in zip(corners, products, strict=True)
+        ]
+        (first,), (right,), (below,), (last,) = _SUM.over_lanes(own, team)
         along_x = (right - first) * point.y.weights[0] + (last - below) * point.y.weights[1]
         along_y = (below - first) * point.x.weights[0] + (last - right) * point.x.weights[1]
         address = advance(grid_gradient, number, Int32(2 * ITEMSIZE[self.spec.dtype]))

@@ -1,7 +1,8 @@
 """`grid_sample` in two dims, as aten's op or as cuDNN's.
 
-The kernels read a point's channels in pieces of four, if there are so many, from copies in which
-they are neighbours. The gradient for the input sorts the points by cell, and needs no atomics.
+A team of threads reads a point's channels, in pieces of four if their number allows it, from copies
+in which they are neighbours. The gradient for the input sorts the points by cell, and needs no
+atomics.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from native_core.kit.axes import loops
 from native_core.kit.formats import channels_last_strides
-from native_core.kit.integers import ceil_div, gcd, greatest
+from native_core.kit.integers import ceil_div, gcd, greatest, least, power_below
 from native_core.kit.plan import Context, Decline, Launch, Plan, View, Zero, contiguous_strides
 from native_core.kit.steps import Source, Steps
 from native_cutedsl.primitives.sizes import Level, table
@@ -24,19 +25,20 @@ from native_ops_image.spec import (
     MAX_COUNT,
     RECORD_BYTES,
     REFLECTION,
-    TEAM,
     ZEROS,
     CellsSpec,
     CornersSpec,
     SampleSpec,
     Sampling,
     Strides,
-    team_for,
 )
 
 _BILINEAR, _NEAREST = range(2)
 _AS_CUDNN = _BILINEAR, ZEROS, True
-_WIDTH = 4
+_WIDTH, _WARP = 4, 32
+_TEAM = 4
+"""The usual one. A warp then has eight points or pixels, and writes whole sectors of each plane."""
+_PIECES_EACH = 4
 _CROWD = 4
 """Points for each cell. From here, a cell's four sums take less room than its points' gradients."""
 
@@ -73,7 +75,18 @@ class Sampler(NamedTuple):
     def has_pieces(self) -> bool:
         return self.x.shape[1] % _WIDTH == 0
 
-    def records(self, image: Sequence[int], values: Sequence[int], width: int) -> list[int]:
+    @property
+    def has_teams(self) -> bool:
+        return self.x.shape[1] >= _TEAM
+
+    def team(self, width: int, most: int) -> int:
+        """So many channels that a thread would have more than a few pieces get a larger one."""
+        each = power_below(greatest(self.x.shape[1] // (width * _PIECES_EACH), 1))
+        return least(greatest(each, least(power_below(self.x.shape[1] // width), _TEAM)), most)
+
+    def records(
+        self, image: Sequence[int], values: Sequence[int], width: int, team: int
+    ) -> list[int]:
         """From the strides of the image, and those of the values with their points in one dim."""
         (samples, channels, height, across), size = self.x.shape, self.x.itemsize
         (sample, row, column, coordinate), pieces = self.grid.strides, channels // width
@@ -83,10 +96,12 @@ class Sampler(NamedTuple):
             (*values[:2], _point_stride(self.output_shape, values)),
         )
         options = int(self.is_nearest), self.padding, int(self.aligns)
-        counts = self.points, self.cells, self.pixels, across, ceil_div(pieces, team_for(width))
+        counts = self.points, self.cells, self.pixels, across, ceil_div(pieces, team)
         return table(
             *(Strides(*(size * stride for stride in own)) for own in strides),
-            Sampling(samples * self.points, height, across, pieces, *options),
+            Sampling(
+                samples * self.points, height, across, pieces, team.bit_length() - 1, *options
+            ),
             *map(Level.of, (self.grid.shape[2], *counts)),
         )
 
@@ -98,11 +113,15 @@ def sample(
     if reason := _fault(job) or (not at.force and worth.no_gain_from_sampling(job)):
         return reason
     steps = Steps(at.device)
-    # Either width gives the same bits, so a small call may go without the copy.
-    is_wide = _is_in_pieces(x) or (job.has_pieces and worth.repays_a_copy(job))
-    image, width = _image(steps, x, is_wide), _WIDTH if is_wide else 1
+    # Every width and team gives the same bits, so the batch may choose them.
+    is_copied = x.strides[1] != 1 and worth.repays_a_copy(job)
+    image = steps.source(x, not is_copied, channels_last_strides(x.shape))
+    width = _WIDTH if _is_in_pieces(x) or (is_copied and job.has_pieces) else 1
+    # A large team writes single elements, and so serves only to fill the GPU.
+    filling = power_below(greatest(at.device.sms * 1024 // (x.shape[0] * job.points), 1))
+    team = job.team(width, least(greatest(filling, _TEAM if image.strides[1] == 1 else 1), _WARP))
     output = steps.output(job.output_shape, x.dtype)
-    records = job.records(image.strides, contiguous_strides(job.output_shape), width)
+    records = job.records(image.strides, contiguous_strides(job.output_shape), width, team)
     arguments = [image.reference, grid, output, None, records]
     steps.launches.append(Launch(SampleSpec(x.dtype, width, False), arguments))
     steps.names.append("points")
@@ -127,16 +146,20 @@ def sample_backward(
     image_gradient = steps.output_if(mask[0], x.shape, x.dtype)
     grid_gradient = steps.output(grid.shape, x.dtype)
     is_ready = len(loops(grad.shape[2:], grad.strides[2:])) < 2
-    is_ready &= _is_in_pieces(grad) or not job.has_pieces
+    is_ready &= _suits_teams(job, grad)
     values = steps.source(grad, is_ready, channels_last_strides(grad.shape))
 
     if job.is_nearest:
         steps.launches.append(Zero(grid_gradient))
     else:
-        image = _image(steps, x, job.has_pieces)
-        records = job.records(image.strides, values.strides, width)
+        # Where few of its pixels are read, single elements are quicker than a copy of them all.
+        is_sparse = 8 * job.points < job.pixels
+        image = steps.source(x, is_sparse or _suits_teams(job, x), channels_last_strides(x.shape))
+        own_width = 1 if is_sparse else width
+        team = job.team(own_width, _WARP) if job.has_teams else 1
+        records = job.records(image.strides, values.strides, own_width, team)
         arguments = [image.reference, grid, values.reference, grid_gradient, records]
-        steps.launches.append(Launch(SampleSpec(x.dtype, width, True), arguments))
+        steps.launches.append(Launch(SampleSpec(x.dtype, own_width, True), arguments))
     steps.names.append("points")
     if image_gradient is not None:
         _add_corners(steps, job, Source(image_gradient, contiguous_strides(x.shape)), values, width)
@@ -154,7 +177,8 @@ def cudnn_sample_backward(at: Context, x: View, grid: View, grad: View) -> Plan 
 def _add_corners(steps: Steps, job: Sampler, target: Source, values: Source, width: int) -> None:
     (samples, channels, *_), dtype = job.x.shape, job.x.dtype
     points, cells, pieces = samples * job.points, samples * job.cells, channels // width
-    sizes = job.records(target.strides, values.strides, width)
+    team = job.team(width, _TEAM) if job.has_teams else 1
+    sizes = job.records(target.strides, values.strides, width, team)
     unsorted, keys, order = (steps.scratch([points], t) for t in ("int32", "int32", "int64"))
     arguments = [job.grid, unsorted, None, None, None, cells, sizes]
     steps.launches.append(Launch(CellsSpec(dtype, False), arguments))
@@ -166,7 +190,7 @@ def _add_corners(steps: Steps, job: Sampler, target: Source, values: Source, wid
     arguments = [job.grid, keys, order, records, starts, cells, sizes]
     steps.launches.append(Launch(CellsSpec(dtype, True), arguments))
 
-    chunks, team = ceil_div(points, CHUNK), team_for(width)
+    chunks = ceil_div(points, CHUNK)
     is_crowded = int(job.points >= _CROWD * job.cells and (chunks + cells) * pieces <= MAX_COUNT)
     sums = steps.scratch([chunks + cells * is_crowded, 4 * channels])
     tensors = target.reference, values.reference, keys, records, starts, sums
@@ -192,7 +216,7 @@ def _fault(job: Sampler, grad: View | None = None) -> Decline | None:
     points, row_bytes = samples * job.points, lengths[1] * channels * x.itemsize
     strides = [stride * x.itemsize for view in views for stride in view.strides[1:]]
     strides += [row_bytes, *(x.itemsize * n for n in (job.points, job.pixels))]
-    counts = [points * TEAM]
+    counts = [points * job.team(1, _WARP)]
     if grad:
         counts += [
             samples * job.cells,
@@ -210,8 +234,8 @@ def _is_in_pieces(view: View) -> bool:
     return view.strides[1] == 1 and common % _WIDTH == 0
 
 
-def _image(steps: Steps, x: View, in_pieces: bool) -> Source:
-    return steps.source(x, not in_pieces or _is_in_pieces(x), channels_last_strides(x.shape))
+def _suits_teams(job: Sampler, view: View) -> bool:
+    return _is_in_pieces(view) if job.has_pieces else view.strides[1] == 1 or not job.has_teams
 
 
 def _point_stride(shape: Sequence[int], strides: Sequence[int]) -> int:

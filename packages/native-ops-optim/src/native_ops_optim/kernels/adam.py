@@ -1,4 +1,8 @@
-"""One step of Adam or AdamW. Each operation is rounded, or fused, exactly as in aten's kernel."""
+"""One step of Adam or AdamW. Each operation is rounded, or fused, exactly as in aten's kernel.
+
+The exception is Adam's own weight decay. aten fuses that product for some elements and not for
+others, by their alignment, and we fuse it for all.
+"""
 
 from __future__ import annotations
 
@@ -69,7 +73,7 @@ class Adam:
         self.adam(job).launch(
             grid=(blocks, 1, 1),
             block=(THREADS, 1, 1),
-            min_blocks_per_mp=4,
+            min_blocks_per_mp=3,  # with more, half types spill registers
             preferred_smem_carveout=DEFAULT_CARVEOUT,
             stream=stream,
         )

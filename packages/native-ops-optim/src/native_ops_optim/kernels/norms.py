@@ -6,6 +6,7 @@ The order of a tensor's additions does not depend on the others in its list.
 from __future__ import annotations
 
 from operator import add
+from typing import Any
 
 from cutlass import Float32, Float64, Int32, Int64, cute
 
@@ -35,15 +36,21 @@ class Norms:
         results: Int64,
         stream: CUstream,
     ) -> None:
-        self.sum_chunks(Table(table, length), sums).launch(
-            grid=(blocks, 1, 1), block=(THREADS, 1, 1), smem=8 * _WARPS, stream=stream
-        )
-        self.finish(Table(table, length), sums, results).launch(
-            grid=(length, 1, 1), block=(THREADS, 1, 1), smem=8 * _WARPS, stream=stream
+        self.launch(self.sum_chunks(Table(table, length), sums), blocks, stream)
+        self.launch(self.finish(Table(table, length), sums, results), length, stream)
+
+    def launch(self, kernel: Any, blocks: Int32, stream: CUstream) -> None:
+        kernel.launch(
+            grid=(blocks, 1, 1),
+            block=(THREADS, 1, 1),
+            smem=8 * _WARPS,
+            use_pdl=self.spec.overlap,
+            stream=stream,
         )
 
     @cute.kernel
     def sum_chunks(self, table: Table, sums: Int64) -> None:
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         total = _block_sum(self.own_squares(table))
         address = advance(sums, block.index(), Int32(4))
         put(store_global, address, [total], "float32", block.thread() == 0)
@@ -59,6 +66,7 @@ class Norms:
 
     @cute.kernel
     def finish(self, table: Table, sums: Int64, results: Int64) -> None:
+        block.follow_previous_launch(self.spec.overlap)
         total = Float32(_block_sum(self.own_sums(table, sums)))  # which overflows where aten's does
         address = advance(results, block.index(), Int32(RESULT_BYTES))
         put(store_global, address, [cute.math.sqrt(total)], self.spec.dtype, block.thread() == 0)

@@ -33,12 +33,16 @@ class Upload:
         start = Int32(0)
         while start < length:
             self.upload(table + 8 * Int64(start), _host_words(source, start, length)).launch(
-                grid=(1, 1, 1), block=(UPLOAD_WORDS // _WARP_WORDS * warp.SIZE, 1, 1), stream=stream
+                grid=(1, 1, 1),
+                block=(UPLOAD_WORDS // _WARP_WORDS * warp.SIZE, 1, 1),
+                use_pdl=self.spec.overlap,
+                stream=stream,
             )
             start += UPLOAD_WORDS
 
     @cute.kernel
     def upload(self, target: Int64, words: tuple[Int64, ...]) -> None:
+        block.follow_previous_launch(self.spec.overlap, is_followed=True)
         _store_by_warps(target, words)
 
 
