@@ -75,7 +75,7 @@ def reduce(
         raise ValueError(f"cannot reduce: {planned.reason}")
     try:
         with compiling.no_fallback():  # whatever NATIVE_OPS_COMPILE says, since aten cannot step in
-            result: Tensor | tuple[Tensor, ...] = execute(planned, BACKEND.kernels(), [x], {})
+            result: Tensor | tuple[Tensor, ...] = execute(planned, BACKEND.kernels(), [x])
     except KernelUnavailable as error:
         raise RuntimeError(f"cannot run {type(trait).__name__}: {error}") from error
     return result

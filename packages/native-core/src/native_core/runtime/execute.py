@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -23,7 +24,10 @@ _LASTING_FAILURES = 3
 
 
 def execute(
-    program: Program, memo: KernelMemo, tensors: Sequence[Tensor], lists: Mapping[int, list[Tensor]]
+    program: Program,
+    memo: KernelMemo,
+    tensors: Sequence[Tensor],
+    lists: Mapping[int, list[Tensor]] = MappingProxyType({}),
 ) -> Any:
     """The op's result. If it raises `KernelUnavailable`, the inputs are as they were.
 
