@@ -4,6 +4,9 @@ python benchmarks/compiled.py [names...] [--turns 12] [--mode MODE] [--json FILE
 
 native-ops is installed in all three. A training step is compiled up to its loss, which also
 compiles the backward pass, and not the optimiser.
+
+Torch 2.11's Inductor fails on the sampler as it fuses its `cumsum`. That op is then left whole on
+both sides, which is the least change that we found to compile.
 """
 
 from __future__ import annotations
@@ -11,14 +14,17 @@ from __future__ import annotations
 import argparse
 import gc
 import json
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import pairs
 import torch
 from models import TURN_SECONDS, cell, our_calls, seconds
 from programs import PROGRAMS, Step
+from torch._inductor import lowering
 
 from native_cutedsl.cache import precompile_calls
 
@@ -27,6 +33,11 @@ USUAL = [
     *("fine-tuning", "prefill", "swin-inference", "resnet-training"),
     *("vae-decoding", "gcn-training", "sampling", "log-probabilities"),
 ]
+
+
+def cumsum_left_whole() -> AbstractContextManager[object]:
+    op = torch.ops.aten.cumsum.default
+    return patch.dict(lowering.lowerings, {op: lowering.fallback_handler(op, False)})
 
 
 def measure(step: Step, turns: int, mode: str | None = None) -> dict[str, Any]:
@@ -73,7 +84,8 @@ def main() -> None:
     for name in options.names:
         gc.collect()
         torch.manual_seed(0)
-        results[name] = measure(PROGRAMS[name]("cuda"), options.turns, options.mode)
+        with cumsum_left_whole() if name == "sampling" else nullcontext():
+            results[name] = measure(PROGRAMS[name]("cuda"), options.turns, options.mode)
         print(f"{name}:", ", ".join(f"{what} {cell(v)}" for what, v in results[name].items()))
         if options.json:
             options.json.write_text(json.dumps(results, indent=1))

@@ -28,7 +28,7 @@ from native_cutedsl.cache import precompile_calls
 
 USUAL = [
     *("gcn-training", "gat-training", "hash-grid-training"),
-    *("deformable-attention", "feature-resizing"),
+    *("deeplab-training", "segformer-training", "deformable-attention", "feature-resizing"),
 ]
 STEPS = 5
 

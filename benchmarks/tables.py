@@ -31,6 +31,9 @@ TITLES = {
     "gather": "Gathers",
     "scatter": "Scatters",
     "image": "Images",
+    "loss": "Cross-entropy",
+    "masks": "Masks",
+    "optim": "The optimiser",
 }
 MEANS = {  # a heading of the summary, with its key and its unit
     "Speed-up over aten": ("speedup", "×"),

@@ -15,8 +15,10 @@ from native_core.tools import doctor
 
 pytestmark = pytest.mark.filterwarnings("error::native_core.plugin.NativeOpsWarning")
 
-SOFTMAX = {"_softmax", "_softmax_backward_data"}
-LOG_SOFTMAX = {"_log_softmax", "_log_softmax_backward_data"}
+SOFTMAX = {"_softmax", "_safe_softmax", "_softmax_backward_data"}
+FUSED_LOSS = {"cross_entropy_loss", "class_losses", "logit_gradient"}
+LOG_SOFTMAX = {"_log_softmax", "_log_softmax_backward_data"} | FUSED_LOSS
+PIXEL_LOSS = {"nll_loss2d_forward"}
 LAYER = {"native_layer_norm", "native_layer_norm_backward"}
 RMS = {"_fused_rms_norm", "_fused_rms_norm_backward"}
 GROUP = {"native_group_norm", "native_group_norm_backward"}
@@ -35,13 +37,19 @@ MEANINGS = {
     "torch.nn.functional.softmax F.softmax torch.softmax torch.special.softmax": SOFTMAX,
     "softmax Softmax": SOFTMAX | LOG_SOFTMAX,
     "_softmax": {"_softmax"},
-    "log_softmax nn.LogSoftmax F.cross_entropy CrossEntropyLoss": LOG_SOFTMAX,
+    "log_softmax nn.LogSoftmax": LOG_SOFTMAX,
+    "F.cross_entropy CrossEntropyLoss": LOG_SOFTMAX | PIXEL_LOSS,
+    "loss": FUSED_LOSS | PIXEL_LOSS,
+    "F.silu nn.SiLU": {"silu", "silu_backward"},
+    "masked_fill": {"masked_fill", "masked_fill_"},
+    "AdamW torch.optim.AdamW": {"_fused_adamw_"},
+    "clipping clip_grad_norm_": {"_foreach_norm", "_foreach_mul_"},
     "batch_norm F.batch_norm batchnorm": BATCH | SYNC,
     "nn.BatchNorm2d instance_norm InstanceNorm3d": BATCH,
     "nn.SyncBatchNorm": SYNC,
     "norms": NORMS,
     "norm": NORMS | {"linalg_vector_norm"},
-    "native-ops-norm native_ops_norm": SOFTMAX | LOG_SOFTMAX | NORMS,
+    "native-ops-norm native_ops_norm": SOFTMAX | LOG_SOFTMAX | PIXEL_LOSS | NORMS,
     "torch.linalg.vector_norm linalg.vector_norm vector_norm torch.norm": {"linalg_vector_norm"},
     "sort torch.sort torch.sort() Tensor.sort argsort torch.msort sorting": {"sort"},
     "selection select": SELECTION,

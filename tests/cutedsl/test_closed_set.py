@@ -57,8 +57,12 @@ class Draw(random.Random):
         shape = self.shape((2, 2, 3, 4))
         x, grad = self.view(shape, dtype), self.view(shape, dtype)
         mask, is_backward = [self.flag(0.7) for _ in range(3)], "backward" in name
+        if "loss" in name or "logit" in name:
+            return self.loss(name, x), {}
         if "softmax" in name:
             dim = self.choice([-1, self.randrange(len(shape))])
+            if "safe" in name:
+                return (x, dim, None), {}
             if is_backward:
                 return (grad, x, dim, self.choice([dtype, "float16"])), {}
             return (x, dim, self.flag(0.3)), {}
@@ -78,6 +82,18 @@ class Draw(random.Random):
             saved = [self.view(shape[:dim], "float32", 1)] * copies
             return (grad, x, shape[dim:], *saved, *weights, mask[: copies + 1]), {}
         return (x, shape[dim:], *weights, 1e-5), {}
+
+    def loss(self, name, x):
+        target, dtype = (
+            self.view((x.shape[0], *x.shape[2:]), "int64"),
+            self.choice([x.dtype, "float32"]),
+        )
+        one, options = self.view((), dtype), (1, -100)
+        return {
+            "nll_loss2d_forward": (x, target, None, *options),
+            "class_losses": (x, target, None, None, *options, 0.0, dtype),
+            "logit_gradient": (one, x, target, None, None, one, *options, 0.0),
+        }.get(name, (x, target, None, *options, 0.0))
 
     def batch_norm(self, name, x, mask):
         grad, training = self.choice([x, self.view(x.shape, x.dtype)]), self.flag(0.7)
@@ -166,6 +182,14 @@ class Draw(random.Random):
             views = self.choice([views, views, views[:1] * 6])
             return (views, self.randrange(len(shape))), {}
         broadcast = tuple(self.choice([1, size, size]) for size in shape)
+        if name.startswith(("masked", "where", "neg", "silu", "gelu")):
+            x, mask = (
+                self.view(shape, dtype.replace("bool", "float32"), 0),
+                self.view(broadcast, "bool"),
+            )
+            options = {"approximate": "tanh"} if "gelu" in name else {}
+            others = {"masked": (x, mask, 0.5), "where": (mask, x, x)}
+            return others.get(name.partition("_")[0], (x,) * (1 + ("backward" in name))), options
         other = self.view(self.choice([shape, shape, broadcast, ()]), self.choice(dtypes))
         pair = [self.view(shape, dtype), 0.5 if "mul" in name and self.flag(0.3) else other]
         swaps = not name.endswith("_") and pair[1] is other and self.flag(0.3)
@@ -200,7 +224,8 @@ def sweep(package, arch, calls=CALLS):
 @pytest.mark.any_torch
 @pytest.mark.parametrize("package", ["norm", "sort", "scan", "topk", "pointwise", "index"])
 def test_random_calls_need_only_listed_kernels_and_most_of_them(package, assert_fits_its_kernel):
-    met = {arch: sweep(package, arch) for arch in ARCHITECTURES}
+    calls = CALLS * (2 if package == "pointwise" else 1)  # which has the most ops
+    met = {arch: sweep(package, arch, calls) for arch in ARCHITECTURES}
     for arch, launches in met.items():
         assert launches.keys() - listed(package, arch) == set(), arch
     for launch in met["sm_90"].values():
@@ -218,6 +243,6 @@ def test_every_op_lists_its_kernels():
 def test_the_first_six_families_list_at_most_3500_kernels(arch):
     """Later ones are limited by the size of the wheels, which scripts/prebuild.py checks."""
     specs = listed_specs(active_registry().ops, "cutedsl", PREBUILT[arch])
-    later = [op for op in active_registry().ops if "batch_norm" in op.name]
-    later += [*ops_of("index"), *ops_of("image")]
+    later = [op for op in active_registry().ops if {"batchnorm", "loss", "masks"} & {*op.aliases}]
+    later += [*ops_of("index"), *ops_of("image"), *ops_of("optim")]
     assert len(specs - listed_specs(later, "cutedsl", PREBUILT[arch])) <= 3500

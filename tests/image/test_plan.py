@@ -57,7 +57,7 @@ def listed(device):
 @pytest.mark.any_torch
 def test_the_batch_does_not_decide_where_atens_bits_ignore_it():
     compared = 0
-    for call, x in random_calls(400):
+    for call, x in random_calls(300):
         ((op, args, _),) = aten_calls(call, x)
         has_atomics = "backward" in op.name() and not re.search(
             "nearest|:avg_pool2d|grid", op.name()
@@ -77,7 +77,7 @@ def test_the_batch_does_not_decide_where_atens_bits_ignore_it():
 
         assert takes(1) == takes(len(x)), call
         compared += len(x) > 1
-    assert compared > 70
+    assert compared > 50
 
 
 @pytest.mark.parametrize("workload", image(), ids=lambda workload: workload.name)

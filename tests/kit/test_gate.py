@@ -325,7 +325,8 @@ def test_the_installed_ops_get_their_routers_and_gates_when_cuda_starts(built, p
         assert "native_core.routing.router" not in sys.modules
         import start_cuda
         assert all(route.gate and route.layers == 1 for route in routes)
-        slots = {r.target.op: torch._C._dispatch_dump(r.target.qualified) for r in routes}
+        typed = [r for r in routes if r.target.lib == "aten" and not r.overrides[0].op.long_lists]
+        slots = {r.target.op: torch._C._dispatch_dump(r.target.qualified) for r in typed}
         assert not [op for op, slot in slots.items() if "native-ops gate, typed" not in slot]
 
         gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)

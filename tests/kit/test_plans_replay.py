@@ -25,8 +25,9 @@ OPS = [
 MEMORY = torch.empty(1 << 26)
 # How many pointers lead a launch's arguments, and how long the table is that ends them.
 TABLED = {
-    "RowsSpec": (9, 42),
-    "ColumnsSpec": (4, 16),
+    "RowsSpec": (9, 43),
+    "ColumnsSpec": (4, 17),
+    "TransposingSpec": (2, 14),
     "GradientsSpec": (9, 8),
     "TotalsSpec": (3, 3),
     "PlanesSpec": (15, 37),
@@ -37,7 +38,7 @@ TABLED = {
     "OnesweepSpec": (7, 31),
     "NetworkSpec": (4, 24),
     "NarrowingSpec": (4, 34),
-    "PassesSpec": (6, 27),
+    "PassesSpec": (7, 28),
     "ScanSpec": (4, 58),
 }
 

@@ -169,7 +169,7 @@ OPS += [
         variants={"cutedsl": "native_ops_norm.variants:loss_variants"},
         needs_gate=True,
         aliases=(
-            *(("F.nll_loss", "nn.NLLLoss") if name == "nll_loss2d_forward" else ()),
+            *(("F.nll_loss", "nn.NLLLoss") if "nll" in name else ("F.log_softmax", "softmax")),
             *(*_CROSS_ENTROPY, "loss", "native-ops-norm"),
         ),
     )

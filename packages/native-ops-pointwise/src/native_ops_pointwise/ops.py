@@ -74,7 +74,12 @@ _CALLS = {
     "add": [f"torch.add({pair})" for pair in _OPERANDS],
     "mul": [f"torch.mul({pair})" for pair in (*_OPERANDS, *_SCALED)],
     "div": [f"torch.div({pair})" for pair in _OPERANDS[:3]],
-    "where": ["torch.where(x[0] > 0, x, x)", "x.masked_fill(x[0] > 0, 0)", "x < x[0]"],
+    "where": [
+        "torch.where(x[0] > 0, x, x)",
+        "torch.where(x[0, 1:] > 0, x[:, 1:], x[0, 0])",
+        "x.masked_fill(x[0] > 0, 0)",
+        "x < x[0]",
+    ],
     "silu_backward": ["aten.silu_backward(x[:, 8:], x[:, 8:])"],
 }
 

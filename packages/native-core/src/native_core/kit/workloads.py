@@ -84,7 +84,9 @@ class Workload:
         dtype = getattr(torch, self.dtype)
         x = torch.empty(self.shape, dtype=dtype, device=device, memory_format=layout)
         generator = None if x.is_meta else torch.Generator(device).manual_seed(seed)
-        if self.high is not None:
+        if x.is_meta:  # which has no values, and would take milliseconds to draw them
+            pass
+        elif self.high is not None:
             x.random_(self.high, generator=generator)
         elif dtype == torch.bool:
             x.fill_(True)
@@ -94,6 +96,8 @@ class Workload:
             x.random_(torch.iinfo(dtype).min, None, generator=generator)
 
         def like(*shape: int) -> torch.Tensor:
+            if x.is_meta:
+                return x.new_empty(shape)
             return torch.randn(shape, device=device, generator=generator).to(dtype)
 
         def ids(high: int, *shape: int) -> torch.Tensor:

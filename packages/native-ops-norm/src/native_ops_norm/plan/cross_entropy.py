@@ -17,6 +17,8 @@ from torch import Tensor
 
 from native_ops_norm.spec import MEAN, NO_REDUCTION
 
+_BACKWARD = "_log_softmax_backward_data"  # which is in our table, and so is known to exist
+
 
 def fused(
     may_autocast: bool,
@@ -78,7 +80,7 @@ class CrossEntropy(torch.autograd.Function):
                     grad, log_p, target, weight, weight_sum, total_weight, *ctx.options
                 )
         if log_p_grad is not None:
-            more = torch.ops.aten._log_softmax_backward_data(log_p_grad, log_p, 1, log_p.dtype)
+            more = _through_log_softmax(log_p_grad, log_p)
             result = more if result is None else result + more
         return result, None, None, None, None
 
@@ -128,8 +130,11 @@ def logit_gradient(
     if smoothing:
         spread = scales.unsqueeze(1) * (smoothing / log_p.shape[1])
         dense = dense + (spread if weight is None else spread * _along_classes(weight, log_p))
-    backward = torch.ops.aten._log_softmax_backward_data
-    result: Tensor = backward(dense.to(log_p.dtype), log_p, 1, log_p.dtype)
+    return _through_log_softmax(dense.to(log_p.dtype), log_p)
+
+
+def _through_log_softmax(grad: Tensor, log_p: Tensor) -> Tensor:
+    result: Tensor = getattr(torch.ops.aten, _BACKWARD)(grad, log_p, 1, log_p.dtype)
     return result
 
 
