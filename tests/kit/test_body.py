@@ -9,6 +9,7 @@ import toy_ops
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import native_core
 from native_core.kit.plan import Allocate, Body, Decline, Plan
@@ -61,12 +62,21 @@ def gradient(function, x):
     return torch.autograd.grad(function(x), x)[0]
 
 
-@pytest.mark.parametrize("function", [loss, partial(checkpoint, loss, use_reentrant=False)])
-def test_the_body_gives_the_gradient(contexts, function):
+def test_a_checkpoint_may_have_only_one_pass_under_a_dispatch_mode(contexts):
+    with native_core.disabled():
+        expected = gradient(loss, X)
+    for _ in range(2):
+        with FlopCounterMode(display=False):
+            result = checkpoint(loss, x := X.clone().requires_grad_(), use_reentrant=False)
+        torch.testing.assert_close(torch.autograd.grad(result, x)[0], expected)
+    assert loss(x).grad_fn.name() == "MeanLossBackward"
+
+
+def test_the_body_gives_the_gradient(contexts):
     with native_core.disabled():
         expected = gradient(loss, X)
     for _ in range(3):
-        torch.testing.assert_close(gradient(function, X), expected)
+        torch.testing.assert_close(gradient(loss, X), expected)
         assert loss(X.clone().requires_grad_()).grad_fn.name() == "MeanLossBackward"
     assert native_core.stats()["accepted"]["cross_entropy_loss"]["fused"] >= 6
 

@@ -206,13 +206,14 @@ def in_a_graph(x, loss):
 
 FUSED_USES = {
     **{use.__name__: use for use in (with_retained_graph, after_changing_the_logits_and_the_loss)},
-    **{use.__name__: use for use in (twice, on_the_cpu_meanwhile, under_autocast_throughout)},
+    **{use.__name__: use for use in (twice, under_autocast_throughout)},
     "in_a_graph": in_a_graph,
-    "checkpoint": lambda x, f: torch.autograd.grad(checkpoint(f, x, use_reentrant=False), x),
     "reentrant": lambda x, f: checkpoint(f, x, use_reentrant=True).backward() or x.grad,
     "jacobian": lambda x, f: torch.autograd.functional.jacobian(f, x, vectorize=True),
 }
 OTHER_USES = {
+    "checkpoint": lambda x, f: torch.autograd.grad(checkpoint(f, x, use_reentrant=False), x),
+    "on_the_cpu_meanwhile": on_the_cpu_meanwhile,
     "func.grad": lambda x, f: torch.func.grad(f)(x),
     "jvp": lambda x, f: torch.func.jvp(f, (x,), (x,)),
     "vmap": lambda x, f: torch.autograd.grad(torch.vmap(f)(x[None]).sum(), x),

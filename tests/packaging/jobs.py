@@ -89,12 +89,21 @@ def image_on_nvidia():
 
 
 def pointwise_on_nvidia():
-    if torch.cuda.is_available():  # these ops are installed only with the gate
+    return _with_the_gate(lambda x: x * x[0])
+
+
+def optim_on_nvidia():
+    return _with_the_gate(lambda x: torch._foreach_norm([x])[0])
+
+
+def _with_the_gate(call):
+    """For ops that are installed only with it."""
+    if torch.cuda.is_available():
         from native_core.gate.build import build
 
         build([])
         torch.cuda.init()
-    return _on_nvidia(lambda x: x * x[0])
+    return _on_nvidia(call)
 
 
 def launch_prebuilt():

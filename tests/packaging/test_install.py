@@ -19,7 +19,7 @@ HERE = Path(__file__).parent
 PAGE = (HERE.parents[1] / "docs" / "install.md").read_text()
 NVIDIA_ONLY = {
     f"native-ops-{name}"
-    for name in ("reductions", "norm", "sort", "scan", "pointwise", "index", "image")
+    for name in ("reductions", "norm", "sort", "scan", "pointwise", "index", "image", "optim")
 }
 OURS = {
     "NVIDIA": {"native-core", "native-cutedsl", "native-ops-topk", *NVIDIA_ONLY},
@@ -213,13 +213,14 @@ def test_reductions_work_without_topk_and_uninstall_to_stock_torch(user):
         ("index", "index_on_nvidia", "flip"),
         ("image", "image_on_nvidia", "avg_pool2d"),
         ("pointwise", "pointwise_on_nvidia", "mul.Tensor"),
+        ("optim", "optim_on_nvidia", "_foreach_norm.Scalar"),
     ],
 )
 def test_an_op_package_works_with_only_core_and_the_backend(user, name, job, op):
     user.start_over("native-core", "native-cutedsl", f"native-ops-{name}")
     result = user.job(job)
     assert op in result["ops"] and not {"topk", "sum.dim_IntList"} & set(result["ops"])
-    assert result["kernels"] == 1
+    assert result["kernels"] == (2 if name == "optim" else 1)
 
 
 @pytest.fixture(scope="module")

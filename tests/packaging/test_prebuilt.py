@@ -15,7 +15,17 @@ HERE = Path(__file__).parent
 RELEASE = torch.__version__.partition("+")[0]
 OPS = [
     f"native-ops-{name}"
-    for name in ("image", "index", "norm", "pointwise", "reductions", "scan", "sort", "topk")
+    for name in (
+        "image",
+        "index",
+        "norm",
+        "optim",
+        "pointwise",
+        "reductions",
+        "scan",
+        "sort",
+        "topk",
+    )
 ]
 
 

@@ -21,6 +21,7 @@ from native_core.base.warn import warn_once
 from native_core.gate.slot import Gate
 from native_core.plan.program import Program
 from native_core.plan.question import Question
+from native_core.plan.types import Body
 from native_core.routing import arguments, checking
 from native_core.routing.ledger import NOT_INVARIANT, CallRecord, Heard, Ledger, Tally, describe
 from native_core.routing.override import Override
@@ -35,6 +36,9 @@ Kwargs = dict[str, Any]
 
 _EVERY_SIZE = 2**63 - 1
 _NO_MEMORY = Decline("a tensor's storage is freed, or too small for it")
+# A body saves other tensors than the composite. A checkpoint raises if its two passes differ in
+# that, as they would if only one of them ran under a dispatch mode, such as a counter of FLOPs.
+_HOOKED = Decline("saved-tensor hooks are active, as in a checkpoint")
 
 
 class Router:
@@ -89,6 +93,8 @@ class Router:
                     plan = override.planner().trace(question)
                 else:
                     plan = override.plan(*args, **kwargs)
+                if route.composite and type(plan) is Body and modes.has_saved_tensor_hooks():
+                    plan, question = _HOOKED, None  # the gate cannot see hooks, so it is not told
                 # Last, so that a call which is declined anyway does not pay for the test.
                 if type(plan) is not Decline and _any_lacks_memory(args, kwargs):
                     plan = _NO_MEMORY

@@ -18,6 +18,10 @@ def needs_gradient(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*args, **kwargs)
 
 
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
 def unseen_by_autograd() -> AbstractContextManager[None]:
     """Nor do writes bump a tensor's version."""
     return torch._C._AutoDispatchBelowADInplaceOrView()

@@ -11,6 +11,7 @@ NEEDED = """
     torch._C._AutoDispatchBelowAutograd
     torch._C._after_autograd_keyset
     torch._C._any_requires_grad
+    torch._C._autograd._top_saved_tensors_default_hooks
     torch._C._current_graph_task_id
     torch._C._data_address
     torch._C._dispatch_dump

@@ -262,7 +262,7 @@ class Passes:
 
         def add_listed(places: list[Int32], nothing: Fields) -> Fields:
             for words in [load_global(entry(place), ITEMSIZE[self.dtype]) for place in places]:
-                add(*keys_in(words, self.dtype), Boolean(True))
+                add(keys_in(words, self.dtype)[0], Boolean(True))
             return nothing
 
         is_listed = Boolean(False)
