@@ -220,7 +220,7 @@ def test_an_op_package_works_with_only_core_and_the_backend(user, name, job, op)
     user.start_over("native-core", "native-cutedsl", f"native-ops-{name}")
     result = user.job(job)
     assert op in result["ops"] and not {"topk", "sum.dim_IntList"} & set(result["ops"])
-    assert result["kernels"] == (2 if name == "optim" else 1)
+    assert result["kernels"] == 1
 
 
 @pytest.fixture(scope="module")
