@@ -1,5 +1,6 @@
 """Failed launches, missing kernels and faulty plans."""
 
+import weakref
 from functools import partial
 from types import SimpleNamespace
 
@@ -87,6 +88,22 @@ def test_scratch_that_does_not_fit_falls_back(toy, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "new_empty", second_fails)
     with pytest.warns(NativeOpsWarning, match="no memory"):
         assert torch.ones(4, 2).t().cumsum(1).tolist() == SUMS
+
+
+def test_the_results_are_freed_before_aten_needs_their_memory(toy, monkeypatch):
+    allocate, made, tracebacks = torch.Tensor.new_empty, [], []
+
+    def second_fails(*args, **kwargs):
+        if made:
+            tracebacks.append(error := torch.OutOfMemoryError())
+            raise error
+        made.append(weakref.ref(result := allocate(*args, **kwargs)))
+        return result
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", second_fails)
+    with pytest.warns(NativeOpsWarning, match="no memory"):
+        torch.ones(4, 2).t().cumsum(1)
+    assert tracebacks and made[0]() is None
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ TABLED = {
     "OnesweepSpec": (7, 31),
     "NetworkSpec": (4, 24),
     "NarrowingSpec": (4, 34),
-    "PassesSpec": (7, 28),
+    "PassesSpec": (6, 27),
     "ScanSpec": (4, 58),
 }
 

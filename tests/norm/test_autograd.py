@@ -130,7 +130,7 @@ def test_cross_entropy_under_autocast_and_determinism(monkeypatch):
     labels = torch.randint(50257, [64], device="cuda")
     with torch.autocast("cuda"):
         _, taken = taken_in(lambda: F.cross_entropy(logits, labels).backward())
-    assert {"_log_softmax", "_log_softmax_backward_data"} <= taken
+    assert "_log_softmax" in taken and any(op.endswith("logit_gradient") for op in taken)
 
 
 def test_an_exported_program_runs_our_kernels():

@@ -236,16 +236,3 @@ def test_gradients_are_atens(force):
     }
     assert taken >= {"sort", "median", "kthvalue", "nanmedian"} and "quantile" not in taken
     assert torch.equal(gradient(), expected)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
-@pytest.mark.parametrize("share", [0.01, 0.15, 0.25, 0.7])
-def test_shortlists_that_are_nearly_full(ours, dtype, share):
-    """That share of a long row has the median's first digit, so only some threads overflow."""
-    x = torch.randn(2, 3_000_000, device="cuda").sign() * 2**40 + 2**20
-    near = torch.randint(2**20, 2**20 + 2**17, x.shape, device="cuda")
-    x = near.to(dtype).where(torch.rand_like(x) < share, x.to(dtype))
-    x = x if dtype.is_floating_point else x << 20 << (x.abs() > 2**30) * 2
-    ours(torch.median, x, 1), ours(torch.kthvalue, x, 1_500_001)
-    if dtype.is_floating_point:
-        ours(torch.quantile, x, x.new_tensor([0.5, 0.499]), 1)

@@ -73,7 +73,7 @@ def suits_teams(job: Resampling) -> bool:
     along, *others = (dim.taps for dim in job.dims)
     window = along * prod(others)
     if job.combine == "largest":
-        return window > _MAXIMUM_WINDOW and job.target.numel < window << 10
+        return window > _MAXIMUM_WINDOW and job.target.numel < least(window << 7, 1 << 15)
     # The other kernels add up a row of a window in one thread, and give each thread four planes.
     is_long = along > 32 * prod(others)
     return window >= _LARGE_WINDOW and (is_long or job.channels < PLANES or along >= 1024)

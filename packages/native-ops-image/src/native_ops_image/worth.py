@@ -27,6 +27,8 @@ _FEWEST_MOVED = 1 << 22
 _FEWEST_COPIED = 1 << 20
 _FEWEST_SORTED = 1 << 20
 """One sample's points times its channels. aten then takes as long as our ten launches."""
+_FILLS_THE_GPU = 1 << 18
+"""Points. aten gives each one a thread."""
 
 # aten's gradients that use no atomics. All the others raise in deterministic mode.
 _REPEATABLE = "upsample_nearest", "_upsample_nearest", "avg_pool2d", "max_pool2d"
@@ -113,10 +115,12 @@ def no_gain_from_sampling(job: sample.Sampler) -> Decline | None:
     """We gain by reading a point's channels together, or by sharing many of them among threads.
     With one or two, finding the point is most of the work, and we do that more quickly."""
     channels = job.x.shape[1]
-    if channels <= 2 or channels >= 56:
+    if channels <= 2:
         return None
     if job.x.strides[1] == 1:
         return None if channels >= (12 if job.is_nearest else 8) else FEW_CHANNELS
+    if channels >= 56:  # aten's threads are too few, unless one image has very many points
+        return None if job.points < _FILLS_THE_GPU or repays_a_copy(job) else AS_QUICK
     has_reuse = job.points >= 2 * job.pixels and not job.is_nearest
     return None if channels >= 32 and has_reuse else AS_QUICK
 

@@ -19,4 +19,4 @@ def no_gain_from_adam(weights: TensorList) -> Decline | None:
 
 def no_gain_from_scaling(tensors: TensorList) -> Decline | None:
     """Each tensor costs the host a little more than in aten, which its elements must repay."""
-    return _SMALL if tensors.elements < greatest(1 << 21, tensors.length << 16) else None
+    return _SMALL if tensors.elements < greatest(1 << 24, tensors.length << 17) else None

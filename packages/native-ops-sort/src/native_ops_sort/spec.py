@@ -52,8 +52,6 @@ class SplitGrid(NamedTuple):
     chunk: Any
     stride: Any
     """Bytes of scratch for each rank that is sought."""
-    shortlist: Any
-    """The keys that a thread has room to keep."""
 
 
 def ranks_in(mode: Mode) -> int:
@@ -91,10 +89,6 @@ class PassesSpec:
     @property
     def passes(self) -> int:
         return -(-8 * ITEMSIZE[self.dtype] // DIGIT_BITS)
-
-    @property
-    def has_shortlists(self) -> bool:
-        return self.passes > 2
 
     @property
     def pass_bytes(self) -> int:

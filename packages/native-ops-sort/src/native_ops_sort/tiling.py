@@ -10,7 +10,6 @@ from native_cutedsl.sorting.layout import RowLayout, team_pitch
 from native_cutedsl.sorting.spec import SORT_HEADER_BYTES, WARP
 from native_ops_sort.spec import (
     MAX_SPLITS,
-    PASS_THREADS,
     PASS_TILE,
     TEAM_BYTES,
 )
@@ -43,9 +42,3 @@ def choose_chunk(layout: RowLayout, device: Device) -> int:
     if layout.rows > device.sms // 2:  # several waves, so that the last is not mostly idle
         splits = ceil_div(8 * device.sms, layout.rows)
     return greatest(round_up(ceil_div(layout.row.size, splits), 512), PASS_TILE)
-
-
-def shortlist_keys(chunk: int, queries: int) -> int:
-    """For each thread, so that all together take a quarter of the input's memory. A float's first
-    digit spans a quarter of an octave, which holds up to an eighth of evenly spread numbers."""
-    return chunk // (4 * queries * PASS_THREADS)

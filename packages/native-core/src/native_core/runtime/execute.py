@@ -43,6 +43,7 @@ def execute(
         except torch.OutOfMemoryError:
             if len(slots) in program.results:
                 raise
+            slots.clear()  # aten needs the results' memory, and a traceback can outlive this call
             raise KernelUnavailable("there is no memory for a kernel's scratch") from None
     # A copy-on-write tensor gets memory of its own, which moves every view of its storage.
     for slot in program.written:

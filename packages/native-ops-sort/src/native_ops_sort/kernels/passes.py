@@ -1,19 +1,14 @@
-"""Long rows: a radix select over the whole GPU, 11 bits a launch.
+"""Long rows: a radix select over the whole GPU, 11 bits a launch, whatever the data.
 
 Each block counts its chunk of a row. It first reads the previous launch's histogram, to learn the
 key's bits so far. A last launch finds the element itself: each block has left the counts of its
 last digits, which tell in which chunk to look.
-
-In the second pass, each thread also keeps a *shortlist* of the keys with the first digit. Later
-passes read that in place of its elements, unless it has overflowed.
 
 A *search* is for one rank of one row. All of a row's searches share the first pass.
 """
 
 from __future__ import annotations
 
-from functools import partial, reduce
-from operator import or_
 from typing import Any, NamedTuple
 
 import cutlass
@@ -24,20 +19,11 @@ from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream, read_records
 from native_cutedsl.primitives import block
 from native_cutedsl.primitives.histogram import Histogram
 from native_cutedsl.primitives.joins import Fields
-from native_cutedsl.primitives.keys import (
-    Key,
-    element_of,
-    is_shared,
-    key_of,
-    key_type,
-    keys_in,
-    words_of,
-)
+from native_cutedsl.primitives.keys import Key, element_of, is_shared, key_of, key_type
 from native_cutedsl.primitives.loops import Walk, sweep, when
 from native_cutedsl.primitives.memory import (
     Words,
     add_global,
-    advance,
     increment_shared,
     load_global,
     load_input,
@@ -48,7 +34,7 @@ from native_cutedsl.primitives.memory import (
     wide,
 )
 from native_cutedsl.primitives.sizes import HEADER_BYTES, LEVELS, WIDE, Level
-from native_cutedsl.ptx import count_if, divide, join, larger, select, smaller, split
+from native_cutedsl.ptx import divide, join, larger, select, smaller, split
 from native_cutedsl.sorting.spec import Rows
 from native_cutedsl.sorting.teams import Row, load_element, row_at
 from native_ops_sort.kernels.ranks import Job, Targets, target_ranks, write_found
@@ -71,8 +57,6 @@ _HISTOGRAM = Histogram(PASS_THREADS)
 class PassesJob(NamedTuple):
     common: Job
     scratch: Any
-    shortlists: Any
-    """Scratch. Each is its length and then its keys, and those of a block are interleaved."""
     rows: Rows
     grid: SplitGrid
     levels: tuple[Level, ...]
@@ -98,7 +82,6 @@ class Passes:
         quantiles: Int64,
         q: Float64,
         scratch: Int64,
-        shortlists: Int64,
         table: Int64,
         stream: CUstream,
     ) -> None:
@@ -106,7 +89,7 @@ class Passes:
             table, [Rows, Request, SplitGrid, *[Level] * LEVELS], WIDE
         )
         common = Job(source, values, indices, quantiles, Float32(q), request)
-        job = PassesJob(common, scratch, shortlists, rows, grid, tuple(levels))
+        job = PassesJob(common, scratch, rows, grid, tuple(levels))
         results = rows.count * request.queries
         self.launch(self.clear(job), results * self.ranks * self.spec.passes, stream, follows=False)
         self.launch(self.first_pass(job), rows.count * grid.splits, stream)
@@ -220,65 +203,24 @@ class Passes:
         length, shift = smaller(row.length - start, job.grid.chunk), self.shift(pass_number)
         last, itemsize = (length - 1) & -PASS_TILE, ITEMSIZE[self.dtype]
         beyond = None if prefixes[0] is None else self.key(1) << self.shift(pass_number - 1)
-        has_shortlist = beyond is not None and self.spec.has_shortlists
-        shortlist, room = (
-            self.shortlist(job),
-            select(Int32(pass_number) == 1, job.grid.shortlist, 0),
-        )
 
-        def entry(place: Int32) -> Int64:
-            return advance(shortlist, 1 + place, Int32(PASS_THREADS * ITEMSIZE[self.dtype]))
-
-        def add(key: Key, exists: Boolean) -> Boolean:
-            """Whether any search has counted it."""
-            is_counted = Boolean(False)
-            for k, prefix in enumerate(prefixes):
-                rest, counts = key, exists
-                if prefix is not None:
-                    rest = key ^ prefix
-                    counts &= rest < beyond
-                increment_shared(_bins(k) + 4 * Int32(rest >> shift), counts)
-                is_counted |= counts
-            return is_counted
-
-        def keep(keys: list[Key], counted: list[Boolean], earlier: Int32) -> Int32:
-            """A tile of which most would be kept counts as an overflow at once."""
-            kept = earlier
-            for key, is_counted in zip(keys, counted, strict=True):
-                store_global(entry(kept), words_of(key), is_counted & (kept < room))
-                kept = count_if(kept, is_counted)
-            return select(4 * (kept - earlier) > 3 * len(keys), room + 1, kept)
-
-        def tile(at: list[Int32], kept: Int32) -> Int32:
+        def tile(at: list[Int32], nothing: Fields) -> Fields:
             first = select(Int32(pass_number) & 1 == 1, last - at[0], at[0]) + block.thread()
             address, left = row.start + wide(start + first) * itemsize, length - first
             offsets = range(0, PASS_TILE, PASS_THREADS)
             loads = [load_input(address + k * itemsize, itemsize, k < left) for k in offsets]
-            keys = [key_of(element, self.dtype) for element in loads]
-            counted = [add(key, offset < left) for offset, key in zip(offsets, keys, strict=True)]
-            if not has_shortlist:
-                return kept
-            return when((kept <= room) & reduce(or_, counted), partial(keep, keys, counted), kept)
-
-        def add_listed(places: list[Int32], nothing: Fields) -> Fields:
-            for words in [load_global(entry(place), ITEMSIZE[self.dtype]) for place in places]:
-                add(keys_in(words, self.dtype)[0], Boolean(True))
+            for offset, element in zip(offsets, loads, strict=True):
+                key = key_of(element, self.dtype)
+                for k, prefix in enumerate(prefixes):
+                    rest, counts = key, offset < left
+                    if prefix is not None:
+                        rest = key ^ prefix
+                        counts &= rest < beyond
+                    increment_shared(_bins(k) + 4 * Int32(rest >> shift), counts)
             return nothing
 
-        is_listed = Boolean(False)
-        if has_shortlist:
-            (word,) = load_global(shortlist, 4, pass_number > 1)
-            is_listed = (pass_number > 1) & (Int32(word) <= job.grid.shortlist)
-            sweep(Walk(Int32(0), select(is_listed, Int32(word), 0), Int32(1), 4), add_listed, ())
-        kept = sweep(Walk(Int32(0), select(is_listed, 0, length), Int32(PASS_TILE)), tile, Int32(0))
-        if has_shortlist:
-            store_global(shortlist, [kept], pass_number == 1)
+        sweep(Walk(Int32(0), length, Int32(PASS_TILE)), tile, ())
         block.sync()
-
-    def shortlist(self, job: PassesJob) -> Int64:
-        """This thread's, which has the same elements in every pass after the first."""
-        first = wide(block.index()) * wide(1 + job.grid.shortlist) * PASS_THREADS
-        return job.shortlists + (first + wide(block.thread())) * ITEMSIZE[self.dtype]
 
     def flush(
         self, job: PassesJob, searches: list[Search], chunk_index: Int32, number: Any

@@ -21,7 +21,6 @@ from native_ops_sort.spec import (
     NANS_ARE_SKIPPED,
     NEAREST,
     NETWORK_SIZES,
-    PASS_THREADS,
     UP,
     Mode,
     NarrowingSpec,
@@ -31,7 +30,7 @@ from native_ops_sort.spec import (
     SplitGrid,
     ranks_in,
 )
-from native_ops_sort.tiling import choose_chunk, choose_team, shortlist_keys, team_bytes
+from native_ops_sort.tiling import choose_chunk, choose_team, team_bytes
 from native_ops_sort.worth import no_gain_on_selection, unsupported
 
 _INTERPOLATIONS: dict[str, tuple[Mode, int]] = {
@@ -156,11 +155,7 @@ def _add_launch(
         count = ceil_div(n, size)
         pitch = spec.passes * spec.pass_bytes + 4 * spec.last_bins * count
         scratch = steps.scratch([layout.rows * request.queries * ranks_in(mode) * pitch], "uint8")
-        keys, shortlists = shortlist_keys(size, request.queries), None
-        if spec.has_shortlists:
-            blocks = layout.rows * request.queries * count
-            shortlists = steps.scratch([blocks, 1 + keys, PASS_THREADS], x.dtype)
-        sizes = table(rows, request, SplitGrid(count, size, pitch, keys), *levels)
-        name, launch = "passes", Launch(spec, [*arguments, scratch, shortlists, sizes])
+        sizes = table(rows, request, SplitGrid(count, size, pitch), *levels)
+        name, launch = "passes", Launch(spec, [*arguments, scratch, sizes])
     steps.launches.append(launch)
     steps.names.append(name)
