@@ -46,8 +46,7 @@ def test_warm_compiles_the_common_set_for_an_arch(python, tmp_path):
         from native_core.plugin import settings
         from native_core.tools.cli import main
         from native_cutedsl import warm
-        from native_ops_topk.cuda.spec import RegisterSpec
-        common = [RegisterSpec("float32", largest, 4, 2, 2, 1) for largest in (True, False)]
+        common = sorted(warm.common_specs("cutedsl", warm.PREBUILT["sm_100"]), key=repr)
         assert "native_ops_topk" in {type(spec).__module__.partition(".")[0] for spec in common}
         warm.common_specs = lambda backend, device: common[:1]
         assert main(["warm", "--arch", "sm_100"]) == 0

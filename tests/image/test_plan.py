@@ -31,15 +31,16 @@ def plan_of(call, x, force=False, device=H100):
     return plan
 
 
-def random_calls(count):
+@cache
+def random_calls():
     rng = random.Random(0)
-    return [random_image_call(rng).prepare("meta") for _ in range(count)]
+    return [random_image_call(rng).prepare("meta") for _ in range(1200)]
 
 
 @pytest.mark.any_torch
 def test_random_calls_need_only_listed_kernels_and_most_of_them(assert_fits_its_kernel):
     met, rng = {}, random.Random(0)
-    for call, x in random_calls(700):
+    for call, x in random_calls():
         device = rng.choice(list(PREBUILT.values()))
         plan = plan_of(call, x, True, device._replace(sms=rng.randint(4, 200)))
         assert set(specs_of(plan)) <= listed(device)
@@ -57,7 +58,7 @@ def listed(device):
 @pytest.mark.any_torch
 def test_the_batch_does_not_decide_where_atens_bits_ignore_it():
     compared = 0
-    for call, x in random_calls(300):
+    for call, x in random_calls()[:700]:
         ((op, args, _),) = aten_calls(call, x)
         has_atomics = "backward" in op.name() and not re.search(
             "nearest|:avg_pool2d|grid", op.name()
@@ -77,7 +78,7 @@ def test_the_batch_does_not_decide_where_atens_bits_ignore_it():
 
         assert takes(1) == takes(len(x)), call
         compared += len(x) > 1
-    assert compared > 50
+    assert compared > 100
 
 
 @pytest.mark.parametrize("workload", image(), ids=lambda workload: workload.name)

@@ -75,22 +75,7 @@ def test_a_kernel_that_only_python_can_launch_is_not_recorded_again(toy):
     assert len(toy.plans) == 2 and replays() == 0  # one recording, and one for Python's memo
 
 
-def test_scratch_that_does_not_fit_falls_back(toy, monkeypatch):
-    allocate = torch.Tensor.new_empty
-    made = []
-
-    def second_fails(*args, **kwargs):
-        made.append(1)
-        if len(made) == 2:
-            raise torch.OutOfMemoryError
-        return allocate(*args, **kwargs)
-
-    monkeypatch.setattr(torch.Tensor, "new_empty", second_fails)
-    with pytest.warns(NativeOpsWarning, match="no memory"):
-        assert torch.ones(4, 2).t().cumsum(1).tolist() == SUMS
-
-
-def test_the_results_are_freed_before_aten_needs_their_memory(toy, monkeypatch):
+def test_scratch_that_does_not_fit_frees_the_results_and_falls_back(toy, monkeypatch):
     allocate, made, tracebacks = torch.Tensor.new_empty, [], []
 
     def second_fails(*args, **kwargs):
@@ -102,7 +87,7 @@ def test_the_results_are_freed_before_aten_needs_their_memory(toy, monkeypatch):
 
     monkeypatch.setattr(torch.Tensor, "new_empty", second_fails)
     with pytest.warns(NativeOpsWarning, match="no memory"):
-        torch.ones(4, 2).t().cumsum(1)
+        assert torch.ones(4, 2).t().cumsum(1).tolist() == SUMS
     assert tracebacks and made[0]() is None
 
 
