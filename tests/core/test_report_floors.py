@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from native_core.tools.console import plain_console
-from native_core.tools.report import costliest, tables, times
+from native_core.tools.report import costliest, tables, times, traffic
 from native_core.tools.report.collect import Report
 
 pytestmark = pytest.mark.filterwarnings("ignore:CUDA is not available")
@@ -93,6 +93,7 @@ TRAFFIC = {
     "small table": ("index_select", lambda: X[:1].index_select(0, INDEX * 0), 64 + 64 + SIZE),
     "scatter": ("index_copy_", lambda: TABLE.clone().index_copy_(0, INDEX, X), 2 * SIZE + 64),
     "loss": ("nll_loss_forward", lambda: F.nll_loss(X, INDEX), 8 * 4 + 64 + 2 * 4),
+    "whole loss": ("cross_entropy_loss", lambda: F.cross_entropy(X, INDEX), SIZE + 64 + 4),
     "read input": ("gelu_backward", backward(F.gelu), 4 + 2 * SIZE),
     "unread input": ("avg_pool2d_backward", backward(lambda x: F.avg_pool2d(x[None], 2)), 4 + SIZE),
     "mask of results": (
@@ -126,6 +127,17 @@ NO_FLOOR = [
 def test_a_floor_that_would_mislead_is_not_given(watch, op, program, why):
     row = watch(program, op, transfers=["copy_"])["ops"][op]["shapes"][0]
     assert (row["over_floor"], row["no_floor"]) == (None, why)
+
+
+def test_each_form_of_attention_and_convolution_is_arithmetic():
+    forms = (
+        "_cudnn_attention_backward",
+        "_conv_depthwise2d",
+        "slow_conv_dilated3d",
+        "_slow_conv2d_forward",
+    )
+    assert all(map(traffic.is_arithmetic, forms))
+    assert not traffic.is_arithmetic("_convert_indices_from_coo_to_csr")
 
 
 def test_an_ops_time_over_its_floor_includes_the_ops_inside_it(watch):

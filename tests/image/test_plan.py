@@ -140,3 +140,9 @@ def test_a_line_holds_every_tap_of_its_tile(is_transposed):
 )
 def test_limits(call, x, reason):
     assert reason in plan_of(call, x, force=True).reason
+
+
+def test_wide_windows_along_one_dim_that_do_not_overlap_stay_on_aten():
+    x = meta(4096, 12, 216)
+    assert "as quick" in plan_of(lambda x: F.avg_pool1d(x, 7), x).reason
+    assert plan_of(lambda x: F.avg_pool1d(x, 7, 1), x).kernel == "planes"

@@ -13,7 +13,7 @@ from random_calls import FAMILIES
 from random_shapes import log_uniform
 
 from native_core.kit.common import listed_specs, plans_of, specs_of
-from native_core.kit.plan import Context, Copy, Decline, View
+from native_core.kit.plan import Context, Copy, Decline, Launch, View
 from native_cutedsl.device import A100, H100, Device
 from native_ops_norm.ops import OPS
 from native_ops_norm.plan import group, layer, softmax
@@ -43,6 +43,10 @@ def plan_of(call, x, device=H100, force=False):
 
 def row_grid(launch):
     return RowGrid(*launch.arguments[-1][: len(RowGrid._fields)])
+
+
+def gradient_grid(launch):
+    return GradientGrid(*launch.arguments[-1][: len(GradientGrid._fields)])
 
 
 def test_each_route_reaches_its_kernel(route):
@@ -108,7 +112,7 @@ def test_a_small_backward_call_fills_the_gpu():
     launch, _ = plan_of(
         partial(layer_backward, trained=True), meta(1536, 768, dtype=torch.float32)
     ).launches
-    grid = GradientGrid(*launch.arguments[-1])
+    grid = gradient_grid(launch)
     assert grid.rows <= 2 * grid.down * grid.threads // grid.lanes  # two steps
 
 
@@ -171,13 +175,15 @@ def order_of(plan):
     """All of a plan that a row's bits depend on, or that aten gets the call."""
     if isinstance(plan, Decline):
         return None
-    launch = next(step for step in plan.launches if not isinstance(step, Copy))
+    launch = next(step for step in plan.launches if isinstance(step, Launch))
     spec, sizes = launch.spec, launch.arguments[-1]
     if isinstance(spec, RowsSpec):
         grid = row_grid(launch)
+        if spec.finish == "waves":  # which test_layouts.py shows to give the same bits
+            spec = replace(spec, finish="split", overlap=True)
         return spec, grid.lane_bits, grid.chunk
     if isinstance(spec, GradientsSpec):
-        return replace(spec, frozen=False), GradientGrid(*sizes).lanes
+        return replace(spec, frozen=False), gradient_grid(launch).lanes
     grid = ColumnGrid(*sizes[: len(ColumnGrid._fields)])
     slices = column_threads(spec.width) >> grid.lane_bits
     return spec.unroll, slices, grid.tiles, grid.splits
@@ -226,7 +232,7 @@ def test_neither_the_batch_nor_the_size_of_the_gpu_decides_a_rows_bits(name):
 def test_a_frozen_layer_norms_blocks_are_resident_together_and_fill_an_sm(length):
     rows = 5_000_000 // length
     launch = plan_of(partial(layer_backward, trained=False), meta(rows, length)).launches[0]
-    grid = GradientGrid(*launch.arguments[-1])
+    grid = gradient_grid(launch)
     per_sm = grid.down // H100.sms
     assert launch.spec.frozen and per_sm <= 4 and 512 <= per_sm * grid.threads <= 768
 

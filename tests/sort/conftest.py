@@ -5,7 +5,8 @@ import torch
 
 
 class Route(NamedTuple):
-    """A way to lay out `rows` of `length` elements that an H100 gives to these kernels."""
+    """A way to lay out `rows` of `length` elements that an H100 gives to these kernels, in
+    float32. Where that has `buckets`, the other dtypes have `onesweep`."""
 
     sort: str
     select: str
@@ -32,10 +33,10 @@ ROUTES = [
     Route("held", "narrowing", 300, 1001, "columns"),
     Route("held", "narrowing", 3, 4099, "every other"),
     Route("held", "narrowing", 140, 20_011, "unaligned"),
-    Route("onesweep", "passes", 3, 70_001, "unaligned"),
-    Route("onesweep", "passes", 3, 70_001, "columns"),
-    Route("onesweep", "passes", 1, 3_000_017),
-    Route("onesweep", "passes", 50, 60_013, "columns"),
+    Route("buckets", "bracket", 3, 70_001, "unaligned"),
+    Route("buckets", "bracket", 3, 70_001, "columns"),
+    Route("onesweep", "bracket", 1, 3_000_017),
+    Route("buckets", "bracket", 50, 60_013, "columns"),
 ]
 
 

@@ -58,7 +58,7 @@ def test_we_know_how_this_torch_rounds_a_rank():
 
 def test_many_quantiles_of_a_row_that_torch_refuses_are_taken():
     q, x = View((99,), (1,), "float32"), View((2**24 + 1,), (1,), "float32")
-    assert select.quantile(Context("quantile", H100), x, q).kernel == "passes"
+    assert select.quantile(Context("quantile", H100), x, q).kernel == "bracket"
 
 
 def random_view(rng):
@@ -122,9 +122,22 @@ def assert_tiles_fit(launch, device):
     )
     assert (tiles.count - 1) * size < rows.length <= tiles.count * size < 2**30
     assert (tiles.splits - 1) * tiles.chunk < rows.length <= tiles.splits * tiles.chunk
-    assert 0 < tiles.setup_blocks <= sorting.MAX_SETUP_BLOCKS
+    assert tiles.clearing_blocks > 0 and 0 < tiles.blocks <= rows.count * tiles.count
     assert rows.count * (tiles.count + 8) * 64 < 2**31  # vectors of scratch to clear
     assert sorting.tile_bytes(launch.spec.dtype, tiles.warps, tiles.items) <= device.smem
+    return rows
+
+
+def assert_buckets_fit(launch, device):
+    rows, grid = records(launch, sorting.Rows, sorting.BucketsGrid)
+    threads, tile = sorting.BUCKET_THREADS, launch.spec.tile
+    assert (grid.tiles - 1) * tile < rows.length <= grid.tiles * tile and grid.tiles <= threads
+    assert 1 << grid.bucket_bits < min(4 * threads, tile)  # the bins, and the splitters' room
+    assert grid.bucket_bits < grid.sample_bits and 1 << grid.sample_bits <= rows.length
+    assert 2 * rows.length <= grid.capacity << grid.bucket_bits and grid.capacity < 2**15
+    assert 2 * (sorting.sorter_bytes(threads, grid.capacity) + 8 * threads) + 1024 <= device.smem
+    assert sorting.sorter_bytes(sorting.SAMPLE_THREADS, 1 << grid.sample_bits) <= device.smem
+    assert max(rows.stride, 8 * rows.out_stride, rows.count << grid.bucket_bits) < 2**31
     return rows
 
 
@@ -143,8 +156,8 @@ def test_every_sort_fits_the_gpu(x, device):
     plan = sort.sort(Context("sort", device), x)
     launches = [step for step in plan.launches if not isinstance(step, Copy)]
     assert set(specs_of(plan)) <= set(variants(Context("sort", device)))
-    if plan.kernel == "onesweep":
-        counts = [assert_tiles_fit(launch, device).count for launch in launches]
+    if check := {"onesweep": assert_tiles_fit, "buckets": assert_buckets_fit}.get(plan.kernel):
+        counts = [check(launch, device).count for launch in launches]
         assert sum(counts) == x.numel // x.shape[-1]
         return
     (launch,) = launches
@@ -161,13 +174,19 @@ def test_every_selection_fits_the_gpu(x, device):
     assert set(specs_of(plan)) <= set(variants(Context("median", device)))
     if plan.kernel == "narrowing":
         assert_teams_fit(plan.launches[-1], device)
-    elif plan.kernel == "passes":
+    elif plan.kernel == "bracket":
         rows, _, grid = records(
-            plan.launches[-1], sorting.Rows, selecting.Request, selecting.SplitGrid
+            plan.launches[-1], sorting.Rows, selecting.Request, selecting.BracketGrid
         )
-        assert (grid.splits - 1) * grid.chunk < rows.length <= grid.splits * grid.chunk
-        assert grid.splits <= selecting.MAX_SPLITS
-        assert plan.scratch[-1].shape[0] <= x.numel * ITEMSIZE[x.dtype]
+        size, warps = 1 << grid.sample_bits, selecting.BRACKET_THREADS // 32
+        step = grid.tiles * warps * selecting.WARP_TILE
+        assert (grid.splits - 1) * step < rows.length <= grid.splits * step
+        assert sorting.sorter_bytes(sorting.SAMPLE_THREADS, size) + 8 * size <= device.smem
+        assert max(size, selecting.WARP_TILE) <= rows.length
+        assert grid.stride % 16 == 0 and grid.block_bytes < 2**31
+        assert plan.scratch[-1].shape[0] <= max(
+            x.numel * ITEMSIZE[x.dtype], 3 * rows.length, 48 << 20
+        )
 
 
 @pytest.mark.any_torch

@@ -17,7 +17,7 @@ REGIMES = {
     "split": (3, 300001, 50, "groups"),
     "ungrouped": (3, 3001, 1000, "groups"),
     "whole-row": (3, 2500, 2500, "groups"),
-    "radix": (2, 140001, 15000, "radix"),
+    "radix": (2, 310001, 15000, "radix"),
 }
 regimes = pytest.mark.parametrize("rows, n, k, kernel", REGIMES.values(), ids=REGIMES)
 
@@ -83,6 +83,15 @@ def test_repeatable_in_deterministic_mode(exact, ours, sample, sorted, rows, n, 
 @pytest.mark.parametrize("k", [64, 257, 704, 1023])
 def test_four_distinct_values(exact, sample, k):
     exact(sample("four-valued", (600, 8192)).cuda(), k)
+
+
+@pytest.mark.parametrize("n, k", [(140_001, 15_000), (9001, 3000)])
+@pytest.mark.parametrize("largest", [True, False], ids=["largest", "smallest"])
+def test_a_large_k_of_a_few_float32_rows_takes_the_best_buckets(
+    exact, sample, distributions, n, k, largest
+):
+    for name in distributions:
+        exact(sample(name, (2, n)).cuda(), k, largest=largest, kernel="buckets", note=name)
 
 
 def test_one_crowded_bucket(exact):

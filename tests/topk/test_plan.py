@@ -83,7 +83,7 @@ def test_a_problem_addresses_the_same_elements(x, data):
 @given(calls(), st.sampled_from([A100, H100, B200, CONSUMER]))
 def test_every_problem_has_a_plan_within_the_kernels_limits(call, device):
     problem, chosen = problem_of(*call), plan(*call, device=device, force=True)
-    assume(chosen.kernel not in ("held", "onesweep"))  # whose limits are tested with `sort`
+    assume(chosen.kernel not in ("held", "buckets", "onesweep"))  # tested with `sort`
     spec, arguments = chosen.launches[-1]
     tiling = Grid(*arguments[-len(Grid._fields) :])
     n, k, size = problem.n, problem.k, problem.itemsize

@@ -53,6 +53,11 @@ def compute(opcode: str, dtype: Any, *operands: Any) -> Any:
     return emit(f"{opcode} {registers};", [dtype], *operands, effects=False)[0]
 
 
+def rounded(operation: str, *operands: Any) -> Float32:
+    """One float32 operation, such as `mul`, which the compiler may not fuse with another."""
+    return compute(f"{operation}.rn.f32", Float32, *map(Float32, operands))
+
+
 def forbid_fusing() -> None:
     """As a kernel's last step: round each product that it has made, before anything adds to it.
 
@@ -65,8 +70,8 @@ def forbid_fusing() -> None:
             number = Float32 if isinstance(operation.result.type, ir.F32Type) else Float64
             with ir.InsertionPoint(operation):
                 factors = map(number, operation.operands)
-                rounded = compute(f"mul.rn.f{number.width}", number, *factors)
-            operation.result.replace_all_uses_with(rounded.ir_value())
+                product = compute(f"mul.rn.f{number.width}", number, *factors)
+            operation.result.replace_all_uses_with(product.ir_value())
         return ir.WalkResult.ADVANCE
 
     ir.InsertionPoint.current.block.owner.operation.walk(visit)
@@ -81,10 +86,19 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     return dtype(chosen)
 
 
-def count_if(count: Any, flag: Any) -> Int32:
-    """`count + flag`, as one predicated addition."""
-    text = "@$1 add.s32 $0, $0, 1;"
+def count_if(count: Any, flag: Any, step: int = 1) -> Int32:
+    """`count + flag * step`, as one predicated addition."""
+    text = f"@$1 add.s32 $0, $0, {step};"
     return emit(text, [Int32], Boolean(flag), count, effects=False, updates=True)[0]
+
+
+def bit_mask(flags: Sequence[Any]) -> Uint32:
+    """The word whose bit i is `flags[i]`, at one predicated instruction each."""
+    mask = Uint32(0)
+    for bit, flag in enumerate(flags):
+        text = f"@$1 or.b32 $0, $0, {1 << bit};"
+        (mask,) = emit(text, [Uint32], flag, mask, effects=False, updates=True)
+    return mask
 
 
 def popcount(word: Any) -> Int32:

@@ -53,6 +53,12 @@ def no_gain_from_windows(at: Context, job: resample.Resampling) -> Decline | Non
         along, *others = (reach.taps for reach in job.reaches)
         if along > 32 * prod(others):  # we add up a row of a window in one thread
             return AS_QUICK
+        is_fixed = at.op == "avg_pool2d" and not job.is_interleaved
+        reads_once = along * job.reaches[0].targets < 2 * job.reaches[0].sources
+        if (
+            is_fixed and prod(others) == 1 and along >= 4 and reads_once
+        ):  # as `avg_pool1d` often does
+            return AS_QUICK
         return None if job.is_interleaved or _fills_threads(job.channels) else FEW_CHANNELS
     return None
 

@@ -42,8 +42,12 @@ MAX_DIRECT_SPLITS = 512
 """Up to this many splits, each block reads every chunk's summary. Beyond, a launch combines
 them."""
 
-Finish = Literal["block", "cluster", "split"]
-"""What joins the work on one row: its block, its cluster of blocks, or a second launch."""
+COUNTER_BYTES = 128
+"""A line for each of the counters of `waves`, which many blocks read at once."""
+
+Finish = Literal["block", "cluster", "split", "waves"]
+"""What joins the work on one row: its block, its cluster of blocks, a second launch, or later
+blocks of the same launch."""
 
 
 class Recipe(NamedTuple):
@@ -99,6 +103,8 @@ class RowsSpec:
     """Whether a launch may start before the one before it has ended."""
     streams: bool = False
     """The second input has no part in the summary, and is not brought on chip."""
+    transposes: bool = False
+    """The input's rows lie side by side, and a block reads those of its teams together."""
 
     @property
     def staged_inputs(self) -> int:
@@ -142,6 +148,8 @@ class GradientsSpec:
     overlap: bool = False
     frozen: bool = False
     """It writes only that gradient, and so keeps no sums. The bits are the same."""
+    transposes: bool = False
+    """As in `RowsSpec`, for the forward op's input."""
 
     @property
     def threads(self) -> int:
@@ -233,6 +241,10 @@ class TransposingGrid(NamedTuple):
 
 
 class GradientGrid(NamedTuple):
+    """A `Level` follows it. Where the kernel `transposes`, that has the number of the input's rows
+    that lie side by side, the bytes between such runs of rows, and those between a row's
+    elements."""
+
     rows: Any
     length: Any
     first: Any

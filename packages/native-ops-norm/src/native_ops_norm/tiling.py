@@ -33,6 +33,11 @@ _CHUNK_BYTES = 32 * 1024
 _CHUNK_STEP = 64
 # A smaller team would move a fraction of a sector at a time, so its whole warp moves its row.
 _MIN_COPY_LANES = 8
+TRANSPOSED_THREADS = 512
+# With fewer rows in a block, reading them side by side would waste most of each sector.
+_MIN_TRANSPOSED_BYTES = 16
+# In waves, L2 holds about a row of the input and one of the result, in each of its two halves.
+_WAVE_ROW_BYTES, _WAVES_BYTES = 12 << 20, 48 << 20
 
 
 class RowsTiling(NamedTuple):
@@ -48,6 +53,26 @@ class RowsTiling(NamedTuple):
     def needs_its_warp(self, recipe: Recipe) -> bool:
         """Whether a team is too small to move its row, even one that adjoins no other."""
         return not recipe.loads_vectors(self.width) and self.lanes < _MIN_COPY_LANES
+
+    def can_transpose(self, recipe: Recipe) -> bool:
+        side_by_side = TRANSPOSED_THREADS // self.lanes * recipe.itemsize
+        fits = self.finish == "block" and side_by_side >= _MIN_TRANSPOSED_BYTES
+        return fits and has_transposing_rows(recipe, self.width)
+
+
+def has_transposing_rows(recipe: Recipe, width: int) -> bool:
+    return recipe.kind in ("layer", "rms") and not recipe.backward and width == recipe.full_width
+
+
+def has_waves(recipe: Recipe, width: int) -> bool:
+    return recipe.kind == "group" and not recipe.backward and width == recipe.full_width
+
+
+def in_waves(tiling: RowsTiling, recipe: Recipe, length: int, rows: int) -> RowsTiling:
+    """Waves give the bits that two launches give, so the number of rows may choose them."""
+    nbytes = length * recipe.itemsize
+    gains = tiling.finish == "split" and nbytes <= _WAVE_ROW_BYTES and rows * nbytes > _WAVES_BYTES
+    return tiling._replace(finish="waves") if gains and has_waves(recipe, tiling.width) else tiling
 
 
 def rows_tiling(
@@ -176,6 +201,14 @@ def gradients_unroll(width: int) -> int:
 
 def sees_whole_rows(length: int, width: int) -> bool:
     return length <= GRADIENT_THREADS * gradients_unroll(width) * width
+
+
+def can_transpose_gradients(recipe: Recipe, width: int, length: int) -> bool:
+    """It takes asynchronous copies of single elements, and teams of at least 8 lanes, of which a
+    block has enough."""
+    each = gradients_unroll(width) * width
+    most = GRADIENT_THREADS * recipe.itemsize // _MIN_TRANSPOSED_BYTES
+    return recipe.itemsize == 4 and width > 1 and 4 * each < length <= most * each
 
 
 def gradients_tiling(

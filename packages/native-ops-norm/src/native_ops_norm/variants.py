@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -29,6 +30,8 @@ from native_ops_norm.tiling import (
     COLUMN_WIDTH,
     can_stream,
     gradients_unroll,
+    has_transposing_rows,
+    has_waves,
 )
 
 
@@ -47,6 +50,10 @@ def variants(at: Context) -> Iterator[Spec]:
             yield RowsSpec(recipe, width, finish, overlap and is_followed(recipe, finish))
             if finish == "cluster" and can_stream(recipe, width):
                 yield RowsSpec(recipe, width, finish, streams=True)
+        if has_transposing_rows(recipe, recipe.full_width):
+            yield RowsSpec(recipe, recipe.full_width, "block", transposes=True)
+        if has_waves(recipe, recipe.full_width):
+            yield RowsSpec(recipe, recipe.full_width, "waves")
         if "softmax" in kind:
             if not backward:
                 yield TransposingSpec(recipe)
@@ -59,11 +66,13 @@ def variants(at: Context) -> Iterator[Spec]:
             yield TotalsSpec(recipe.source, recipe.parameters, overlap)
             widths = (1, recipe.full_width) if kind != "group" else ()
             for width, whole in product(widths, (False, True)):
-                yield GradientsSpec(recipe, width, gradients_unroll(width), whole, overlap)
+                yield (
+                    spec := GradientsSpec(recipe, width, gradients_unroll(width), whole, overlap)
+                )
                 if whole and width > 1:
-                    yield GradientsSpec(
-                        recipe, width, gradients_unroll(width), whole, overlap, True
-                    )
+                    yield replace(spec, frozen=True)
+                    if recipe.itemsize == 4:
+                        yield replace(spec, transposes=True)
 
 
 def loss_variants(at: Context) -> Iterator[Spec]:

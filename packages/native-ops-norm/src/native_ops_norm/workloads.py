@@ -25,6 +25,10 @@ def norm() -> list[Workload]:
     return _load("norm")
 
 
+def strided() -> list[Workload]:
+    return _load("strided")
+
+
 def batchnorm() -> list[Workload]:
     return _load("batchnorm")
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
 
-from native_core.kit.dtypes import ITEMSIZE
-
 Mode = Literal["element", "quantile", "between"]
 """What is selected: the element of a given rank, the element of a quantile's rounded rank, or an
 interpolation between two elements."""
@@ -24,11 +22,15 @@ NETWORK_SIZES = 8, 16, 32
 TEAM_BYTES = 1024 + 32
 """Shared memory ahead of a `narrowing` team's keys: 256 bins, what was found, and a NaN count."""
 
-PASS_THREADS = 512
-PASS_TILE = 16 * PASS_THREADS
-DIGIT_BITS = 11
-MAX_SPLITS = PASS_THREADS
-"""Blocks that share a row. One thread of the last launch reads each one's counts."""
+BRACKET_THREADS = 512
+BRACKET_BUCKETS = 128
+BRACKET_HEADER_BYTES = 2048
+"""The start of a search's scratch: its counts and its splitters."""
+WARP_TILE = 512
+"""The elements that a warp of `bracket` reads at once."""
+DEVIATIONS, SPARE_SAMPLES = 4, 8
+"""A bracket reaches so far to each side of a rank's place in the sample. The spare samples matter
+near a row's ends, where that place is far from normally distributed."""
 
 
 class Request(NamedTuple):
@@ -45,13 +47,21 @@ class Request(NamedTuple):
     longest_in_float32: Any = 0
 
 
-class SplitGrid(NamedTuple):
-    """How `passes` splits a row: into `splits` chunks of `chunk` elements."""
-
+class BracketGrid(NamedTuple):
+    sample_bits: Any
+    rows: Any
+    queries: Any
+    """So many rows, and queries for each, are answered at once, with scratch for each search."""
     splits: Any
-    chunk: Any
+    """Blocks that share a row. Their warps take its tiles in turn."""
+    tiles: Any
+    """The most that one warp takes."""
+    candidates: Any
+    """The room in each warp's list."""
+    finalists: Any
+    block_bytes: Any
     stride: Any
-    """Bytes of scratch for each rank that is sought."""
+    """Bytes of scratch for each search."""
 
 
 def ranks_in(mode: Mode) -> int:
@@ -78,25 +88,10 @@ class NarrowingSpec:
 
 
 @dataclass(frozen=True)
-class PassesSpec:
-    """A search's scratch has a state and a histogram for each pass, and then each block's
-    counts."""
-
+class BracketSpec:
     dtype: str
     mode: Mode
     overlap: bool
 
-    @property
-    def passes(self) -> int:
-        return -(-8 * ITEMSIZE[self.dtype] // DIGIT_BITS)
-
-    @property
-    def pass_bytes(self) -> int:
-        return 128 + (4 << DIGIT_BITS)
-
-    @property
-    def last_bins(self) -> int:
-        return 1 << 8 * ITEMSIZE[self.dtype] - DIGIT_BITS * (self.passes - 1)
-
     def build(self) -> Any:
-        return resolve_name("native_ops_sort.kernels.passes:Passes")(self)
+        return resolve_name("native_ops_sort.kernels.bracket:Bracket")(self)

@@ -4,15 +4,27 @@ blocks."""
 from __future__ import annotations
 
 from native_core.kit.dtypes import ITEMSIZE
-from native_core.kit.integers import ceil_div, greatest, least, power_below, round_up
+from native_core.kit.integers import ceil_div, greatest, isqrt, least, power_below, round_up
 from native_cutedsl.device import Device
+from native_cutedsl.primitives.sizes import KEY_BYTES
 from native_cutedsl.sorting.layout import RowLayout, team_pitch
 from native_cutedsl.sorting.spec import SORT_HEADER_BYTES, WARP
 from native_ops_sort.spec import (
-    MAX_SPLITS,
-    PASS_TILE,
+    BRACKET_BUCKETS,
+    BRACKET_HEADER_BYTES,
+    BRACKET_THREADS,
+    DEVIATIONS,
+    SPARE_SAMPLES,
     TEAM_BYTES,
+    WARP_TILE,
+    BracketGrid,
 )
+
+# Further queries wait their turn. So do rows, if their scratch would be larger than the input.
+_QUERIES, _SMALL_SCRATCH_BYTES = 4, 48 << 20
+# A bucket spans up to three gaps between samples. They reach this many average gaps less than once
+# in a million searches.
+_FINALISTS_EACH = 24
 
 
 def team_bytes(layout: RowLayout) -> int:
@@ -36,9 +48,26 @@ def choose_team(layout: RowLayout, device: Device) -> tuple[int, int] | None:
     return greatest(count, least(4 // warps, busy)), warps
 
 
-def choose_chunk(layout: RowLayout, device: Device) -> int:
-    """The elements that one block counts. One wave of blocks keeps the atomics few."""
-    splits = least(greatest(2 * device.sms // layout.rows, 1), MAX_SPLITS)
-    if layout.rows > device.sms // 2:  # several waves, so that the last is not mostly idle
-        splits = ceil_div(8 * device.sms, layout.rows)
-    return greatest(round_up(ceil_div(layout.row.size, splits), 512), PASS_TILE)
+def choose_bracket(layout: RowLayout, queries: int, device: Device) -> BracketGrid:
+    n, queries, warps = layout.row.size, least(queries, _QUERIES), BRACKET_THREADS // WARP
+    # A larger sample takes longer to sort, and leaves fewer candidates.
+    most_bits = 12 if device.smem > 200_000 else 10
+    sample_bits = least(greatest((n >> 8).bit_length() - 1, 10), most_bits)
+    searches, tiles = layout.rows * queries, ceil_div(n, WARP_TILE * warps)
+    splits = greatest(2 * device.sms // searches, 1)
+    if searches > device.sms // 2:  # several waves, so that the last is not mostly idle
+        splits = least(ceil_div(6 * device.sms, searches), ceil_div(tiles, 8))
+    tiles = ceil_div(tiles, splits)
+    splits = ceil_div(n, WARP_TILE * warps * tiles)
+
+    # The bracket is widest at the median. In a sorted row, a tile has only candidates or none.
+    widest = DEVIATIONS * isqrt(1 << sample_bits) + 2 * SPARE_SAMPLES
+    expected = tiles * WARP_TILE * widest >> sample_bits
+    room = round_up(expected + expected // 4, WARP_TILE)
+    finalists = round_up(_FINALISTS_EACH * (n >> sample_bits), 2)
+    block_bytes = 4 * BRACKET_BUCKETS + warps * KEY_BYTES * (room + 1)
+    stride = BRACKET_HEADER_BYTES + KEY_BYTES * finalists + splits * block_bytes
+    allowed = greatest(layout.rows * n * ITEMSIZE[layout.dtype], _SMALL_SCRATCH_BYTES)
+    turns = ceil_div(layout.rows, greatest(allowed // (queries * stride), 1))
+    at_once = ceil_div(layout.rows, turns), queries
+    return BracketGrid(sample_bits, *at_once, splits, tiles, room, finalists, block_bytes, stride)

@@ -9,7 +9,7 @@ from typing import Any
 from native_core.kit.plan import Context
 from native_cutedsl.sorting.plan import sort_specs
 from native_ops_sort.ops import OPS
-from native_ops_sort.spec import NETWORK_SIZES, Mode, NarrowingSpec, NetworkSpec, PassesSpec
+from native_ops_sort.spec import NETWORK_SIZES, BracketSpec, Mode, NarrowingSpec, NetworkSpec
 
 
 def variants(at: Context) -> Iterator[Any]:
@@ -21,4 +21,4 @@ def variants(at: Context) -> Iterator[Any]:
     for dtype, mode in product(dtypes, modes):
         yield from (NetworkSpec(dtype, mode, size) for size in NETWORK_SIZES)
         yield NarrowingSpec(dtype, mode)
-        yield PassesSpec(dtype, mode, at.device.can_overlap)
+        yield BracketSpec(dtype, mode, at.device.can_overlap)

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import Protocol
 
 from cutlass import Boolean, Int32, Uint32, Uint64, cute
 
 from native_cutedsl import ptx
-from native_cutedsl.primitives import block
+from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.elements import Number
+from native_cutedsl.primitives.loops import when
 from native_cutedsl.primitives.memory import (
     increment_shared,
     load_shared,
+    lone_shared_base,
     shared_base,
     store_shared,
 )
@@ -23,6 +27,12 @@ VisitRanked = Callable[[list[Uint64], list[Boolean]], None]
 _SCAN = 3 * block.SCRATCH_BYTES
 _FOUND = _SCAN + block.SCRATCH_BYTES
 _COUNTERS = _FOUND + 16
+_UNUSED = HEADER_BYTES - 4
+
+
+class Binning(Protocol):
+    def bin(self, key: Uint64) -> Int32:
+        """A better key is never in a later bin."""
 
 
 @dataclass(frozen=True)
@@ -51,19 +61,26 @@ class Histogram:
 
     threads: int
     bins_per_thread: int = 4
+    skipped: int = 0
+    """The bins of other histograms, which lie before this one's."""
+    is_lone: bool = False
+    """The launch has no clusters, which saves a few instructions at each step."""
 
     @property
     def bins(self) -> int:
         return self.threads * self.bins_per_thread
 
+    def base(self) -> Int32:
+        return lone_shared_base() if self.is_lone else shared_base()
+
     def address(self, bin: Int32) -> Int32:
-        return shared_base() + HEADER_BYTES + 4 * bin
+        return self.base() + HEADER_BYTES + 4 * self.skipped + 4 * bin
 
     def counter(self, number: Int32) -> Int32:
-        return shared_base() + _COUNTERS + 4 * number
+        return self.base() + _COUNTERS + 4 * number
 
     def reduce(self, operations: list[str], values: list[Number]) -> list[Number]:
-        return block.reduce(operations, values, self.threads, shared_base())
+        return block.reduce(operations, values, self.threads, self.base())
 
     def load_own(self) -> list[Int32]:
         first = self.address(self.bins_per_thread * block.thread())
@@ -80,11 +97,15 @@ class Histogram:
 
     def add(self, window: Window, keys: list[Uint64], valid: list[Boolean]) -> None:
         for key, real in zip(keys, valid, strict=True):
-            increment_shared(self.address(window.bin(key)), real & window.holds(key))
+            # A predicated increment would be a branch.
+            counts = real & window.holds(key)
+            increment_shared(
+                ptx.select(counts, self.address(window.bin(key)), self.base() + _UNUSED)
+            )
 
     def starts(self, counts: list[Int32]) -> tuple[list[Int32], Int32]:
         """How many keys precede each of this thread's bins, and the total. One barrier."""
-        before, total = block.scan(sum(counts), self.threads, shared_base() + _SCAN)
+        before, total = block.scan(sum(counts), self.threads, self.base() + _SCAN)
         starts = [before]
         for count in counts[:-1]:
             starts.append(starts[-1] + count)
@@ -95,11 +116,23 @@ class Histogram:
 
         The first three mean nothing if the total is less than `wanted`. Two barriers.
         """
-        starts, total = self.starts(counts)
-        found = shared_base() + _FOUND
-        for i, (start, count) in enumerate(zip(starts, counts, strict=True)):
-            here = Uint32(wanted - 1 - start) < Uint32(count)
-            store_shared(found, [self.bins_per_thread * block.thread() + i, start, count, 0], here)
+        lane, found, totals = warp.lane(), self.base() + _FOUND, self.base() + _SCAN
+        in_warp = warp.reduce("add", sum(counts))
+        store_shared(totals + 4 * block.warp_index(), [in_warp], lane == 0)
+        block.sync()
+        theirs = Int32(load_shared(totals + 4 * lane, 4, lane < self.threads // warp.SIZE)[0])
+        earlier = warp.reduce("add", ptx.select(lane < block.warp_index(), theirs, 0))
+
+        def look(nothing: tuple[()]) -> tuple[()]:
+            starts = accumulate(counts, initial=earlier + warp.scan(sum(counts))[0])
+            for i, (count, start) in enumerate(zip(counts, starts, strict=False)):
+                here = Uint32(wanted - 1 - start) < Uint32(count)
+                store_shared(found, [self.bins_per_thread * block.thread() + i, start], here)
+                store_shared(found + 8, [count], here)
+            return nothing
+
+        when(Uint32(wanted - 1 - earlier) < Uint32(in_warp), look, ())  # in one warp alone
+        total = warp.reduce("add", theirs)
         block.sync()
         bin, before, count, _ = map(Int32, load_shared(found, 16))
         return bin, before, count, total

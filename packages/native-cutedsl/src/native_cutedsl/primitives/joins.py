@@ -6,6 +6,7 @@ All threads of the warp, block or cluster must make each call together.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -180,6 +181,11 @@ class Joiner:
             slots.address + slots.capacity * sum(self.sizes[:field]) + slot * size
             for field, size in enumerate(self.sizes)
         ]
+
+
+def adding(*types: NumberType) -> Joiner:
+    """A joiner of plain sums, one of each of these types."""
+    return Joiner(types, lambda: (0,) * len(types), lambda a, b: tuple(map(operator.add, a, b)))
 
 
 def _exchanged(acc: Fields, offset: int) -> Fields:

@@ -46,6 +46,15 @@ def shared_base() -> Int32:
     return Int32(cute.arch.get_dyn_smem(Uint32, alignment=16).toint())
 
 
+def lone_shared_base() -> Int32:
+    """As `shared_base`, for a launch without clusters.
+
+    From sm_90, an address has its block's rank in a cluster in its top byte, and the assembler
+    reads that rank again wherever it is short of registers. Without it, this is a constant.
+    """
+    return shared_base() & 0xFFFFFF
+
+
 def load_input(address: Pointer, nbytes: int, where: Where = None, fill: Word = 0) -> Words:
     """Load global memory that no launch of this call writes. Skipped words hold `fill`."""
     return _load("global.nc", address, nbytes, where, fill)
@@ -79,6 +88,19 @@ def load_flagged(address: Pointer, where: Where) -> tuple[Uint32, Boolean]:
     text = "@$2 ld.relaxed.gpu.global.b64 $0, [$1];"
     word, flag = split(emit(text, [Uint64], address, Boolean(where), Uint64(0), updates=True)[0])
     return word, flag != 0
+
+
+def add_released(address: Pointer, value: Word) -> None:
+    """As `add_global`, once the block's writes from before its last barrier can be seen by all."""
+    emit("red.release.gpu.global.add.u32 [$0], $1;", [], address, value)
+
+
+def await_count(address: Pointer, count: Word) -> None:
+    """Wait until `add_released` has brought a counter to `count`. After a barrier, the block sees
+    the writes that it stands for. The blocks that add to it must have started."""
+    attempt = "ld.acquire.gpu.global.b32 seen, [$0]; setp.lt.u32 early, seen, $1;"
+    text = f"{{ .reg .pred early; .reg .b32 seen; again: {attempt} @early bra again; }}"
+    emit(text, [], address, count)
 
 
 def prefetch_global(address: Pointer, where: Where = None) -> None:
@@ -116,6 +138,15 @@ def increment_shared(address: Pointer, where: Where = None) -> None:
 def fetch_add_shared(address: Pointer, value: Word, where: Where = None) -> Int32:
     """Add to a 32-bit counter atomically, and return what it held (0 where skipped)."""
     return Int32(_predicated("atom.shared.add.u32 $0, [$1], $2;", [0], [address, value], where)[0])
+
+
+def raise_shared(address: Pointer, value: Word, where: Where = None) -> None:
+    """Raise an unsigned word to at least `value`, atomically."""
+    _predicated("red.shared.max.u32 [$0], $1;", [], [address, value], where)
+
+
+def raise_global(address: Pointer, value: Word, where: Where = None) -> None:
+    _predicated("red.global.max.u32 [$0], $1;", [], [address, value], where)
 
 
 def start_copy(

@@ -14,7 +14,7 @@ from cutlass import Boolean, Int32, Uint32, Uint64, cute
 
 from native_cutedsl import ptx
 from native_cutedsl.primitives import block, warp
-from native_cutedsl.primitives.histogram import Histogram, Window
+from native_cutedsl.primitives.histogram import Binning, Histogram, Window
 from native_cutedsl.primitives.memory import (
     Where,
     fetch_add_shared,
@@ -23,9 +23,6 @@ from native_cutedsl.primitives.memory import (
     store_shared,
 )
 from native_cutedsl.primitives.sizes import KEY_BYTES, MERGE_SLICE
-
-# Beyond this many keys in a bin, comparing all pairs costs more than the merge sort.
-_CROWDED = 64
 
 WriteRanked = Callable[[Int32, Uint64, Boolean], None]
 """`write(rank, key, where)`: true in `where` once for each rank, in any thread and order."""
@@ -78,6 +75,10 @@ class Sorter:
     keys: Int32
     spare: Int32
     count: Int32
+    skip: Int32 | int = 0
+    """So many of the best are not wanted, and need not be written."""
+    crowd: int = 64
+    """Beyond this many keys in a bin, comparing all pairs costs more than `write_crowded`."""
 
     @cute.jit
     def bounds(self) -> tuple[Uint64, Uint64]:
@@ -95,11 +96,17 @@ class Sorter:
         if self.count <= max(self.histogram.threads // 4, 48):
             self.rank_all_pairs(k, write)
         else:
-            window = Window.over(bottom, top, self.histogram.bins)
-            if self.count_bins(window, k):
-                self.merge_sort(k, write)
-            else:
-                self.rank_in_bins(window, k, write)
+            self.write_by_bins(Window.over(bottom, top, self.histogram.bins), k, write)
+
+    @cute.jit
+    def write_by_bins(self, window: Binning, k: Int32, write: WriteRanked) -> None:
+        if self.count_bins(window, k):
+            self.write_crowded(window, k, write)
+        else:
+            self.rank_in_bins(window, k, write)
+
+    def write_crowded(self, window: Binning, k: Int32, write: WriteRanked) -> None:
+        self.merge_sort(k, write)
 
     @cute.jit
     def rank_all_pairs(self, k: Int32, write: WriteRanked) -> None:
@@ -110,12 +117,12 @@ class Sorter:
         for first in range(block.warp_index() * (warp.SIZE // lanes), self.count, threads // lanes):
             position = first + (team & (warp.SIZE // lanes - 1))
             key = load_key(self.keys, position, position < self.count)
-            rank = _count_better(self.keys, lane, self.count, lanes, key)
+            rank = self.count_better(self.keys, 4 * lane, self.count, 4 * lanes, key)
             rank = warp.butterfly(rank, Int32.__add__, lanes)
             write(rank, key, (lane == 0) & (rank < k))  # a missing key ranks below all
 
     @cute.jit
-    def count_bins(self, window: Window, k: Int32) -> Boolean:
+    def count_bins(self, window: Binning, k: Int32) -> Boolean:
         """Leave each bin's first position in the histogram. True if one that matters is crowded."""
         histogram = self.histogram
         for position in range(block.thread(), self.count, histogram.threads):
@@ -124,27 +131,45 @@ class Sorter:
         counts = histogram.load_own()
         starts, _ = histogram.starts(counts)
         histogram.store_own(starts)
-        crowded = Boolean(False)
-        for i in cutlass.range_constexpr(histogram.bins_per_thread):
-            crowded |= (starts[i] < k) & (counts[i] > _CROWDED)
+        matter = (starts[0] < k) & (starts[-1] + counts[-1] > self.skip)
+        crowded = matter & (reduce(ptx.larger, counts) > self.crowd)
         return block.sync_any(crowded)
 
     @cute.jit
-    def rank_in_bins(self, window: Window, k: Int32, write: WriteRanked) -> None:
+    def place(self, window: Binning) -> None:
+        """Copy the keys to `spare`, bin by bin. Each bin then holds its end."""
         histogram = self.histogram
         for position in range(block.thread(), self.count, histogram.threads):
             key = load_key(self.keys, position)
             store_key(self.spare, fetch_add_shared(histogram.address(window.bin(key)), 1), key)
-        block.sync()  # each bin now holds its end, which is the next one's start
-        for position in range(
-            block.thread(), ptx.smaller(self.count, k + _CROWDED), histogram.threads
-        ):
+        block.sync()
+
+    @cute.jit
+    def rank_in_bins(self, window: Binning, k: Int32, write: WriteRanked) -> None:
+        histogram = self.histogram
+        self.place(window)
+        first = block.thread() + max(self.skip - self.crowd, 0)
+        for position in range(first, ptx.smaller(self.count, k + self.crowd), histogram.threads):
             key = load_key(self.spare, position)
             bin = window.bin(key)
             start = Int32(load_shared(histogram.address(bin - 1), 4, bin > 0)[0])
-            end = Int32(load_shared(histogram.address(bin), 4, start < k)[0])
-            rank = start + _count_better(self.spare, start, end, 1, key)
-            write(rank, key, rank < k)
+            end = Int32(load_shared(histogram.address(bin), 4)[0])
+            if (start < k) & (Uint32(end - 1) >= Uint32(self.skip)):
+                rank = start + self.count_better(self.spare, start, end, 4, key)
+                write(rank, key, rank < k)
+
+    @cute.jit
+    def count_better(self, keys: Int32, start: Int32, end: Int32, step: int, key: Uint64) -> Int32:
+        """Among four keys at every `step`. None from `end` on is better, so only the very last
+        keys need a test."""
+        better, position = Int32(0), start
+        for first in cutlass.range(start, ptx.smaller(end, self.count - 3), step, unroll=1):
+            better = _add_better(better, [load_key(keys, first + i) for i in range(4)], key)
+            position = first + step
+        if position < end:
+            last = [load_key(keys, position + i, position + i < end) for i in range(3)]
+            better = _add_better(better, last, key)
+        return better
 
     @cute.jit
     def merge_sort(self, k: Int32, write: WriteRanked) -> None:
@@ -171,10 +196,5 @@ class Sorter:
             write(rank, load_key(source, rank), Boolean(True))
 
 
-@cute.jit
-def _count_better(keys: Int32, start: Int32, end: Int32, step: int, key: Uint64) -> Int32:
-    better = Int32(0)
-    for position in cutlass.range(start, end, 4 * step, unroll=1):
-        others = [load_key(keys, position + i * step, position + i * step < end) for i in range(4)]
-        better = reduce(ptx.count_if, [other > key for other in others], better)
-    return better
+def _add_better(count: Int32, others: list[Uint64], key: Uint64) -> Int32:
+    return reduce(ptx.count_if, [other > key for other in others], count)

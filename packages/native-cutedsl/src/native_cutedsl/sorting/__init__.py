@@ -2,8 +2,9 @@
 
     counted   short rows: each element counts those before it
     held      rows that fit shared memory: a radix sort there
-    onesweep  longer rows: a radix sort through global memory, a launch for each digit
+    buckets   float32 rows of up to a few hundred thousand: a sample sort
+    onesweep  other long rows: a radix sort through global memory, a pass for each digit
 
-`spec`, `layout` and `plan` do not import the DSL. `layout` and `teams` serve selection's kernels
-too.
+`spec`, `layout`, `tiling` and `plan` do not import the DSL. `layout`, `teams` and `samples` serve
+selection's kernels too.
 """

@@ -93,18 +93,27 @@ def range_of_block(own: Fields, warps: Int32) -> Fields:
     return RANGE.over_block(RANGE.over_lanes([own], warp.SIZE)[0], warps, slots, everywhere=True)
 
 
-def code_for(plain: KeyCode, bounds: Fields, carries: bool = False) -> KeyCode:
-    """The code for keys within `bounds`, which were found with the `plain` code.
+def keys_of_range(bounds: Fields) -> list[Uint64]:
+    return [Uint64(bound) ^ Uint64(_BIAS) for bound in bounds]
 
-    A sort that `carries` the high word along copies it unchanged, so no minimum is subtracted.
-    """
-    low, high = (Uint64(bound) ^ Uint64(_BIAS) for bound in bounds)
-    spread = high - low
-    if carries:
-        is_wide = spread >> 32 != 0
-        low, spread = select(is_wide, 0, low), select(is_wide, high ^ low, spread)
-    bits = 64 - compute("clz.b64", Int32, spread)
-    return KeyCode(plain.flip, type(plain.flip)(low), larger(bits + 7 >> 3, Int32(1)))
+
+def code_for(plain: KeyCode, low: Uint64, high: Uint64) -> KeyCode:
+    """The code for keys from `low` to `high`, which were found with the `plain` code."""
+    return KeyCode(plain.flip, type(plain.flip)(low), _bytes_of(high - low))
+
+
+def turning_code_for(plain: KeyCode, low: Uint64, high: Uint64) -> KeyCode:
+    """As `code_for`, but it changes only a key's last digit, by a constant. So counts of the plain
+    digits serve. A sort that needs the high word copies it unchanged, so nothing is subtracted."""
+    for _ in range(2):  # rounding down may add a digit, once
+        low &= Uint64(2**64 - 1) << Uint64(8 * _bytes_of(high - low) - 8)
+    is_wide = high - low >> 32 != 0
+    spread, low = select(is_wide, high ^ low, high - low), select(is_wide, 0, low)
+    return KeyCode(plain.flip, type(plain.flip)(low), _bytes_of(spread))
+
+
+def _bytes_of(spread: Uint64) -> Int32:
+    return larger(71 - compute("clz.b64", Int32, spread) >> 3, Int32(1))
 
 
 def decode(

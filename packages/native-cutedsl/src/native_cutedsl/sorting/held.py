@@ -99,7 +99,8 @@ class Held:
             return bounds
 
         own = visit_positions(member, teams.lanes, member.row.length, widen, coding.RANGE.empty())
-        return coding.code_for(plain, coding.range_of_block(own, teams.count * teams.lanes >> 5))
+        bounds = coding.range_of_block(own, teams.count * teams.lanes >> 5)
+        return coding.code_for(plain, *coding.keys_of_range(bounds))
 
     def stage(self, member: Member, teams: Teams, code: KeyCode, number: Int32) -> None:
         """Read the words for pass `number`, in the order that earlier passes have left."""

@@ -1,25 +1,24 @@
 """What `onesweep` does before its passes: clear its scratch, and count each row's digits.
 
-For wide integers the first launch also finds the keys' range, and the second works out from that
-how many passes are needed. The host never learns it: passes that are not needed end at once.
+For wide integers the same read finds the keys' range, from which the next launch works out how many
+passes are needed. The host never learns it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-import cutlass
-from cutlass import Boolean, Int32, Int64, Uint64, cute
+from cutlass import Boolean, Int32, Int64, Uint32, cute
 
 from native_core.kit.dtypes import ITEMSIZE
-from native_cutedsl.primitives import block
-from native_cutedsl.primitives.elements import put, unpack
+from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.keys import Key, words_of
-from native_cutedsl.primitives.loops import State, Walk, sweep
+from native_cutedsl.primitives.loops import Walk, sweep, when
 from native_cutedsl.primitives.memory import (
     add_global,
+    fetch_add_shared,
     increment_shared,
     load_global,
     load_shared,
@@ -29,7 +28,7 @@ from native_cutedsl.primitives.memory import (
     wide,
 )
 from native_cutedsl.primitives.sizes import Level
-from native_cutedsl.ptx import divide, join, select, smaller, split
+from native_cutedsl.ptx import count_if, divide, emit, join, smaller
 from native_cutedsl.sorting import coding
 from native_cutedsl.sorting.coding import KeyCode, Outputs
 from native_cutedsl.sorting.spec import (
@@ -37,9 +36,7 @@ from native_cutedsl.sorting.spec import (
     HISTOGRAM_THREADS,
     HISTOGRAM_TILE,
     HISTOGRAMS,
-    RANGES,
     SORT_HEADER_BYTES,
-    TICKETS,
     OnesweepGrid,
     OnesweepSpec,
     Rows,
@@ -78,8 +75,8 @@ def saved_code(job: Job, dtype: str) -> KeyCode:
     code = coding.plain_code(dtype, job.outputs.options)
     if not is_ranged(dtype):
         return code
-    low, high, passes, _ = load_global(job.scratch, 16)
-    return KeyCode(code.flip, type(code.flip)(join(low, high)), Int32(passes))
+    words = load_global(job.scratch, 16)
+    return coding.turning_code_for(code, ~join(*words[:2]), join(*words[2:]))
 
 
 class Histograms:
@@ -89,52 +86,11 @@ class Histograms:
     @cute.kernel
     def prepare(self, job: Job) -> None:
         block.follow_previous_launch(self.overlap, is_followed=True)
-        rows, tiles = job.rows, job.tiles
-        start = histogram(job, self.dtype, Int32(0), Int32(0))
-        vectors = rows.count * (self.digits + tiles.count) * (BINS // 4)
+        vectors = HISTOGRAMS // 16 + job.rows.count * (self.digits + job.tiles.count) * (BINS // 4)
         at = block.index() * HISTOGRAM_THREADS + block.thread()
-        store_global(job.scratch + TICKETS + 16 * wide(at), [0] * 4, at < 2)
         while at < vectors:
-            store_global(start + 16 * wide(at), [0] * 4)
-            at += tiles.setup_blocks * HISTOGRAM_THREADS
-        if cutlass.const_expr(is_ranged(self.dtype)):
-            self.find_range(job)
-
-    def find_range(self, job: Job) -> None:
-        plain = coding.plain_code(self.dtype, job.outputs.options)
-
-        def widen(key: Key, exists: Boolean, bounds: Fields) -> Fields:
-            return coding.widen_range(bounds, key, exists)
-
-        walk = Walk(block.index(), job.rows.count * job.tiles.splits, job.tiles.setup_blocks)
-        own = sweep(
-            walk, lambda at, b: self.visit(job, plain, at[0], widen, b), coding.RANGE.empty()
-        )
-        bounds = coding.range_of_block(own, Int32(HISTOGRAM_THREADS // 32))
-        address = job.scratch + RANGES + 16 * wide(block.index())
-        put(store_global, address, bounds, "int64", block.thread() == 0)
-
-    def visit(
-        self,
-        job: Job,
-        code: KeyCode,
-        index: Int32,
-        visit: Callable[[Key, Boolean, State], State],
-        state: State,
-    ) -> State:
-        """Visit this thread's keys of chunk `index`, with whether each exists."""
-        number, part = divide(index, job.tiles.splits)
-        row, start = row_of(job, number), part * job.tiles.chunk
-        stop = smaller(start + job.tiles.chunk, row.length)
-
-        def tile(first: list[Int32], state: State) -> State:
-            indices = [first[0] + offset for offset in range(0, HISTOGRAM_TILE, HISTOGRAM_THREADS)]
-            loads = [(load_element(row, self.dtype, i, i < stop), i < stop) for i in indices]
-            for element, exists in loads:
-                state = visit(coding.coded(element, self.dtype, code), exists, state)
-            return state
-
-        return sweep(Walk(start + block.thread(), stop, Int32(HISTOGRAM_TILE)), tile, state)
+            store_global(job.scratch + 16 * wide(at), [0] * 4)
+            at += job.tiles.clearing_blocks * HISTOGRAM_THREADS
 
     @cute.kernel
     def count_digits(self, job: Job) -> None:
@@ -142,43 +98,71 @@ class Histograms:
 
     def count(self, job: Job) -> None:
         """Count from the last chunk to the first, which the first pass then finds in L2."""
-        bins, thread = shared_base() + SORT_HEADER_BYTES, block.thread()
-        own = [thread + first for first in range(0, self.digits * BINS, HISTOGRAM_THREADS)]
+        own = [block.thread() + first for first in range(0, self.digits * BINS, HISTOGRAM_THREADS)]
         for bin in own:
-            store_shared(bins + 4 * bin, [0], bin < self.digits * BINS)
+            store_shared(_bin(0, bin), [0], bin < self.digits * BINS)
         block.sync()
-        code = coding.plain_code(self.dtype, job.outputs.options)
+        number, part = divide(
+            job.rows.count * job.tiles.splits - 1 - block.index(), job.tiles.splits
+        )
+        bounds = self.count_chunk(job, row_of(job, number), part * job.tiles.chunk)
         if is_ranged(self.dtype):
-            block.follow_previous_launch(self.overlap, is_followed=True)
-            code = self.code_from_ranges(job, code)
-
-        def add(key: Key, exists: Boolean, nothing: Fields) -> Fields:
-            for number in range(self.digits):
-                digit = coding.digit_of(words_of(key)[number // 4], number % 4)
-                increment_shared(
-                    bins + 4 * (number * BINS + digit), exists & (number < code.passes)
-                )
-            return nothing
-
-        index = job.rows.count * job.tiles.splits - 1 - block.index()
-        self.visit(job, code, index, add, ())
-        if not is_ranged(self.dtype):
-            block.follow_previous_launch(self.overlap, is_followed=True)
+            bounds = coding.range_of_block(bounds, Int32(HISTOGRAM_THREADS // warp.SIZE))
+        block.follow_previous_launch(self.overlap, is_followed=True)
         block.sync()
-        totals = histogram(job, self.dtype, divide(index, job.tiles.splits)[0], Int32(0))
+        totals = histogram(job, self.dtype, number, Int32(0))
         for bin in own:
-            (count,) = load_shared(bins + 4 * bin, 4, bin < self.digits * BINS)
+            (count,) = load_shared(_bin(0, bin), 4, bin < self.digits * BINS)
             add_global(totals + 4 * wide(bin), count, count != 0)
+        if is_ranged(self.dtype):  # the least key is inverted, since scratch starts as zeros
+            low, high = coding.keys_of_range(bounds)
+            for at, bound in (0, ~low), (8, high):
+                emit(
+                    "@$2 red.global.max.u64 [$0], $1;",
+                    [],
+                    job.scratch + at,
+                    bound,
+                    block.thread() == 0,
+                )
 
-    def code_from_ranges(self, job: Job, plain: KeyCode) -> KeyCode:
-        thread = block.thread()
-        address = (
-            job.scratch + RANGES + 16 * wide(select(thread < job.tiles.setup_blocks, thread, 0))
-        )
-        own = tuple(unpack(load_global(address, 16), "int64", 2))
-        code = coding.code_for(
-            plain, coding.range_of_block(own, Int32(HISTOGRAM_THREADS // 32)), carries=True
-        )
-        saved = [*split(Uint64(code.least)), code.passes, 0]
-        store_global(job.scratch, saved, (block.index() == 0) & (thread == 0))
-        return code
+    def count_chunk(self, job: Job, row: Row, start: Int32) -> Fields:
+        """Returns the range of this thread's keys. Most int64s share their high word with the
+        chunk's first, and those are counted in a register."""
+        stop = smaller(start + job.tiles.chunk, row.length)
+        code = coding.plain_code(self.dtype, job.outputs.options)
+        usual = words_of(
+            coding.coded(load_element(row, self.dtype, start, None), self.dtype, code)
+        )[-1]
+
+        def add(key: Key, state: Fields) -> Fields:
+            (alike, *bounds), (low, *high) = state, words_of(key)
+            _count_word(low, range(min(self.digits, 4)))
+            if high:
+                when(high[0] != usual, lambda nothing: _count_word(high[0], range(4, 8)), ())
+                alike = count_if(alike, high[0] == usual)
+            return alike, *coding.widen_range(tuple(bounds), key, Boolean(is_ranged(self.dtype)))
+
+        def tile(first: list[Int32], state: Fields) -> Fields:
+            indices = [first[0] + offset for offset in range(0, HISTOGRAM_TILE, HISTOGRAM_THREADS)]
+            loads = [(load_element(row, self.dtype, i, i < stop), i < stop) for i in indices]
+            for element, exists in loads:
+                state = when(exists, partial(add, coding.coded(element, self.dtype, code)), state)
+            return state
+
+        walk = Walk(start + block.thread(), stop, Int32(HISTOGRAM_TILE))
+        alike, *bounds = sweep(walk, tile, (Int32(0), *coding.RANGE.empty()))
+        if self.digits > 4:
+            lane, total = warp.lane(), warp.reduce("add", alike)
+            fetch_add_shared(_bin(4 + lane, coding.digit_of(usual, lane & 3)), total, lane < 4)
+        return tuple(bounds)
+
+
+def _bin(number: Int32 | int, digit: Int32) -> Int32:
+    return shared_base() + SORT_HEADER_BYTES + 4 * BINS * number + 4 * digit
+
+
+def _count_word(word: Uint32, numbers: range) -> Fields:
+    """Count the digits that the passes of these `numbers` take from a word."""
+    for number in numbers:
+        increment_shared(_bin(number, coding.digit_of(word, number % 4)))
+    return ()

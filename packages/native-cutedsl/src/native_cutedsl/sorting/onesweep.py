@@ -1,12 +1,13 @@
-"""Long rows: a radix sort through global memory, in one launch for each digit.
+"""Long rows: a radix sort through global memory, in one pass for each digit.
 
 A block orders a tile by the digit in shared memory, and so writes each digit's elements as one run.
 Where the run starts depends on all earlier tiles. So, in a decoupled look-back, each tile publishes
 its counts as soon as it has them, and later its running totals, and a tile adds up counts backwards
 until it meets totals.
 
-Tiles are handed out by a counter, so a block waits only for blocks that have started. The sums are
-integers, so timing changes nothing.
+A counter hands out the tiles, pass after pass, so a block waits only for blocks that have started.
+One launch thus takes as many passes as the keys turn out to need. The sums are integers, so timing
+changes nothing.
 
 A 64-bit key that needs both its words carries the other one along, and swaps them half way. To read
 it again would be a random access, which costs as much as four passes.
@@ -27,7 +28,9 @@ from native_cutedsl.primitives.keys import element_of
 from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.memory import (
     Words,
+    add_released,
     await_copies,
+    await_count,
     fetch_add_global,
     load_global,
     load_published,
@@ -46,6 +49,7 @@ from native_cutedsl.sorting.coding import PADDING, WORD_PASSES, KeyCode, Outputs
 from native_cutedsl.sorting.histograms import Histograms, Job, histogram, row_of, saved_code
 from native_cutedsl.sorting.spec import (
     BINS,
+    FINISHED,
     HISTOGRAM_THREADS,
     SORT_HEADER_BYTES,
     TICKETS,
@@ -116,9 +120,8 @@ class Onesweep:
             source, outputs, buffers, other_words, scratch, rows, tiles, tuple(levels), offsets.rows
         )
         self.histograms.prepare(job).launch(
-            grid=(tiles.setup_blocks, 1, 1),
+            grid=(tiles.clearing_blocks, 1, 1),
             block=(HISTOGRAM_THREADS, 1, 1),
-            smem=SORT_HEADER_BYTES,
             stream=stream,
         )
         self.histograms.count_digits(job).launch(
@@ -130,35 +133,48 @@ class Onesweep:
             use_pdl=self.spec.overlap,
             stream=stream,
         )
-        for number in cutlass.range(ITEMSIZE[self.dtype], unroll=1):
-            self.sort_by(job, number).launch(
-                grid=(rows.count * tiles.count, 1, 1),
-                block=(warp.SIZE * tiles.warps, 1, 1),
-                max_number_threads=(1024, 1, 1),
-                min_blocks_per_mp=1,
-                preferred_smem_carveout=DEFAULT_CARVEOUT,
-                smem=tile_bytes(self.dtype, tiles.warps, tiles.items),
-                use_pdl=self.spec.overlap,
-                stream=stream,
-            )
+        self.take_passes(job).launch(
+            grid=(tiles.blocks, 1, 1),
+            block=(warp.SIZE * tiles.warps, 1, 1),
+            max_number_threads=(1024, 1, 1),
+            min_blocks_per_mp=1,
+            preferred_smem_carveout=DEFAULT_CARVEOUT,
+            smem=tile_bytes(self.dtype, tiles.warps, tiles.items),
+            use_pdl=self.spec.overlap,
+            stream=stream,
+        )
 
     @cute.kernel
-    def sort_by(self, job: Job, number: Int32) -> None:
+    def take_passes(self, job: Job) -> None:
         counters = digits.Counters(shared_base() + _COUNTERS, job.tiles.warps, block.warp_index())
-        digits.clear(counters)
-        block.follow_previous_launch(
-            self.spec.overlap, is_followed=number < ITEMSIZE[self.dtype] - 1
-        )
-        code = saved_code(job, self.dtype)
-        if number < code.passes:
-            self.sort_tile(job, code, counters, self.take_tile(job, number), number)
+        each_pass = job.rows.count * job.tiles.count
+        block.follow_previous_launch(self.spec.overlap)
+        code, ticket = saved_code(job, self.dtype), self.take_ticket(job)
+        number, finished = Int32(0), Int32(0)
+        while number < code.passes:
+            digits.clear(counters)
+            store_shared(shared_base() + _TICKET, [ticket], block.thread() == 0)
+            block.sync()
+            its_pass, tile = divide(Int32(load_shared(shared_base() + _TICKET, 4)[0]), each_pass)
+            if (its_pass > number) & (number < code.passes - 1):
+                if block.thread() == 0:
+                    add_released(job.scratch + FINISHED, finished)
+                    if its_pass < code.passes:
+                        await_count(job.scratch + FINISHED, its_pass * each_pass)
+                block.sync()
+                finished = Int32(0)
+            number = its_pass
+            if number < code.passes:
+                ticket = self.sort_tile(job, code, counters, self.tile_at(job, tile), number)
+                finished += 1
 
-    def take_tile(self, job: Job, number: Int32) -> OnesweepTile:
-        tiles, is_leader = job.tiles, block.thread() == 0
-        ticket = fetch_add_global(job.scratch + TICKETS + 4 * wide(number), 1, is_leader)
-        store_shared(shared_base() + _TICKET, [ticket], is_leader)
-        block.sync()
-        row_number, tile = divide(Int32(load_shared(shared_base() + _TICKET, 4)[0]), tiles.count)
+    def take_ticket(self, job: Job) -> Int32:
+        """For the block's first thread."""
+        return fetch_add_global(job.scratch + TICKETS, 1, block.thread() == 0)
+
+    def tile_at(self, job: Job, index: Int32) -> OnesweepTile:
+        tiles = job.tiles
+        row_number, tile = divide(index, tiles.count)
         row = row_of(job, row_number)
         size = warp.SIZE * tiles.warps * tiles.items
         pairs = shared_base() + _COUNTERS + 4 * BINS * tiles.warps
@@ -169,7 +185,8 @@ class Onesweep:
     @cute.jit
     def sort_tile(
         self, job: Job, code: KeyCode, counters: digits.Counters, tile: OnesweepTile, number: Int32
-    ) -> None:
+    ) -> Int32:
+        """Returns the block's next ticket, which it takes while it writes."""
         items, byte, digit = job.tiles.items, number & WORD_PASSES - 1, block.thread()
         pairs = self.load(job, code, tile, number)
         for k in cutlass.range_constexpr(self.spec.max_items):
@@ -177,7 +194,7 @@ class Onesweep:
         block.sync()
         count = before = Int32(0)
         if digit < BINS:
-            count, before = self.publish_count(job, counters, tile, number)
+            count, before = self.publish_count(job, code, counters, tile, number)
         digits.scan(counters)
         block.sync()
 
@@ -196,10 +213,12 @@ class Onesweep:
             end = Int32(load_shared(digits.counter(counters, digit, counters.warps - 1), 4)[0])
             store_shared(shared_base() + SORT_HEADER_BYTES + 4 * digit, [before - (end - count)])
         block.sync()
+        ticket = self.take_ticket(job)
         if number == code.passes - 1:
             self.write(job, code, tile, number, True)
         else:
             self.write(job, code, tile, number, False)
+        return ticket
 
     def buffer(self, job: Job, code: KeyCode, tile: OnesweepTile, number: Int32) -> Int64:
         """The row's pairs, as they are before pass `number`."""
@@ -253,7 +272,7 @@ class Onesweep:
 
     @cute.jit
     def publish_count(
-        self, job: Job, counters: digits.Counters, tile: OnesweepTile, number: Int32
+        self, job: Job, code: KeyCode, counters: digits.Counters, tile: OnesweepTile, number: Int32
     ) -> tuple[Int32, Int32]:
         """Publish the tile's count of this thread's digit. Returns that count and, in a row's first
         tile, where the digit starts."""
@@ -261,20 +280,23 @@ class Onesweep:
         for other in cutlass.range(counters.warps):
             count += Int32(load_shared(digits.counter(counters, digit, other), 4)[0])
         if tile.number == 0:
-            before = self.digits_below(histogram(job, self.dtype, tile.row_number, number))
+            turn = Int32(Uint64(code.least) >> Uint64(8 * number))
+            before = self.digits_below(histogram(job, self.dtype, tile.row_number, number), turn)
         publish(
             self.status(job, tile, tile.number), _status(number, before + count, tile.number == 0)
         )
         return count, before
 
-    def digits_below(self, totals: Int64) -> Int32:
+    def digits_below(self, totals: Int64, turn: Int32) -> Int32:
+        """The `totals` count the digits as they were before `turn` was subtracted."""
+
+        def total_of(digit: Int32, where: Boolean | None = None) -> Int32:
+            return Int32(load_global(totals + 4 * wide(digit + turn & BINS - 1), 4, where)[0])
+
         own, lane = block.warp_index(), warp.lane()
-        earlier = [
-            Int32(load_global(totals + 4 * wide(lane) + 4 * warp.SIZE * k, 4, k < own)[0])
-            for k in range(BINS // warp.SIZE - 1)
-        ]
-        (count,) = load_global(totals + 4 * wide(block.thread()), 4)
-        return warp.reduce("add", sum(earlier)) + warp.scan(Int32(count))[0]
+        earlier = [total_of(lane + warp.SIZE * k, k < own) for k in range(BINS // warp.SIZE - 1)]
+        count = total_of(block.thread())
+        return warp.reduce("add", sum(earlier)) + warp.scan(count)[0]
 
     @cute.jit
     def look_back(self, job: Job, tile: OnesweepTile, number: Int32) -> Int32:

@@ -1,4 +1,4 @@
-"""Choosing and tiling a sort's kernel. Pure, and free of the DSL."""
+"""Choosing a sort's kernel, and its buffers. Pure, and free of the DSL."""
 
 from __future__ import annotations
 
@@ -7,36 +7,38 @@ from typing import NamedTuple
 
 from native_core.kit.axes import rows_innermost
 from native_core.kit.dtypes import ITEMSIZE
-from native_core.kit.integers import ceil_div, greatest, least, power_below, round_up
+from native_core.kit.integers import ceil_div, greatest, least, round_up
 from native_core.kit.kernels import Spec
 from native_core.kit.plan import Copy, Launch, Reference, View
 from native_core.kit.steps import Source, Steps
 from native_cutedsl.device import Device
-from native_cutedsl.primitives.sizes import LEVELS, table
-from native_cutedsl.sorting.layout import RowLayout, team_pitch
+from native_cutedsl.primitives.sizes import KEY_BYTES, LEVELS, table
+from native_cutedsl.sorting.layout import RowLayout
 from native_cutedsl.sorting.spec import (
-    BINS,
-    HISTOGRAM_TILE,
     HISTOGRAMS,
-    MAX_SETUP_BLOCKS,
-    SORT_HEADER_BYTES,
     WARP,
     BatchOffsets,
+    BucketsGrid,
+    BucketsSpec,
     CountedSpec,
     HeldSpec,
-    OnesweepGrid,
     OnesweepSpec,
     SortOptions,
-    is_packed,
-    is_ranged,
-    tile_bytes,
+)
+from native_cutedsl.sorting.tiling import (
+    BUCKET_ITEMS,
+    HELD_ITEMS,
+    TILE_ITEMS,
+    bucket_capacity,
+    choose_buckets,
+    choose_team,
+    choose_tiles,
+    team_bytes,
+    tile_counters,
 )
 
 MAX_SORT_LENGTH = 2**30 - 2**16
 """The most elements in a row, whose counts share a word with two flags, and the most rows."""
-
-HELD_ITEMS, TILE_ITEMS = (8, 17, 34), (4, 16)
-"""The values of `max_items` that kernels are compiled for."""
 
 # By item size, the length beyond which comparing all pairs costs more than the passes.
 _COUNTED = {1: 48, 2: 64, 4: 96, 8: 128}
@@ -84,45 +86,22 @@ def add_sort(
         steps.names.append("counted")
     elif team := choose_team(layout, device):
         count, warps, items = team
-        sizes = layout.team_table(count, WARP * warps, items, _team_bytes(x.dtype, warps, items))
+        sizes = layout.team_table(count, WARP * warps, items, team_bytes(x.dtype, warps, items))
         spec = HeldSpec(x.dtype, next(max_items for max_items in HELD_ITEMS if items <= max_items))
         steps.launches.append(Launch(spec, [*arguments, table(sizes, options)]))
         steps.names.append("held")
     elif source.reference is x and _is_worth_packing(layout):
         _add_packed(steps, x, dim, options, out)
     else:
-        _add_onesweep(steps, source, layout, options, out, None)
+        _add_long(steps, source, layout, options, out, None)
 
 
-class TeamShape(NamedTuple):
-    per_block: int
-    warps: int
-    items: int
-
-
-def _team_bytes(dtype: str, warps: int, items: int) -> int:
-    return warps * (4 * BINS + WARP * items * (4 if is_packed(dtype) else 8))
-
-
-def choose_team(layout: RowLayout, device: Device) -> TeamShape | None:
-    """None if a row does not fit a block, or if there are too few to keep the GPU busy."""
-    n, rows, dtype = layout.row.size, layout.rows, layout.dtype
-    steps, smem = ceil_div(n, WARP), device.smem - SORT_HEADER_BYTES
-    if steps > 31 * HELD_ITEMS[-1] or (n > 12288 and rows * 4 < device.sms):
-        return None
-    # Enough rows side by side to fill a sector of indices, if they fit.
-    fewest = ceil_div(steps, HELD_ITEMS[-1]) | 1
-    fitting = smem // team_pitch(_team_bytes(dtype, fewest + 2, ceil_div(steps, fewest + 2)))
-    busy = ceil_div(rows, device.sms)
-    count = power_below(least(8, fitting, 32 // fewest, busy)) if layout.is_interleaved else 1
-    wanted = greatest(ceil_div(steps, 16), least(16 * device.sms // rows, ceil_div(steps, 4)))
-    # An SM has the registers for 32 warps. Two blocks hide each other's loads and barriers.
-    shared = count == 1 and fitting > 1 and fewest < 16 and rows > device.sms
-    warps = least(wanted | 1, 15 if shared else (32 // count - 1) | 1)
-    items = ceil_div(steps, warps)
-    count = greatest(count, least(4 // warps, busy))
-    fits = count * team_pitch(_team_bytes(dtype, warps, items)) <= smem
-    return TeamShape(count, warps, items) if fits and items <= HELD_ITEMS[-1] else None
+def sorts_in_buckets(x: View, dim: int, device: Device) -> bool:
+    """Whether `add_sort` takes that kernel, which is quick on few rows and skips the buckets that
+    are not kept."""
+    layout = RowLayout.of(x, dim, x.strides, x.strides)
+    is_long = layout.row.size > _COUNTED[x.itemsize] and not choose_team(layout, device)
+    return is_long and choose_buckets(layout, device) is not None
 
 
 def _is_worth_packing(layout: RowLayout) -> bool:
@@ -137,32 +116,12 @@ def _add_packed(steps: Steps, x: View, dim: int, options: SortOptions, out: Resu
     strides = rows_innermost(shape, dim)
     values, indices = (steps.scratch(shape, dtype, strides) for dtype in (x.dtype, "int64"))
     layout = RowLayout.of(x, dim, source.strides, strides)
-    _add_onesweep(steps, source, layout, options, Results(values, indices, strides), out)
+    _add_long(steps, source, layout, options, Results(values, indices, strides), out)
     steps.launches += [Copy(out.values, values), Copy(out.indices, indices)]
 
 
-def _counters(dtype: str, rows: int, tiles: int) -> int:
-    """Each row has a histogram for each pass, and a status for each bin of each of its tiles."""
-    return rows * (ITEMSIZE[dtype] + tiles) * BINS
-
-
-def choose_tiles(layout: RowLayout, rows: int, device: Device) -> OnesweepGrid:
-    """The tiles for a launch of `rows` rows. Small tiles spread a small sort over the GPU."""
-    n, dtype = layout.row.size, layout.dtype
-    two_fit = 2 * (tile_bytes(dtype, 15, TILE_ITEMS[-1]) + 1024) <= device.smem
-    warps = 15 if two_fit and rows * n >= 8192 * device.sms else 9
-    max_items = greatest(least(rows * n // (WARP * warps * device.sms), TILE_ITEMS[-1]), 4)
-    items = ceil_div(n, WARP * warps * ceil_div(n, WARP * warps * max_items))
-    count = ceil_div(n, WARP * warps * items)
-    chunk = round_up(ceil_div(n, ceil_div(3 * device.sms, rows)), HISTOGRAM_TILE)
-    splits, counters = ceil_div(n, chunk), _counters(dtype, rows, count)
-    wanted = rows * splits if is_ranged(dtype) else ceil_div(counters, 4096)
-    setup_blocks = least(wanted, 3 * device.sms, MAX_SETUP_BLOCKS)
-    return OnesweepGrid(warps, items, count, chunk, splits, setup_blocks)
-
-
 class Batch(NamedTuple):
-    """The rows of one launch of `onesweep`."""
+    """The rows of one launch of `onesweep` or `buckets`."""
 
     rows: int
     buffers: Sequence[Reference | None]
@@ -186,10 +145,15 @@ def _borrowing_batches(layout: RowLayout, out: Results) -> list[Batch]:
 
 
 def _batches(
-    steps: Steps, layout: RowLayout, options: SortOptions, out: Results, idle: Results | None
+    steps: Steps,
+    layout: RowLayout,
+    options: SortOptions,
+    out: Results,
+    idle: Results | None,
+    passes: int,
 ) -> list[Batch]:
     """Where whole rows are kept, results that are not yet written serve as some of the buffers."""
-    n, passes = layout.row.size, ITEMSIZE[layout.dtype]
+    n = layout.row.size
     keeps_all = options.keep == n
     batches = _borrowing_batches(layout, out) if keeps_all and not idle else []
     done = sum(batch.rows for batch in batches)
@@ -212,7 +176,7 @@ def _batches(
     return batches
 
 
-def _add_onesweep(
+def _add_long(
     steps: Steps,
     source: Source,
     layout: RowLayout,
@@ -221,21 +185,60 @@ def _add_onesweep(
     idle: Results | None,
 ) -> None:
     """`idle` is a second pair of results, of the size of `out`, that can serve as buffers."""
-    batches = _batches(steps, layout, options, out, idle)
+    tensors = [source.reference, out.values, out.indices]
+    if choice := choose_buckets(layout, steps.device):
+        batches = _batches(steps, layout, options, out, idle, passes=2)
+        _add_buckets(steps, tensors, layout, options, batches, *choice)
+    else:
+        batches = _batches(steps, layout, options, out, idle, ITEMSIZE[layout.dtype])
+        _add_onesweep(steps, tensors, layout, options, batches)
+
+
+def _add_buckets(
+    steps: Steps,
+    tensors: Sequence[Reference],
+    layout: RowLayout,
+    options: SortOptions,
+    batches: Sequence[Batch],
+    spec: BucketsSpec,
+    grid: BucketsGrid,
+) -> None:
+    buckets, (rows, levels) = 1 << grid.bucket_bits, layout.records()
+    row_bytes = KEY_BYTES * buckets + 2 * (buckets + 1) * grid.tiles
+    scratch = steps.scratch([greatest(*(batch.rows for batch in batches)) * row_bytes], "uint8")
+    for batch in batches:
+        sizes = table(rows._replace(count=batch.rows), grid, options, batch.offsets, *levels)
+        steps.launches.append(Launch(spec, [*tensors, batch.buffers[0], scratch, sizes]))
+    steps.names.append("buckets")
+
+
+def _add_onesweep(
+    steps: Steps,
+    tensors: Sequence[Reference],
+    layout: RowLayout,
+    options: SortOptions,
+    batches: Sequence[Batch],
+) -> None:
     tiled = [(batch, choose_tiles(layout, batch.rows, steps.device)) for batch in batches]
-    counters = (_counters(layout.dtype, batch.rows, tiles.count) for batch, tiles in tiled)
+    counters = (tile_counters(layout.dtype, batch.rows, tiles.count) for batch, tiles in tiled)
     scratch = steps.scratch([HISTOGRAMS + 4 * greatest(*counters)], "uint8")
     rows, levels = layout.records()
     for batch, tiles in tiled:
         max_items = next(max_items for max_items in TILE_ITEMS if tiles.items <= max_items)
         spec = OnesweepSpec(layout.dtype, max_items, steps.device.can_overlap)
         sizes = table(rows._replace(count=batch.rows), tiles, options, batch.offsets, *levels)
-        arguments = [source.reference, out.values, out.indices, *batch.buffers, scratch, sizes]
-        steps.launches.append(Launch(spec, arguments))
+        steps.launches.append(Launch(spec, [*tensors, *batch.buffers, scratch, sizes]))
     steps.names.append("onesweep")
 
 
 def sort_specs(dtype: str, device: Device) -> list[Spec]:
     """Every kernel that `add_sort` can choose."""
     tiled = (OnesweepSpec(dtype, max_items, device.can_overlap) for max_items in TILE_ITEMS)
-    return [CountedSpec(dtype), *(HeldSpec(dtype, max_items) for max_items in HELD_ITEMS), *tiled]
+    specs: list[Spec] = [
+        CountedSpec(dtype),
+        *(HeldSpec(dtype, most) for most in HELD_ITEMS),
+        *tiled,
+    ]
+    if dtype == "float32" and bucket_capacity(device):
+        specs += [BucketsSpec(items, device.can_overlap) for items in BUCKET_ITEMS]
+    return specs

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from native_core.kit.dtypes import ITEMSIZE
-from native_cutedsl.primitives.sizes import LEVELS, Level
+from native_cutedsl.primitives.sizes import HEADER_BYTES, KEY_BYTES, LEVELS, Level
 
 WARP = 32
 BINS = 256
@@ -18,14 +18,23 @@ SORT_HEADER_BYTES = 1024
 
 HISTOGRAM_THREADS = 512
 HISTOGRAM_TILE = 8 * HISTOGRAM_THREADS
-MAX_SETUP_BLOCKS = HISTOGRAM_THREADS
-"""Blocks that each find the range of some keys. One thread of a later block then reads each."""
 
-# The start of `onesweep`'s scratch, in bytes: the least key and the passes, a ticket counter for
-# each pass, and the setup blocks' ranges. The rows' histograms follow, and then the tiles'
-# statuses.
-TICKETS, RANGES = 16, 64
-HISTOGRAMS = RANGES + 16 * MAX_SETUP_BLOCKS
+# The start of `onesweep`'s scratch, in bytes: the keys' range, and the counts of the tiles that
+# have been handed out and of those that are finished, each on a line of its own. The rows'
+# histograms follow, and then the tiles' statuses.
+TICKETS, FINISHED, HISTOGRAMS = 128, 256, 384
+
+SAMPLE_THREADS = 1024
+BUCKET_THREADS = 512
+"""Of the blocks that order a tile by bucket, and of those that sort a bucket."""
+
+BINS_EACH = 8
+"""Bins for each thread, in both histograms of a `RefiningSorter`."""
+
+
+def sorter_bytes(threads: int, capacity: Any) -> Any:
+    """The shared memory of a `RefiningSorter` that has room for `capacity` keys."""
+    return HEADER_BYTES + 2 * 4 * BINS_EACH * threads + 2 * KEY_BYTES * capacity
 
 
 def is_ranged(dtype: str) -> bool:
@@ -82,12 +91,23 @@ class OnesweepGrid(NamedTuple):
     chunk: Any
     """Elements that one block counts for the histograms."""
     splits: Any
-    setup_blocks: Any
-    """Blocks of the first launch, which clears scratch and finds the keys' range."""
+    clearing_blocks: Any
+    blocks: Any
+    """Blocks of the last launch, which take tile after tile."""
+
+
+class BucketsGrid(NamedTuple):
+    """How `buckets` cuts each row."""
+
+    sample_bits: Any
+    bucket_bits: Any
+    tiles: Any
+    capacity: Any
+    """The keys that a block sorts at once."""
 
 
 class BatchOffsets(NamedTuple):
-    """Where one launch of `onesweep` starts, counted in rows."""
+    """Where one launch of `onesweep` or `buckets` starts, counted in rows."""
 
     rows: Any = 0
     """The first row, among all the call's."""
@@ -135,3 +155,17 @@ class OnesweepSpec:
 
     def build(self) -> Any:
         return resolve_name("native_cutedsl.sorting.onesweep:Onesweep")(self)
+
+
+@dataclass(frozen=True)
+class BucketsSpec:
+    items: int
+    """Elements of a tile, for each of its threads."""
+    overlap: bool
+
+    @property
+    def tile(self) -> int:
+        return BUCKET_THREADS * self.items
+
+    def build(self) -> Any:
+        return resolve_name("native_cutedsl.sorting.buckets:Buckets")(self)

@@ -15,7 +15,7 @@ from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block
 from native_cutedsl.primitives.elements import put
-from native_cutedsl.primitives.joins import Fields, Joiner
+from native_cutedsl.primitives.joins import Fields, adding
 from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.memory import advance, store_global
 from native_cutedsl.ptx import select, smaller
@@ -30,7 +30,7 @@ from native_ops_image.kernels.points import (
 )
 from native_ops_image.spec import THREADS, SampleSpec
 
-_SUM = Joiner([Float32], lambda: (0,), lambda a, b: (a[0] + b[0],))
+_SUM = adding(Float32)
 
 
 class Corner(NamedTuple):

@@ -17,7 +17,7 @@ from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.launch import CUstream, read_records
 from native_cutedsl.primitives import block
 from native_cutedsl.primitives.elements import put, unpack
-from native_cutedsl.primitives.joins import Fields, Joiner, Slots
+from native_cutedsl.primitives.joins import Fields, Joiner, Slots, adding
 from native_cutedsl.primitives.loops import Walk, split_by, sweep
 from native_cutedsl.primitives.memory import advance, load_input, shared_base, store_global
 from native_cutedsl.primitives.sizes import Level
@@ -41,7 +41,7 @@ class Teams:
     def __init__(self, spec: TeamsSpec) -> None:
         self.spec = spec
         if spec.combine == "sum":
-            self.joiner = Joiner([Float32], lambda: (0,), lambda a, b: (a[0] + b[0],))
+            self.joiner = adding(Float32)
         else:
             self.joiner = Joiner([Float32, Int32], lambda: (-inf, MAX_COUNT), _larger)
 

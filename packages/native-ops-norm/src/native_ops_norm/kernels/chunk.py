@@ -41,7 +41,8 @@ class RowJob(NamedTuple):
     channel: Level
     """Divides by the elements in a channel."""
     chunk: Level
-    """Divides by the elements in a whole chunk."""
+    """Divides by the elements in a whole chunk. Where the kernel `transposes`, its `first` is the
+    bytes between a row's elements."""
 
 
 class Chunk:
@@ -85,6 +86,18 @@ class Chunk:
         self.smem_rows = [run + self.rank * self.count * itemsize for run in self.runs]
         self.second = sources[1]
 
+    def fetch_transposed(self, first_row: Int32) -> None:
+        """As `fetch`, for one input. Neighbouring threads take the same column of the block's
+        rows."""
+        job, grid = self.job, self.job.grid
+        column, team = divide(block.thread(), grid.threads >> grid.lane_bits)
+        buffers = shared_base() + HEADER_BYTES
+        source = job.tensors.inputs[0] + locate(job.levels, first_row + team)[0]
+        columns = Walk(column, select(first_row + team < grid.rows, grid.length, 0), self.lanes)
+        target = buffers + team * grid.buffer_bytes
+        copies.fetch_strided(source, job.chunk.first, target, columns, self.recipe.itemsize)
+        self.smem_rows = [buffers + (block.thread() >> grid.lane_bits) * grid.buffer_bytes]
+
     def _fetch_input(self, k: int, source: Int64, buffer: Int32) -> Int32:
         """Where the copy group's run of input `k` will lie. No result depends on how it gets
         there."""
@@ -114,7 +127,10 @@ class Chunk:
 
     def arrive(self) -> None:
         await_copies()
-        _sync(self.lanes)
+        if self.spec.transposes:
+            block.sync()
+        else:
+            _sync(self.lanes)
 
     def walk(self) -> Walk:
         return Walk(self.lane, self.positions(self.count), self.lanes, 4 if self.width == 1 else 2)

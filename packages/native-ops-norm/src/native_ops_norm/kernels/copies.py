@@ -20,7 +20,7 @@ from native_cutedsl.primitives.memory import (
     wide,
 )
 from native_cutedsl.primitives.sizes import Level
-from native_cutedsl.ptx import compute, larger, select, smaller
+from native_cutedsl.ptx import compute, emit, larger, select, smaller
 
 
 @cute.jit
@@ -109,6 +109,31 @@ def gather(
 
     sweep(Walk(width * lane, count, unroll * step), copy, ())
     return target
+
+
+def fetch_strided(
+    source: Int64, stride: Int64, target: Int32, columns: Walk, itemsize: int
+) -> None:
+    """Start copying this thread's `columns` of a row whose elements are `stride` bytes apart."""
+    unroll = 8
+
+    def copy(first: list[Int32], nothing: Fields) -> Fields:
+        start, at = source + wide(first[0]) * stride, target + first[0] * itemsize
+        jump, steps = wide(columns.step) * stride, [k * columns.step for k in range(unroll)]
+        moves = [
+            (at + step * itemsize, start + k * jump, first[0] + step < columns.stop)
+            for k, step in enumerate(steps)
+        ]
+        if itemsize == 4:
+            for move in moves:  # the rest of each line is for the neighbouring blocks
+                emit("@$2 cp.async.ca.shared.global.L2::128B [$0], [$1], 4;", [], *move)
+        else:  # which is too narrow for an asynchronous copy
+            loads = [load_input(address, itemsize, exists) for _, address, exists in moves]
+            for (shared, _, exists), words in zip(moves, loads, strict=True):
+                store_shared(shared, words, exists, itemsize)
+        return nothing
+
+    sweep(columns._replace(step=unroll * columns.step), copy, ())
 
 
 @cute.jit

@@ -12,7 +12,7 @@ rows are not aligned, one into registers.
 from __future__ import annotations
 
 import operator
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 import cutlass
@@ -22,7 +22,7 @@ from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream, read_records
 from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.elements import put, unpack
 from native_cutedsl.primitives.joins import Fields
-from native_cutedsl.primitives.loops import Walk, sweep
+from native_cutedsl.primitives.loops import Walk, split_by, sweep
 from native_cutedsl.primitives.memory import (
     Words,
     await_batches,
@@ -35,8 +35,8 @@ from native_cutedsl.primitives.memory import (
     store_shared,
     wide,
 )
-from native_cutedsl.primitives.sizes import VECTOR_BYTES, WIDE
-from native_cutedsl.ptx import divide, larger, select
+from native_cutedsl.primitives.sizes import VECTOR_BYTES, WIDE, Level
+from native_cutedsl.ptx import divide, emit, larger, select
 from native_ops_norm.kernels.fold import InRegisters, Team
 from native_ops_norm.kernels.formulas import Element, formula_of
 from native_ops_norm.kernels.operands import Tensors, load_parameter, load_statistics
@@ -51,6 +51,8 @@ class ThreadState(NamedTuple):
     team: Int32
     columns: list[Int32]
     inside: list[Boolean]
+    side_by_side: Level
+    """See `GradientGrid`."""
 
 
 Loads = tuple[list[Words], list[Float32]]
@@ -78,10 +80,10 @@ class Gradients:
         table: Int64,
         stream: CUstream,
     ) -> None:
-        (grid,) = read_records(table, [GradientGrid], WIDE)
+        grid, side_by_side = read_records(table, [GradientGrid, Level], WIDE)
         tensors = Tensors((first, second), (weight,), mean, rstd, result, partials)
         each = max(2 * self.stage_bytes if self.width > 1 else 0, 4 * self.sums)
-        self.gradients(tensors, (weight_total, bias_total), grid).launch(
+        self.gradients(tensors, (weight_total, bias_total), grid, side_by_side).launch(
             grid=(grid.across, grid.down, 1),
             block=(grid.threads, 1, 1),
             max_number_threads=(self.spec.threads, 1, 1),
@@ -92,11 +94,14 @@ class Gradients:
         )
 
     @cute.kernel
-    def gradients(self, tensors: Tensors, totals: tuple[Int64, Int64], grid: GradientGrid) -> None:
+    def gradients(
+        self, tensors: Tensors, totals: tuple[Int64, Int64], grid: GradientGrid, side_by_side: Level
+    ) -> None:
         block.follow_previous_launch(self.spec.overlap, is_followed=tensors.partials != 0)
         team, lane = divide(block.thread(), grid.lanes)
         teams = divide(grid.threads, grid.lanes)[0]
-        state, step = self.thread_state(tensors, grid, team, lane), grid.down * teams
+        state = ThreadState(tensors, grid, team, *self.own_columns(grid, lane), side_by_side)
+        step = grid.down * teams
 
         sums = [Float32(0)] * self.sums
         first, parity = Int32(cute.arch.block_idx()[1]) * teams, Int32(0)
@@ -117,14 +122,10 @@ class Gradients:
             if tensors.partials | totals[0] | totals[1] != 0:
                 self.write_sums(state, totals, self.join_warp(sums, grid.lanes))
 
-    def thread_state(
-        self, tensors: Tensors, grid: GradientGrid, team: Int32, lane: Int32
-    ) -> ThreadState:
+    def own_columns(self, grid: GradientGrid, lane: Int32) -> tuple[list[Int32], list[Boolean]]:
         first = block.index() * self.spec.unroll * grid.lanes + lane
         columns = [(first + k * grid.lanes) * self.width for k in range(self.spec.unroll)]
-        return ThreadState(
-            tensors, grid, team, columns, [column < grid.length for column in columns]
-        )
+        return columns, [column < grid.length for column in columns]
 
     def sources(self, state: ThreadState, row: Int32) -> list[tuple[Int64, Boolean]]:
         """The address of each load of each input, and whether it is in bounds."""
@@ -149,14 +150,46 @@ class Gradients:
     @cute.jit
     def refill(self, state: ThreadState, first: Int32, team: Int32, number: Int32) -> None:
         if first < state.grid.rows:  # as a branch, it also keeps the assembler from delaying this
-            pairs = zip(self.stage(state, number), self.sources(state, first + team), strict=True)
-            for target, (source, exists) in pairs:
-                start_copy(target, source, select(exists, Int32(VECTOR_BYTES), 0))
+            self.start_copies(state, first, team, number)
         end_batch()
+
+    def start_copies(self, state: ThreadState, first: Int32, team: Int32, number: Int32) -> None:
+        pairs = list(zip(self.stage(state, number), self.sources(state, first + team), strict=True))
+        for target, (source, exists) in pairs[: self.spec.unroll if self.spec.transposes else None]:
+            start_copy(target, source, select(exists, Int32(VECTOR_BYTES), 0))
+        if self.spec.transposes:
+            self.start_transposing(
+                state, first, pairs[self.spec.unroll][0] - block.thread() * VECTOR_BYTES
+            )
+
+    def start_transposing(self, state: ThreadState, first: Int32, stage: Int32) -> None:
+        """Neighbouring threads copy one column of the block's rows, into their teams' stages."""
+        grid, level = state.grid, state.side_by_side
+        column, team = divide(block.thread(), divide(grid.threads, grid.lanes)[0])
+        outer, inner = split_by(level, first + team)
+        source = state.tensors.inputs[1] + wide(outer) * level.first + 4 * wide(inner)
+        source += wide(column) * level.second
+        length = select(first + team < grid.rows, grid.length, 0)
+        for k, part in product(range(self.spec.unroll), range(self.width)):
+            owner = _swizzled(team * grid.lanes + (column + part * grid.lanes >> 2), team)
+            target = stage + (k * grid.threads + owner) * VECTOR_BYTES + 4 * (column & 3)
+            nbytes = select(column + (k * self.width + part) * grid.lanes < length, Int32(4), 0)
+            emit("cp.async.ca.shared.global [$0], [$1], 4, $2;", [], target, source, nbytes)
+            source += wide(grid.lanes) * level.second
 
     def drain(self, state: ThreadState, number: Int32) -> list[Words]:
         await_batches(but=1)
-        return [load_shared(address, VECTOR_BYTES) for address in self.stage(state, number)]
+        addresses = self.stage(state, number)
+        if not self.spec.transposes:
+            return [load_shared(address, VECTOR_BYTES) for address in addresses]
+        block.sync()
+        moved = (_swizzled(block.thread(), state.team) - block.thread()) * VECTOR_BYTES
+        loads = [
+            load_shared(address + moved * (k >= self.spec.unroll), VECTOR_BYTES)
+            for k, address in enumerate(addresses)
+        ]
+        block.sync()  # before other threads refill the stage
+        return loads
 
     def take_row(
         self, state: ThreadState, row: Int32, loads: Loads, sums: list[Float32], scratch: Int32
@@ -249,3 +282,8 @@ class Gradients:
             return nothing
 
         sweep(Walk(4 * block.thread(), planes * span, 4 * grid.threads), add_up, ())
+
+
+def _swizzled(thread: Int32, team: Int32) -> Int32:
+    """Where a thread's transposed vectors lie, so that a column's copies use different banks."""
+    return thread ^ team & 7

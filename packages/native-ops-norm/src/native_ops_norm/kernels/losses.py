@@ -15,7 +15,7 @@ from native_cutedsl.launch import CUstream, read_records
 from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.bounds import checked
 from native_cutedsl.primitives.elements import get, put, unpack
-from native_cutedsl.primitives.joins import Fields, Joiner, Slots
+from native_cutedsl.primitives.joins import Fields, Slots, adding
 from native_cutedsl.primitives.loops import Walk, split_by, sweep
 from native_cutedsl.primitives.memory import (
     Where,
@@ -91,7 +91,7 @@ class LossJob(NamedTuple):
 class Losses:
     def __init__(self, spec: LossesSpec) -> None:
         self.spec = spec
-        self.joiner = Joiner([Float64] * 2, lambda: (0, 0), lambda a, b: (a[0] + b[0], a[1] + b[1]))
+        self.joiner = adding(Float64, Float64)
 
     @cute.jit
     def __call__(

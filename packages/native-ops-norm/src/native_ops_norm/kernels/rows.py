@@ -3,10 +3,15 @@
 A short row takes part of a warp, and a longer one a block. Longer still, it is cut into chunks,
 whose blocks swap their summaries as a cluster. Either way it is read once. What no cluster can hold
 is split: one launch leaves the chunks' summaries in scratch, and another reads the chunks again.
+
+Where many such rows each fit the L2 cache, one launch does both in *waves*, so that the second read
+comes from there. A counter hands out the tasks, and a chunk is written only after all the summaries
+of its row have been handed out. So a block waits only for blocks that have started.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,20 +27,25 @@ from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.memory import (
     Load,
     Pointer,
+    add_released,
+    await_count,
+    fetch_add_global,
     load_global,
     load_shared,
     shared_base,
     store_global,
+    store_shared,
     wide,
 )
 from native_cutedsl.primitives.sizes import LEVELS, MAX_CLUSTER, WIDE, Level
-from native_cutedsl.ptx import divide, select
+from native_cutedsl.ptx import divide, larger, select, smaller
 from native_ops_norm.kernels.channels import sum_channels
 from native_ops_norm.kernels.chunk import Chunk, RowJob
 from native_ops_norm.kernels.fold import InMemory, Team
 from native_ops_norm.kernels.formulas import Element, Formula, formula_of
 from native_ops_norm.kernels.operands import Tensors, load_statistics
 from native_ops_norm.spec import (
+    COUNTER_BYTES,
     HEADER_BYTES,
     JOINS,
     MAILBOX,
@@ -48,6 +58,8 @@ from native_ops_norm.spec import (
 )
 
 _WIDE = *WIDE, "first_bytes", "second_bytes"
+# In waves, so many more summaries come before a row's first write, which then seldom waits long.
+_SLACK = 64
 
 
 class Rows:
@@ -77,7 +89,9 @@ class Rows:
         job = RowJob(
             tensors, summaries, Float32(eps), grid, tuple(levels), channels, channel, chunk
         )
-        if cutlass.const_expr(self.spec.finish != "split"):
+        if cutlass.const_expr(self.spec.finish == "waves"):
+            self.launch(self.take_task(job), grid, 2 * grid.blocks, stream)
+        elif cutlass.const_expr(self.spec.finish != "split"):
             self.launch(self.rows(job), grid, grid.blocks, stream)
         else:
             self.launch(self.summarise_splits(job), grid, grid.blocks, stream)
@@ -96,7 +110,9 @@ class Rows:
             block=(grid.threads, 1, 1),
             cluster=(1, grid.splits, 1) if clustered else None,
             max_number_threads=(MAX_BLOCK_THREADS, 1, 1),
-            min_blocks_per_mp=1,  # or the compiler delays loads, to save registers
+            # Without it the compiler delays loads, to save registers. Large blocks that transpose
+            # gain more from filling the SM.
+            min_blocks_per_mp=2 if self.spec.transposes else 1,
             preferred_smem_carveout=DEFAULT_CARVEOUT,
             smem=HEADER_BYTES + buffers * grid.buffer_bytes,
             use_pdl=follows and self.spec.overlap,
@@ -112,8 +128,13 @@ class Rows:
         block.follow_previous_launch(self.spec.overlap, is_followed=job.tensors.partials != 0)
         first_row = block.index() * (job.grid.threads >> job.grid.lane_bits)
         chunk = Chunk(self.spec, job, first_row, cluster.rank() if clustered else Int32(0))
-        chunk.fetch(self.spec.staged_inputs)
-        formula, team = self.formula_for(chunk), _team(job)
+        team = _team(job)
+        if cutlass.const_expr(self.spec.transposes):
+            chunk.fetch_transposed(first_row)
+            team.number = chunk.row - first_row
+        else:
+            chunk.fetch(self.spec.staged_inputs)
+        formula = self.formula_for(chunk)
         summary = self.summarise(chunk, formula, team)
         if cutlass.const_expr(self.spec.streams):
             chunk.prefetch_second()
@@ -124,10 +145,13 @@ class Rows:
     @cute.kernel
     def summarise_splits(self, job: RowJob) -> None:
         block.follow_previous_launch(self.spec.overlap, is_followed=True)
-        chunk = Chunk(self.spec, job, *divide(block.index(), job.grid.splits))
+        self.summarise_split(job, block.index())
+
+    def summarise_split(self, job: RowJob, index: Int32) -> None:
+        chunk = Chunk(self.spec, job, *divide(index, job.grid.splits))
         chunk.fetch(min(self.recipe.inputs, self.formula.summarised))
         summary = self.summarise(chunk, self.formula_for(chunk), _team(job))
-        _store_summary(_summary_at(job, block.index()), summary)
+        _store_summary(_summary_at(job, index), summary)
 
     @cute.kernel
     def combine_splits(self, job: RowJob) -> None:
@@ -141,11 +165,33 @@ class Rows:
     @cute.kernel
     def write_splits(self, job: RowJob) -> None:
         """From last to first, since L2 still holds what was read last."""
+        overlap, is_followed = self.spec.overlap, job.tensors.partials != 0
+        wait = partial(block.follow_previous_launch, overlap, is_followed)
+        self.write_split(job, job.grid.blocks - 1 - block.index(), wait)
+
+    @cute.kernel
+    def take_task(self, job: RowJob) -> None:
+        """After the first `lead` summaries, the tasks are by turns a write and a summary."""
+        grid, is_leader, slot = job.grid, block.thread() == 0, shared_base() + MAILBOX
+        store_shared(slot, [fetch_add_global(_counter(job, Int32(-1)), 1, is_leader)], is_leader)
+        block.sync()
+        lead = smaller(grid.splits + _SLACK, grid.blocks)
+        task = Int32(load_shared(slot, 4)[0]) - lead
+        if (task < 0) | ((task & 1 == 1) & (task < 2 * (grid.blocks - lead))):
+            index = lead + select(task < 0, task, task >> 1)
+            self.summarise_split(job, index)
+            if is_leader:
+                add_released(_counter(job, divide(index, grid.splits)[0]), 1)
+        else:
+            index = larger(task >> 1, task - (grid.blocks - lead))
+            self.write_split(job, index, partial(_await_row, job, divide(index, grid.splits)[0]))
+
+    def write_split(self, job: RowJob, index: Int32, await_summaries: Callable[[], None]) -> None:
         grid = job.grid
-        chunk = Chunk(self.spec, job, *divide(grid.blocks - 1 - block.index(), grid.splits))
+        chunk = Chunk(self.spec, job, *divide(index, grid.splits))
         chunk.fetch(self.recipe.inputs)
         formula = self.formula_for(chunk)
-        block.follow_previous_launch(self.spec.overlap, is_followed=job.tensors.partials != 0)
+        await_summaries()
         count = select(grid.splits > MAX_DIRECT_SPLITS, 1, grid.splits)
         first = _summary_at(job, chunk.row * grid.splits)
         summary = _combine(formula, load_global, first, count, _team(job))
@@ -212,6 +258,18 @@ def _team(job: RowJob) -> Team:
 
 def _summary_at(job: RowJob, index: Int32) -> Int64:
     return job.summaries + wide(index) * SUMMARY_BYTES
+
+
+def _counter(job: RowJob, row: Int32) -> Int64:
+    """The count of a row's summaries that are stored. Row -1 counts the tasks handed out."""
+    return _summary_at(job, job.grid.blocks) + wide(row + 1) * COUNTER_BYTES
+
+
+@cute.jit
+def _await_row(job: RowJob, row: Int32) -> None:
+    if block.thread() == 0:
+        await_count(_counter(job, row), job.grid.splits)
+    block.sync()
 
 
 def _store_summary(address: Int64, summary: Fields) -> None:

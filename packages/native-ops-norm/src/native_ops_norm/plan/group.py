@@ -18,7 +18,7 @@ from native_ops_norm.plan.gradients import add_totals
 from native_ops_norm.plan.layout import packed
 from native_ops_norm.plan.operands import Norm, dense, unsupported_mask, width_for
 from native_ops_norm.spec import MAX_CHANNELS, MAX_PLANE, BatchSettings, PerChannel, Recipe
-from native_ops_norm.tiling import rows_tiling
+from native_ops_norm.tiling import in_waves, rows_tiling
 from native_ops_norm.worth import (
     no_gain_on_group_gradient,
     no_gain_on_group_parameters,
@@ -144,6 +144,7 @@ def _add_launches(
     sources = [steps.source(view, is_run(view.shape, view.strides)) for view in views]
     layout = packed(sources, samples * groups, sizes.length)
     tiling = rows_tiling(recipe, width_for(recipe, area), sizes.length, steps.device, area)
+    tiling = in_waves(tiling, recipe, sizes.length, samples * groups)
     grid = rows.channel_grid(groups, channels // groups, area, tiling)
     parts = samples * grid.spans << grid.subgroup_bits
     partials = steps.scratch([parts, 2, channels]) if any(totals) else None

@@ -9,10 +9,10 @@ from native_core.kit.axes import is_run
 from native_core.kit.plan import Context, Decline, Plan, Reference, View
 from native_core.kit.steps import Steps
 from native_ops_norm.plan import gradients, rows
-from native_ops_norm.plan.layout import lay_out
+from native_ops_norm.plan.layout import lay_out, transposed
 from native_ops_norm.plan.operands import Norm, dense, width_for
 from native_ops_norm.spec import Recipe
-from native_ops_norm.tiling import rows_tiling, sees_whole_rows
+from native_ops_norm.tiling import can_transpose_gradients, rows_tiling, sees_whole_rows
 from native_ops_norm.worth import no_gain_on_parameters, out_of_range
 
 Shape = tuple[int, ...]
@@ -129,7 +129,9 @@ def _backward(
     if not (is_fused or any(totals)):
         rows.add_rows_of(steps, recipe, [grad, x], dim, width, result, norm)
         return steps.plan()
-    layout = lay_out(steps, [grad, x], dim, 1, [gradient_width, gradient_width])
+    transposes = result and can_transpose_gradients(recipe, gradient_width, length)
+    layout = transposed([grad, x], dim, 2) if transposes else None
+    layout = layout or lay_out(steps, [grad, x], dim, 1, [gradient_width, gradient_width])
     if result and not is_fused:
         tiling = rows_tiling(recipe, width, length, at.device)
         rows.add_rows(steps, recipe, layout, tiling, result, norm)

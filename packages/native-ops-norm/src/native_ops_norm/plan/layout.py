@@ -9,6 +9,7 @@ from typing import NamedTuple
 from native_core.kit.axes import Axis, is_run, loops, merged
 from native_core.kit.plan import View
 from native_core.kit.steps import Source, Steps
+from native_cutedsl.primitives.sizes import VECTOR_BYTES
 from native_ops_norm.plan.operands import are_multiples
 
 
@@ -17,6 +18,8 @@ class Layout(NamedTuple):
     length: int
     axes: tuple[Axis, ...]
     """The loops over the rows."""
+    step: int = 1
+    """Elements between a row's neighbours in the last input. See `transposed`."""
 
     @property
     def rows(self) -> int:
@@ -58,6 +61,23 @@ def lay_out(
         fits = [len(loops(shape[:dim], *(view.strides for view in views))) <= levels] * len(views)
     sources = [steps.source(view, fit) for view, fit in zip(views, fits, strict=True)]
     return Layout(sources, prod(shape[dim:]), loops(shape[:dim], *(s.strides for s in sources)))
+
+
+def transposed(views: Sequence[View], dim: int, levels: int) -> Layout | None:
+    """If the last tensor's rows lie side by side, as after a transpose or in an image of planes,
+    and enough of them to fill a sector. Any other tensor must be contiguous."""
+    *others, x = views
+    row, axes = (
+        loops(x.shape[dim:], x.strides[dim:]),
+        loops(x.shape[:dim], *(v.strides for v in views)),
+    )
+    if not (len(row) == 1 and row[0].stride > 1 and 0 < len(axes) <= levels):
+        return None
+    if axes[0].strides[-1] != 1 or axes[0].size * x.itemsize < 32:
+        return None
+    if not all(is_run(view.shape, view.strides) and view.align >= VECTOR_BYTES for view in others):
+        return None
+    return Layout([Source(v, v.strides, v.align) for v in views], row[0].size, axes, row[0].stride)
 
 
 def packed(sources: Sequence[Source], rows: int, length: int) -> Layout:

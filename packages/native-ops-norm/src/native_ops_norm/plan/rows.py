@@ -14,7 +14,7 @@ from native_core.kit.integers import (
     power_below,
     round_up,
 )
-from native_core.kit.plan import Launch, Reference, View
+from native_core.kit.plan import Launch, Reference, View, Zero
 from native_core.kit.steps import Steps
 from native_cutedsl.primitives.sizes import (
     LEVELS,
@@ -23,10 +23,18 @@ from native_cutedsl.primitives.sizes import (
     levels_of,
     table,
 )
-from native_ops_norm.plan.layout import Layout, lay_out
+from native_ops_norm.plan.layout import Layout, lay_out, transposed
 from native_ops_norm.plan.operands import Norm
-from native_ops_norm.spec import SUMMARY_BYTES, ChannelGrid, Finish, Recipe, RowGrid, RowsSpec
-from native_ops_norm.tiling import WARP, RowsTiling, rows_tiling, team_threads
+from native_ops_norm.spec import (
+    COUNTER_BYTES,
+    SUMMARY_BYTES,
+    ChannelGrid,
+    Finish,
+    Recipe,
+    RowGrid,
+    RowsSpec,
+)
+from native_ops_norm.tiling import TRANSPOSED_THREADS, WARP, RowsTiling, rows_tiling, team_threads
 
 
 class Channels(NamedTuple):
@@ -47,14 +55,19 @@ def add_rows(
     channels: Channels = Channels(),  # noqa: B008
 ) -> None:
     grid = _grid(recipe, layout, tiling, norm.is_safe)
-    split = tiling.finish == "split"
-    summaries = steps.scratch([grid.blocks * SUMMARY_BYTES], "uint8") if split else None
+    summaries = None
+    if tiling.finish == "split":
+        summaries = steps.scratch([grid.blocks * SUMMARY_BYTES], "uint8")
+    elif tiling.finish == "waves":
+        nbytes = grid.blocks * SUMMARY_BYTES + (grid.rows + 1) * COUNTER_BYTES
+        steps.launches.append(Zero(summaries := steps.scratch([nbytes], "uint8")))
     levels = levels_of(layout.axes, recipe.itemsize, recipe.itemsize)
-    sizes = table(grid, channels.grid, Level.of(channels.size), Level.of(tiling.chunk), *levels)
+    chunk = Level.of(tiling.chunk, layout.step * recipe.itemsize)
+    sizes = table(grid, channels.grid, Level.of(channels.size), chunk, *levels)
     inputs = [layout.sources[0].reference, layout.sources[-1].reference]
     tensors = [*inputs, *norm.parameters, norm.mean, norm.rstd, result, channels.partials]
     overlap = is_followed(recipe, tiling.finish) and steps.device.can_overlap
-    spec = RowsSpec(recipe, tiling.width, tiling.finish, overlap, tiling.streams)
+    spec = RowsSpec(recipe, tiling.width, tiling.finish, overlap, tiling.streams, layout.step > 1)
     steps.launches.append(Launch(spec, [*tensors, summaries, norm.eps, sizes]))
     steps.names.append("rows" + ("" if tiling.finish == "block" else f"+{tiling.finish}"))
 
@@ -71,7 +84,8 @@ def add_rows_of(
     """Add the launch for rows of the dims from `dim` on. A layout that it cannot read is copied."""
     tiling = rows_tiling(recipe, width, prod(views[0].shape[dim:]), steps.device)
     levels = 1 if tiling.needs_its_warp(recipe) else LEVELS
-    layout = lay_out(steps, views, dim, levels, [1, width if tiling.streams else 1])
+    layout = transposed(views, dim, LEVELS) if tiling.can_transpose(recipe) else None
+    layout = layout or lay_out(steps, views, dim, levels, [1, width if tiling.streams else 1])
     add_rows(steps, recipe, layout, tiling, result, norm)
 
 
@@ -84,11 +98,13 @@ def _grid(recipe: Recipe, layout: Layout, tiling: RowsTiling, is_safe: bool) -> 
     width, lanes, chunk, finish, _ = tiling
     rows, length, inputs = layout.rows, layout.length, range(recipe.inputs)
     threads = team_threads(lanes) if finish == "block" else lanes
-    splits = ceil_div(length, chunk)
-    blocks = rows * splits if finish == "split" else ceil_div(rows, threads // lanes)
+    threads, splits = TRANSPOSED_THREADS if layout.step > 1 else threads, ceil_div(length, chunk)
+    blocks = rows * splits if finish in ("split", "waves") else ceil_div(rows, threads // lanes)
 
     copy_group, gathered = lanes, [not layout.suits(k, width, recipe.itemsize) for k in inputs]
-    if recipe.loads_vectors(width):
+    if layout.step > 1:  # an odd number of vectors puts a column's elements on different banks
+        buffer_bytes = (chunk // width | 1) * VECTOR_BYTES
+    elif recipe.loads_vectors(width):
         # An odd number of the team's loads keeps the teams of a warp on different banks.
         stride = least(lanes, 8) * VECTOR_BYTES
         buffer_bytes = (ceil_div(chunk * recipe.itemsize, stride) | 1) * stride

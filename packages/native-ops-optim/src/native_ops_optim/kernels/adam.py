@@ -16,7 +16,7 @@ from native_cutedsl.primitives.elements import get
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.loops import when
 from native_cutedsl.primitives.memory import load_global
-from native_cutedsl.ptx import compute, select
+from native_cutedsl.ptx import rounded, select
 from native_ops_optim.kernels.chunks import Chunk, Table, Tile
 from native_ops_optim.spec import THREADS, AdamOptions, AdamSpec
 
@@ -88,11 +88,11 @@ class Adam:
         count = _number_at(job.table.address(self.lists, chunk.tensor))
         rate = select(job.rate_tensor != 0, _number_at(job.rate_tensor), job.rate)
         first, second = (
-            _rounded("sub", Float32(1), cute.math.pow(beta, count))
+            rounded("sub", Float32(1), cute.math.pow(beta, count))
             for beta in (job.beta1, job.beta2)
         )
         constants = Constants(
-            _rounded("div", rate, first), _rounded("sqrt", second), _rounded("mul", rate, job.decay)
+            rounded("div", rate, first), rounded("sqrt", second), rounded("mul", rate, job.decay)
         )
         update = partial(self.update_tile, job, chunk, constants, _number_at(job.grad_scale))
         chunk.walk(update, (), unroll=1)
@@ -110,7 +110,7 @@ class Adam:
         weights, grads, *state = map(tile.load, chunk.starts)
 
         def unscale(grads: list[Float32]) -> list[Float32]:
-            unscaled = [_rounded("div", grad, scale) for grad in grads]
+            unscaled = [rounded("div", grad, scale) for grad in grads]
             tile.store(chunk.starts[_GRADS], unscaled)
             return unscaled
 
@@ -132,25 +132,20 @@ def _step(
     largest: Float32 | None = None,
 ) -> list[Float32]:
     """An element's new weight and state."""
-    fma = partial(_rounded, "fma")
+    fma = partial(rounded, "fma")
     decays, decouples = job.decay != 0.0, job.options.decouples_decay != 0
     grad = select(job.options.maximizes != 0, -grad, grad)
     grad = select(decays & ~decouples, fma(weight, job.decay, grad), grad)
     weight = select(decays & decouples, fma(weight, -constants.shrinkage, weight), weight)
 
-    squared = _rounded("mul", grad, grad)
+    squared = rounded("mul", grad, grad)
     mean = fma(job.beta1, mean, fma(-job.beta1, grad, grad))
     state = [mean, fma(job.beta2, square, fma(-job.beta2, squared, squared))]
     if largest is not None:
         state.append(select(largest < state[-1], state[-1], largest))
-    spread = _rounded("div", _rounded("sqrt", state[-1]), constants.root_of_correction)
-    change = _rounded("div", _rounded("mul", constants.step_size, mean), spread + job.eps)
+    spread = rounded("div", rounded("sqrt", state[-1]), constants.root_of_correction)
+    change = rounded("div", rounded("mul", constants.step_size, mean), spread + job.eps)
     return [weight - change, *state]
-
-
-def _rounded(operation: str, *operands: Float32) -> Float32:
-    """One operation, which the compiler may not fuse with another."""
-    return compute(f"{operation}.rn.f32", Float32, *operands)
 
 
 def _number_at(address: Int64) -> Float32:

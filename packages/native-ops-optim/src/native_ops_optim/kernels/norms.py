@@ -13,7 +13,7 @@ from cutlass import Float32, Float64, Int32, Int64, cute
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block, warp
 from native_cutedsl.primitives.elements import Number, get, put
-from native_cutedsl.primitives.joins import Joiner, Slots, tree
+from native_cutedsl.primitives.joins import Slots, adding, tree
 from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.memory import advance, load_global, shared_base, store_global
 from native_ops_optim.kernels.chunks import Chunk, Table, Tile
@@ -82,6 +82,6 @@ class Norms:
 
 def _block_sum(value: Number) -> Number:
     """For the first thread."""
-    joiner = Joiner([type(value)], lambda: (0,), lambda a, b: (a[0] + b[0],))
+    joiner = adding(type(value))
     own = (warp.butterfly(value, add),)
     return joiner.over_block(own, Int32(_WARPS), Slots(shared_base(), _WARPS))[0]

@@ -13,7 +13,7 @@ from typing import Any
 
 from cutlass import Float32, cute
 
-from native_cutedsl.ptx import compute
+from native_cutedsl.ptx import rounded
 
 _ROOT_OF_HALF = math.sqrt(0.5)
 _DENSITY_AT_0 = 1 / math.sqrt(2 * math.pi)
@@ -23,20 +23,16 @@ _SLOPE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 def _product(*factors: Any) -> Float32:
     """From left to right, rounded at each step."""
-    return reduce(lambda a, b: compute("mul.rn.f32", Float32, a, b), map(Float32, factors))
-
-
-def _fma(*operands: Any) -> Float32:
-    return compute("fma.rn.f32", Float32, *map(Float32, operands))
+    return reduce(lambda a, b: rounded("mul", a, b), map(Float32, factors))
 
 
 def _silu(x: Float32) -> Float32:
-    return compute("div.rn.f32", Float32, x, 1.0 + cute.math.exp(-x))
+    return rounded("div", x, 1.0 + cute.math.exp(-x))
 
 
 def _silu_backward(grad: Float32, x: Float32) -> Float32:
-    sigmoid = compute("rcp.rn.f32", Float32, 1.0 + cute.math.exp(-x))
-    return _product(grad, sigmoid, _fma(x, 1.0 - sigmoid, 1))
+    sigmoid = rounded("rcp", 1.0 + cute.math.exp(-x))
+    return _product(grad, sigmoid, rounded("fma", x, 1.0 - sigmoid, 1))
 
 
 def _erf(x: Float32) -> Float32:
@@ -49,11 +45,11 @@ def _gelu(x: Float32) -> Float32:
 
 def _gelu_backward(grad: Float32, x: Float32) -> Float32:
     slope = _product(cute.math.exp(_product(x, -0.5, x)), _DENSITY_AT_0, x)
-    return _product(grad, _fma(1.0 + _erf(x), 0.5, slope))
+    return _product(grad, rounded("fma", 1.0 + _erf(x), 0.5, slope))
 
 
 def _tanh(x: Float32) -> Float32:
-    return cute.math.tanh(_product(_fma(_product(x, x, x), _CUBIC, x), _SLOPE))
+    return cute.math.tanh(_product(rounded("fma", _product(x, x, x), _CUBIC, x), _SLOPE))
 
 
 def _tanh_gelu(x: Float32) -> Float32:
@@ -62,9 +58,9 @@ def _tanh_gelu(x: Float32) -> Float32:
 
 def _tanh_gelu_backward(grad: Float32, x: Float32) -> Float32:
     tanh = _tanh(x)
-    inner_slope = _product(_fma(_product(x, x), _product(3, _CUBIC), 1), _SLOPE)
-    slope = _product(x, 0.5, _fma(-tanh, tanh, 1), inner_slope)
-    return _product(grad, _fma(1.0 + tanh, 0.5, slope))
+    inner_slope = _product(rounded("fma", _product(x, x), _product(3, _CUBIC), 1), _SLOPE)
+    slope = _product(x, 0.5, rounded("fma", -tanh, tanh, 1), inner_slope)
+    return _product(grad, rounded("fma", 1.0 + tanh, 0.5, slope))
 
 
 ACTIVATIONS: dict[str, Callable[..., Float32]] = {

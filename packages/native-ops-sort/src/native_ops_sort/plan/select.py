@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from native_core.kit.axes import Axis, is_run, rows_innermost
-from native_core.kit.integers import ceil_div
 from native_core.kit.plan import Context, Decline, Launch, Plan, Reference, View, contiguous_strides
 from native_core.kit.steps import Steps
 from native_cutedsl.primitives.sizes import LEVELS, table
@@ -22,15 +21,14 @@ from native_ops_sort.spec import (
     NEAREST,
     NETWORK_SIZES,
     UP,
+    BracketSpec,
     Mode,
     NarrowingSpec,
     NetworkSpec,
-    PassesSpec,
     Request,
-    SplitGrid,
     ranks_in,
 )
-from native_ops_sort.tiling import choose_chunk, choose_team, team_bytes
+from native_ops_sort.tiling import choose_bracket, choose_team, team_bytes
 from native_ops_sort.worth import no_gain_on_selection, unsupported
 
 _INTERPOLATIONS: dict[str, tuple[Mode, int]] = {
@@ -151,11 +149,10 @@ def _add_launch(
         sizes = table(layout.team_table(team[0], WARP * team[1], 0, team_bytes(layout)), request)
         name, launch = "narrowing", Launch(NarrowingSpec(x.dtype, mode), [*arguments, sizes])
     else:
-        spec, size = PassesSpec(x.dtype, mode, device.can_overlap), choose_chunk(layout, device)
-        count = ceil_div(n, size)
-        pitch = spec.passes * spec.pass_bytes + 4 * spec.last_bins * count
-        scratch = steps.scratch([layout.rows * request.queries * ranks_in(mode) * pitch], "uint8")
-        sizes = table(rows, request, SplitGrid(count, size, pitch), *levels)
-        name, launch = "passes", Launch(spec, [*arguments, scratch, sizes])
+        spec = BracketSpec(x.dtype, mode, device.can_overlap)
+        grid = choose_bracket(layout, request.queries, device)
+        scratch = steps.scratch([grid.rows * grid.queries * grid.stride], "uint8")
+        sizes = table(rows, request, grid, *levels)
+        name, launch = "bracket", Launch(spec, [*arguments, scratch, sizes])
     steps.launches.append(launch)
     steps.names.append(name)

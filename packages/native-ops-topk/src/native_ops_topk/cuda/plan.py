@@ -18,13 +18,14 @@ from native_core.kit.plan import (
 )
 from native_core.kit.steps import Steps
 from native_cutedsl.primitives.sizes import RUN_KEYS, levels_of, table
-from native_cutedsl.sorting.plan import MAX_SORT_LENGTH, Results, add_sort
+from native_cutedsl.sorting.plan import MAX_SORT_LENGTH, Results, add_sort, sorts_in_buckets
 from native_ops_topk.cuda import tiling
 from native_ops_topk.cuda.spec import (
     BATCH_AXES,
     Grid,
     Heats,
     RadixSpec,
+    TopKSpec,
     TournamentSpec,
     TournamentStep,
 )
@@ -69,6 +70,9 @@ def topk(
         launches.append(Copy(source, x))
     choice = choice or tiling.grouped(problem, at.device) or tiling.radix(problem, at.device)
     spec, grid = choice
+    if problem.stride == 1 and source is x and _buckets_are_faster(problem, spec):
+        if sorts_in_buckets(x, dim % len(x.shape), at.device):
+            return _by_sorting(at, x, dim % len(x.shape), problem)
     if isinstance(spec, RadixSpec) and not at.force and (reason := no_gain_on_radix(problem)):
         return reason
 
@@ -85,6 +89,13 @@ def _sorting_is_faster(problem: Problem) -> bool:
     passes = ((problem.k - 1) // RUN_KEYS).bit_length()
     merging = (_SORT_PS + _MERGE_PS * passes) * problem.k
     return problem.sorted and passes > 1 and merging > _RADIX_PS[problem.itemsize] * problem.n
+
+
+def _buckets_are_faster(problem: Problem, spec: TopKSpec) -> bool:
+    """On a small input, the sample sort's three launches cost less than the radix kernel's, or than
+    one block's sort of thousands of winners."""
+    size = problem.rows * problem.n
+    return size <= 1 << 21 if isinstance(spec, RadixSpec) else size <= 1 << 19 and problem.k >= 3000
 
 
 def _by_sorting(at: Context, x: View, dim: int, problem: Problem) -> Plan | Decline:

@@ -17,10 +17,12 @@ from native_core.torch_private.schema import schema_of, tensors_among
 
 @cache
 def is_arithmetic(op: str) -> bool:
-    """Whether torch has a FLOP formula for it, or for an op whose name is part of its name."""
+    """Whether torch has a FLOP formula for it, or for an op whose name is part of its name. It has
+    none for some of the ops that attention and convolution run as."""
     from torch.utils.flop_counter import flop_registry  # slow to import
 
-    names = (getattr(counted, "__name__", "").strip("_") for counted in flop_registry)
+    names = [getattr(counted, "__name__", "").strip("_") for counted in flop_registry]
+    names += "attention", "conv", "conv2d", "conv3d"
     return any(f"_{name}_" in f"_{op}_" for name in names if name)
 
 
@@ -56,7 +58,9 @@ def bytes_moved(call: OpCall) -> int | None:
         if has_window or read["self"].shape != next(iter(read.values())).shape:
             del read["self"]
     touched = [*{*tensors_among(read.values())}, *{*tensors_among(tree_leaves(written))}]
-    indices = tensors_among(given.get(name) for name in ("index", "indices", "target"))
+    # The other losses read all of their input, whatever the target.
+    names = "index", "indices", *["target"] * op.startswith("nll_loss")
+    indices = tensors_among(map(given.get, names))
     if "_backward" in op or all(index.is_floating_point() for index in indices):
         return bytes_in(touched)
     # A gather reads, and a scatter writes, no more of its table than its other tensors hold.

@@ -14,7 +14,6 @@ it. Where k is too large for groups to help, every group is chosen and that sear
 work. An unsorted call then has it find the k-th key exactly, and skips the sort.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import cutlass
@@ -23,10 +22,10 @@ from cutlass import Boolean, Int32, Int64, Uint64, cute
 from native_cutedsl import ptx
 from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream
 from native_cutedsl.primitives import block, warp
-from native_cutedsl.primitives.histogram import Histogram, VisitRanked
+from native_cutedsl.primitives.histogram import Histogram
 from native_cutedsl.primitives.memory import (
     load_shared,
-    shared_base,
+    lone_shared_base,
     store_shared,
 )
 from native_cutedsl.primitives.sizes import KEY_BYTES, histogram_end
@@ -67,11 +66,11 @@ class Groups(TopK):
     def kernel(self, job: Job) -> None:
         spec = self.spec
         row = JobRow.numbered(job, block.index(), self.order, spec.strided)
-        histogram = Histogram(spec.threads)
+        histogram = Histogram(spec.threads, is_lone=True)
         histogram.clear()
         store_shared(histogram.counter(CHOSEN), [0, 0], block.thread() == 0)
         key, index, exists = row.load_ragged(block.thread())
-        chosen = shared_base() + histogram_end(spec.threads)
+        chosen = lone_shared_base() + histogram_end(spec.threads)
         candidates = chosen + KEY_BYTES * job.capacity
         ragged = ptx.select(exists, row.rank_key(key, index), 0)
         selection = Selection(row, histogram, chosen, candidates, ragged)
@@ -91,38 +90,46 @@ class Groups(TopK):
         if cutlass.const_expr(self.spec.split):
             block.follow_previous_launch(self.spec.overlap)
             selection.fetch_maxima(job.scratch + Int64(block.index()) * job.pitch)
-        elif job.groups > 0:
-            selection.compute_maxima()
-        block.sync()
+        else:
+            if job.groups > 0:
+                selection.compute_maxima()
+            block.sync()
 
         threshold, top, total = Uint64(1), self.highest_key(), row.vectors
+        is_sparse = Boolean(False)
         if job.groups > 0:
+            least = job.k + selection.pad_maxima()
             floor, guess, top = selection.bound_groups()
             # Accepting a few more than k groups saves the search a second sweep.
-            most = job.k + (job.k >> 3) + 4
-            threshold = histogram.find_bar(selection.sweep_groups, job.k, most, floor, guess, top)
+            most = least + (job.k >> 3) + 4
+            threshold = histogram.find_bar(selection.sweep_groups, least, most, floor, guess, top)
             total = selection.choose_groups(threshold) << job.group_bits
+            # The lowest value is often a mask, of whose ties only the first are wanted.
+            is_sparse = (job.group_bits >= 2) & (ptx.split(threshold)[1] > ptx.split(floor)[1])
 
-        sweep = partial(selection.sweep_elements, total)
-        threshold, count = self.collect_candidates(selection, sweep, threshold, top)
+        bottom, count = self.collect_candidates(selection, total, threshold, top, is_sparse)
         sorter = Sorter(histogram, selection.maxima, selection.chosen, count)
         if job.groups == 0:
-            threshold, top = sorter.bounds()
-        sorter.write_best(job.k, threshold, top, row.write_ranked)
+            bottom, top = sorter.bounds()
+        sorter.write_best(job.k, bottom, top, row.write_ranked)
 
     @cute.jit
     def collect_candidates(
-        self,
-        selection: Selection,
-        sweep: Callable[[VisitRanked], None],
-        threshold: Uint64,
-        top: Uint64,
+        self, selection: Selection, total: Int32, threshold: Uint64, top: Uint64, is_sparse: Boolean
     ) -> tuple[Uint64, Int32]:
-        """Fill the buffer with at least k keys, raising the threshold if need be."""
+        """Fill the buffer with at least k keys, raising the threshold if need be. Returns a bound
+        below them, and their number. Where the candidates are sparse, most elements need no key."""
         job, histogram = selection.row.job, selection.histogram
-        counter = histogram.counter(COLLECTED)
+        counter, sweep = histogram.counter(COLLECTED), partial(selection.sweep_elements, total)
         overflows = (job.groups == 0) & (job.n > job.capacity)
-        count = job.capacity + 1
+        bottom, count = threshold, job.capacity + 1
+        if is_sparse:
+            selection.collect_by_value(total, threshold)
+            block.sync()
+            count, overflows = Int32(load_shared(counter, 4)[0]), Boolean(True)
+            # It takes every tie with the threshold. Later ones come only from groups that beat it.
+            bar = ptx.split(threshold)[1]
+            bottom = ptx.select(bar == ptx.split(top)[1], threshold, ptx.join(0, bar))
         while count > job.capacity:
             if overflows:
                 threshold = histogram.find_bar(
@@ -132,9 +139,9 @@ class Groups(TopK):
                 block.sync()
             sweep(partial(selection.collect, counter, threshold))
             block.sync()
-            count = Int32(load_shared(counter, 4)[0])
+            bottom, count = threshold, Int32(load_shared(counter, 4)[0])
             overflows = Boolean(True)
-        return threshold, count
+        return bottom, count
 
     @cute.jit
     def write_unsorted(self, selection: Selection) -> None:

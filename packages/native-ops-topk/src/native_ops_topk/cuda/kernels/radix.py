@@ -27,8 +27,8 @@ from native_cutedsl.primitives.memory import (
     increment_shared,
     load_global,
     load_shared,
+    lone_shared_base,
     prefetch_global,
-    shared_base,
     store_global,
     store_shared,
 )
@@ -50,7 +50,7 @@ from native_ops_topk.cuda.spec import (
 
 _WARPS = RADIX_THREADS // warp.SIZE
 _BINS = 1 << RADIX_DIGIT_BITS
-_HISTOGRAM = Histogram(RADIX_THREADS, _BINS // RADIX_THREADS)
+_HISTOGRAM = Histogram(RADIX_THREADS, _BINS // RADIX_THREADS, is_lone=True)
 _GROUP = 1 << RADIX_GROUP_BITS
 _UNROLL = 4  # vectors that a lane keeps in flight
 _BATCH = 256  # groups whose maxima a warp tests before it reads the ones that matter
@@ -117,7 +117,7 @@ class Chunk:
     ) -> list[Any]:
         """Visit at least every key that reaches `threshold`: in index order, unless `backwards`."""
         row, lane = self.row, warp.lane()
-        listed = shared_base() + _LISTS + 4 * _BATCH * block.warp_index()
+        listed = lone_shared_base() + _LISTS + 4 * _BATCH * block.warp_index()
         state = self.visit_ragged(visit, state, tail=False)
         for batch in range(self.first, self.last, _BATCH):
             total = _GROUP * self.list_reaching(batch, threshold, listed, backwards)
@@ -327,7 +327,7 @@ class Radix(TopK):
         after = _add(seen, [total & 0xFFFF, total >> 16])
         first, position, end = (beat + ptx.smaller(tie, ties) for beat, tie in (seen, mine, after))
 
-        stage = shared_base() + _STAGES + block.warp_index() * self.stage_bytes
+        stage = lone_shared_base() + _STAGES + block.warp_index() * self.stage_bytes
         position, tied = position - first, mine[1]
         for key, rank_key in zip(keys, chunk.row.rank_keys(keys, index), strict=True):
             wins = valid & ((key > threshold) | ((key == threshold) & (tied < ties)))

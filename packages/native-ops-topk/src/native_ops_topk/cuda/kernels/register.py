@@ -27,14 +27,6 @@ _INDEX_BITS = 12
 _INDEX_MASK = (1 << _INDEX_BITS) - 1
 
 
-def _mask(flags: list[Any]) -> Uint32:
-    mask = Uint32(0)
-    for bit, flag in enumerate(flags):
-        text = f"@$1 or.b32 $0, $0, {1 << bit};"
-        (mask,) = ptx.emit(text, [Uint32], flag, mask, effects=False, updates=True)
-    return mask
-
-
 class Register(TopK):
     def __init__(self, spec: RegisterSpec) -> None:
         super().__init__(spec)
@@ -65,7 +57,10 @@ class Register(TopK):
         threshold = self.find_threshold(values, job.k)
         present = self.present(lane, job.n)
         threshold_value = self.order.value_of(threshold)
-        mask = _mask([self.order.may_reach(value, threshold_value) for value in values]) & present
+        mask = (
+            ptx.bit_mask([self.order.may_reach(value, threshold_value) for value in values])
+            & present
+        )
         before, count = warp.scan(ptx.popcount(mask), self.lanes)
         if warp.any_lane(count > self.spec.candidates * self.lanes):
             mask = self.drop_surplus_ties(values, threshold, present, job.k)
@@ -128,8 +123,8 @@ class Register(TopK):
     ) -> Uint32:
         """The mask of what beats the threshold, and of just enough of the first ties with it."""
         keys = [self.order.key(value) for value in values]
-        mask = _mask([key > threshold for key in keys]) & present
-        ties = _mask([key == threshold for key in keys]) & present
+        mask = ptx.bit_mask([key > threshold for key in keys]) & present
+        ties = ptx.bit_mask([key == threshold for key in keys]) & present
         wanted = k - warp.scan(ptx.popcount(mask), self.lanes)[1]
         quad = Uint32(0xF)
         while warp.any_lane((wanted > 0) & (quad != 0)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from cutlass import Boolean, Int32, Int64, Uint32, Uint64, cute
 
 from native_cutedsl import ptx
-from native_cutedsl.primitives.memory import store_global
+from native_cutedsl.primitives.memory import store_global, wide
 from native_cutedsl.primitives.order import Order
 from native_cutedsl.primitives.ranks import RankedRow
 from native_cutedsl.primitives.row import RowWalk
@@ -38,8 +38,8 @@ class JobRow(RankedRow):
     def numbered(job: Job, number: Int32, order: Order, strided: bool) -> "JobRow":
         source, target = _offsets(job, number)
         row = RowWalk.at(job.x + source, job.n, order.dtype, job.stride if strided else None)
-        # The last group may end beyond the row, and its last index needs room in a key too.
-        ranked = RankedRow.of(row, order.largest, VECTOR_BYTES << job.group_bits)
+        # Groups come in fours. They may end beyond the row, and their indices need room in a key.
+        ranked = RankedRow.of(row, order.largest, 4 * VECTOR_BYTES << job.group_bits)
         return JobRow(**vars(ranked), job=job, out_offset=target)
 
     def groups(self) -> Int32:
@@ -51,6 +51,6 @@ class JobRow(RankedRow):
     def write(self, rank: Int32, key: Uint32, index: Int32, where: Boolean) -> None:
         """Store an output pair."""
         job, bits = self.job, self.bits(key, index, where)
-        offset = self.out_offset + Int64(rank) * job.out_stride
-        store_global(job.values + offset * self.itemsize, [bits], where, self.itemsize)
-        store_global(job.indices + offset * 8, [index, 0], where)
+        for base, words, size in (job.values, [bits], self.itemsize), (job.indices, [index, 0], 8):
+            first, stride = base + self.out_offset * size, job.out_stride * size
+            store_global(first + wide(rank) * stride, words, where, size)
