@@ -40,6 +40,7 @@ HARD: dict[str, Callable[[Tensor, int], Tensor]] = {
     "descending": lambda x, dim: x.sort(dim, descending=True).values,
     "99% -inf": masked,
     "cluster": cluster,
+    "rounded": lambda x, dim: (x.bfloat16().float() / 0.7).to(x.dtype),  # as logits often are
 }
 
 
@@ -54,6 +55,7 @@ def dim_of(workload: Workload) -> int:
 def hard_data(workload: Workload) -> tuple[float, float]:
     """The worst time over that on normal data, and the worst over aten's on the same data."""
     call, x = workload.prepare("cuda")
+    torch.manual_seed(0)
     normal, slowdowns, against_aten = device_time_us(call, x), [], []
     for harden in HARD.values():
         hard = harden(x, dim_of(workload)).contiguous()

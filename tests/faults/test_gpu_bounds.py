@@ -42,6 +42,7 @@ def on_gpu(layout, rows, n, dtype, data):
         ("unaligned", 2, 3001, 1500, False),
         ("unaligned", 1, 70001, 11000, True),
         ("rows", 1, 70001, 11000, False),
+        ("unaligned", 1, 310001, 11000, True),
     ],
 )
 def test_topk(ours, dtype, layout, rows, n, k, sorted):
@@ -130,6 +131,15 @@ def test_norms(ours, dtype, layout, rows, n):
     ours(aten.native_group_norm, *arguments)
     saved = aten.native_group_norm(*arguments)[1:]
     ours(aten.native_group_norm_backward, x, x, *saved, weight, *sizes, mask)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("rows, n", [(301, 88), (77, 776)])
+def test_transposed_norms(ours, dtype, rows, n):
+    x, aten = on_gpu("columns", rows, n, dtype, "normal")[0].t(), torch.ops.aten
+    weight, grad = x[0].contiguous(), x.contiguous()
+    _, *saved = ours(aten.native_layer_norm, x, [n], weight, weight, 1e-5)
+    ours(aten.native_layer_norm_backward, grad, x, [n], *saved, weight, weight, [True] * 3)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
