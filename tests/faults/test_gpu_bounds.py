@@ -42,7 +42,7 @@ def on_gpu(layout, rows, n, dtype, data):
         ("unaligned", 2, 3001, 1500, False),
         ("unaligned", 1, 70001, 11000, True),
         ("rows", 1, 70001, 11000, False),
-        ("unaligned", 1, 310001, 11000, True),
+        ("unaligned", 1, 320001, 11000, True),
     ],
 )
 def test_topk(ours, dtype, layout, rows, n, k, sorted):

@@ -13,7 +13,7 @@ from native_ops_topk.ops import OPS
 
 pytestmark = pytest.mark.gpu
 
-CALLS = {"register": (37, 250, 8), "groups": (3, 300001, 50), "radix": (2, 310001, 15000)}
+CALLS = {"register": (37, 250, 8), "groups": (3, 300001, 50), "radix": (2, 320001, 15000)}
 
 
 @pytest.fixture(params=CALLS)

@@ -17,7 +17,7 @@ REGIMES = {
     "split": (3, 300001, 50, "groups"),
     "ungrouped": (3, 3001, 1000, "groups"),
     "whole-row": (3, 2500, 2500, "groups"),
-    "radix": (2, 310001, 15000, "radix"),
+    "radix": (2, 320001, 15000, "radix"),
 }
 regimes = pytest.mark.parametrize("rows, n, k, kernel", REGIMES.values(), ids=REGIMES)
 

@@ -173,6 +173,11 @@ def test_a_huge_batch_of_columns_keeps_thread_numbers_in_32_bits():
     assert not spec_of(meta(2**17, 2**18, dtype="int8"), 2000, 0).split
 
 
+def test_a_large_k_of_a_small_float32_input_is_sorted_in_buckets():
+    shapes = (2, 140_001), (64, 140_001), (2, 320_001)
+    assert [plan(meta(*shape), 15_000).kernel for shape in shapes] == ["buckets", "radix", "radix"]
+
+
 def test_long_columns_are_read_side_by_side():
     assert spec_of(meta(1_500_000, 24, dtype="float16"), 4000, 0).split
 
