@@ -186,6 +186,7 @@ def test_long_columns_are_read_side_by_side():
     "call, kernel",
     [
         ((meta(400_000, 12), 20_000, 0), "radix"),
+        ((meta(3000, 10_000, dtype="uint8"), 4500, 1, True, False), "groups"),
         ((meta(2**24, dtype="int64"), 2**20), "onesweep"),
         ((meta(100_000, 100, dtype="int64"), 10), "counted"),
     ],

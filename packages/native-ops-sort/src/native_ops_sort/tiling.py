@@ -60,10 +60,12 @@ def choose_bracket(layout: RowLayout, queries: int, device: Device) -> BracketGr
     tiles = ceil_div(tiles, splits)
     splits = ceil_div(n, WARP_TILE * warps * tiles)
 
-    # The bracket is widest at the median. In a sorted row, a tile has only candidates or none.
+    # The bracket is widest at the median. In a sorted row, or a run of ties, the candidates come in
+    # whole tiles. Where it spans two values that have many ties each, they come from two places.
     widest = DEVIATIONS * isqrt(1 << sample_bits) + 2 * SPARE_SAMPLES
     expected = tiles * WARP_TILE * widest >> sample_bits
-    room = round_up(expected + expected // 4, WARP_TILE)
+    room = round_up(expected + expected // 4, WARP_TILE) + WARP_TILE // 2
+    room = least(room, tiles * WARP_TILE)
     finalists = round_up(_FINALISTS_EACH * (n >> sample_bits), 2)
     block_bytes = 4 * BRACKET_BUCKETS + warps * KEY_BYTES * (room + 1)
     stride = BRACKET_HEADER_BYTES + KEY_BYTES * finalists + splits * block_bytes

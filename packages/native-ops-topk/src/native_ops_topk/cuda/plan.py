@@ -23,13 +23,14 @@ from native_ops_topk.cuda import tiling
 from native_ops_topk.cuda.spec import (
     BATCH_AXES,
     Grid,
+    GroupsSpec,
     Heats,
     RadixSpec,
     TopKSpec,
     TournamentSpec,
     TournamentStep,
 )
-from native_ops_topk.cuda.worth import no_gain_on_int64, no_gain_on_radix
+from native_ops_topk.cuda.worth import no_gain_on_int64, no_gain_on_radix, no_gain_on_unsorted_bytes
 from native_ops_topk.plan import NO_AXIS, Problem, describe_problem
 
 # Picoseconds per element on an H100. _RADIX_PS is what a radix sort costs beyond our selection, per
@@ -74,6 +75,9 @@ def topk(
         if sorts_in_buckets(x, dim % len(x.shape), at.device):
             return _by_sorting(at, x, dim % len(x.shape), problem)
     if isinstance(spec, RadixSpec) and not at.force and (reason := no_gain_on_radix(problem)):
+        return reason
+    is_unsorted = isinstance(spec, GroupsSpec) and not spec.sorts
+    if is_unsorted and not at.force and (reason := no_gain_on_unsorted_bytes(problem)):
         return reason
 
     workspace = Scratch(len(scratch)) if grid.pitch else None

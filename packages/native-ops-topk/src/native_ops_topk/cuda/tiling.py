@@ -91,9 +91,7 @@ def grouped(problem: Problem, device: Device) -> Choice | None:
 def _group_bits(problem: Problem, device: Device) -> int:
     k, rows, vectors = problem.k, problem.rows, _vectors(problem)
     # Ranking G groups costs about as much as reading k * vectors / G vectors again.
-    # Where a block has an SM to itself, its threads have time to spare for a few more vectors.
-    is_quick = rows <= device.sms // 4 and problem.stride == 1 and k * vectors <= 1 << 22
-    wanted = greatest(isqrt(k * vectors) * 5 // (8 if is_quick else 4), 3 * k)
+    wanted = greatest(isqrt(k * vectors) * 5 // 4, 3 * k)
     group_bits = greatest((vectors // wanted).bit_length() - 1, 0)
     if problem.stride != 1 and vectors > 4 * k + 4:
         group_bits = greatest(group_bits, 1)  # which the separate maxima launch needs
@@ -111,8 +109,7 @@ def _group_bits(problem: Problem, device: Device) -> int:
 def _threads(problem: Problem, device: Device, groups: int) -> int:
     vectors, k = _vectors(problem), problem.k
     if problem.rows <= device.sms:  # a block has an SM to itself
-        is_read_here = problem.rows > device.sms // 4 and vectors * problem.rows > 2**19
-        return 1024 if groups > 2048 or k >= 512 or is_read_here else 512
+        return 1024 if groups > 2048 or k >= 512 or vectors * problem.rows > 2**19 else 512
     few_waves = 2 * device.sms < problem.rows < 16 * device.sms  # the last may be nearly empty
     if k > 2000 or (vectors >= 4096 and (k > 128 or not few_waves)):
         return 512

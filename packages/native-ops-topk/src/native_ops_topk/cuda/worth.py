@@ -29,3 +29,10 @@ def no_gain_on_radix(problem: Problem) -> Decline | None:
     if problem.stride != 1 and problem.rows > 1 and sectors(problem) >= 0.5:
         return Decline("aten is as fast for so large a k along so strided a dim")
     return None
+
+
+def no_gain_on_unsorted_bytes(problem: Problem) -> Decline | None:
+    """For a k so large that we leave it unsorted. Bytes have many ties, which cost us a sweep."""
+    if problem.itemsize == 1 and problem.rows >= 256 and problem.rows * problem.n >= 1 << 22:
+        return Decline("aten is as fast for so large a part of many rows of bytes")
+    return None
