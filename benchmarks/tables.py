@@ -25,6 +25,7 @@ TITLES = {
     "reductions": "Reductions",
     "softmax": "Softmax",
     "norm": "Norms",
+    "strided": "Strided softmax and norms",
     "batchnorm": "Batch norm",
     "scan": "Scans",
     "pointwise": "Pointwise",
@@ -115,7 +116,7 @@ def ratios(row: Row) -> dict[str, float]:
     """A workload's ratios as its row has rounded them, under the keys of `MEANS`."""
     ours, floor = number(row["Ours"]), number(row["Floor"])
     our_eager, aten_eager = map(number, row["Eager: ours / aten"].split("/"))
-    compiled = row.get("`torch.compile`") or row.get("`torch.compile`†")
+    compiled = row.get("`torch.compile`")
     return {
         "speedup": number(row["Speed-up"]),
         "eager_speedup": aten_eager / our_eager,
@@ -133,10 +134,7 @@ def with_summary(page: str, family: str, means: dict[str, float]) -> str:
         for heading, (key, unit) in MEANS.items():
             if not (values := [its[key] for its in map(ratios, workloads) if key in its]):
                 continue
-            if key == "compile_speedup" and "`torch.compile`†" in workloads[0]:
-                mean = f"{digits(geometric_mean(values), 3)}{unit}†"  # as the table has it
-            else:
-                mean = digits(means[key], 3) + unit if key in means else row[heading].split()[0]
+            mean = digits(means[key], 3) + unit if key in means else row[heading].split()[0]
             new[heading] = f"{mean} ({digits(median(values), 2)}{unit})"
         return row | new
 

@@ -51,12 +51,6 @@ def test_a_summary_has_the_median_beside_the_geometric_mean():
     assert row.endswith("#selection) | 20.0× (10×) | Not timed |")
 
 
-def test_a_summary_of_figures_that_were_recorded_separately_keeps_their_mark():
-    _, readme = update(document({}, results("softmax", compile_us=8)), MANUAL, README)
-    (row,) = changed(README, readme)
-    assert "×† (" in row and "2.00×" not in row
-
-
 def test_a_programs_row_is_replaced_and_the_others_stay():
     assert changed(MANUAL, TABLES["with_programs"](MANUAL, {"pruning": PROGRAM})) == [
         "| pruning | 6 | 9 | 3 | **3.000** | 2.900 to 3.100 | 0.990 to 1.010 | 50.0% | 7 |"
