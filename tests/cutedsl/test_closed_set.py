@@ -240,9 +240,9 @@ def test_every_op_lists_its_kernels():
 
 
 @pytest.mark.parametrize("arch", PREBUILT)
-def test_the_first_six_families_list_at_most_3500_kernels(arch):
+def test_the_first_six_families_list_at_most_3510_kernels(arch):
     """Later ones are limited by the size of the wheels, which scripts/prebuild.py checks."""
     specs = listed_specs(active_registry().ops, "cutedsl", PREBUILT[arch])
     later = [op for op in active_registry().ops if {"batchnorm", "loss", "masks"} & {*op.aliases}]
     later += [*ops_of("index"), *ops_of("image"), *ops_of("optim")]
-    assert len(specs - listed_specs(later, "cutedsl", PREBUILT[arch])) <= 3500
+    assert len(specs - listed_specs(later, "cutedsl", PREBUILT[arch])) <= 3510

@@ -31,7 +31,8 @@ def test_compiles(name, device, assert_compiles):
     turn = 3 * list(CALLS).index(name) + device.capability // 10
     dtype = DTYPES[turn % len(DTYPES)]
     arguments = k, dim, turn % 2 == 0, name != "unsorted"
-    chosen = topk(Context("topk", device), View(shape, (shape[1], 1), dtype), *arguments)
+    at = Context("topk", device, force=True)
+    chosen = topk(at, View(shape, (shape[1], 1), dtype), *arguments)
     assert chosen.kernel == family
     assert_compiles([chosen.launches[-1].spec], device.arch)
 

@@ -115,7 +115,8 @@ def _aliases(name: str) -> tuple[str, ...]:
     function = stem.lstrip("_").partition("_back")[0]
     losses = _CROSS_ENTROPY if function == "log_softmax" else ()
     family = ("softmax",) if "softmax" in name else ("norm", "norms")
-    return f"F.{function}", *losses, *family, "native-ops-norm"
+    timed_as = ("strided",) if function in ("log_softmax", "layer_norm") else ()  # by `bench`
+    return f"F.{function}", *losses, *family, *timed_as, "native-ops-norm"
 
 
 OPS = [
