@@ -110,6 +110,12 @@ def leading_zeros(word: Any) -> Int32:
     return compute("clz.b32", Int32, word)
 
 
+def take_bit(mask: Uint32) -> tuple[Int32, Uint32]:
+    """The number of the highest set bit, and the mask without it."""
+    bit = compute("bfind.u32", Int32, mask)
+    return bit, mask ^ Uint32(1) << Uint32(bit)
+
+
 def join(low: Any, high: Any) -> Uint64:
     return emit("mov.b64 $0, {$1, $2};", [Uint64], low, high, effects=False)[0]
 

@@ -146,7 +146,9 @@ def raise_shared(address: Pointer, value: Word, where: Where = None) -> None:
 
 
 def raise_global(address: Pointer, value: Word, where: Where = None) -> None:
-    _predicated("red.global.max.u32 [$0], $1;", [], [address, value], where)
+    """As `raise_shared`, and also for a `Uint64`."""
+    bits = 64 if isinstance(value, Uint64) else 32
+    _predicated(f"red.global.max.u{bits} [$0], $1;", [], [address, value], where)
 
 
 def start_copy(
@@ -169,9 +171,19 @@ def start_cached_copy(shared: Int32, source: Int64, where: Where = None, size: i
     _predicated(f"cp.async.ca.shared.global [$0], [$1], {size};", [], [shared, source], where)
 
 
-def start_word_copy(shared: Int32, source: Int64, where: Where = None) -> None:
-    """As `start_copy`, for 4 bytes."""
-    start_cached_copy(shared, source, where, 4)
+def start_word_copy(
+    shared: Int32,
+    source: Int64,
+    where: Where = None,
+    nbytes: Int32 | None = None,
+    fetches_line: bool = False,
+) -> None:
+    """As `start_copy`, for 4 bytes. If it `fetches_line`, the rest of its 128 bytes go to L2."""
+    opcode = "cp.async.ca.shared.global" + ".L2::128B" * fetches_line
+    if nbytes is None:
+        _predicated(f"{opcode} [$0], [$1], 4;", [], [shared, source], where)
+    else:
+        _predicated(f"{opcode} [$0], [$1], 4, $2;", [], [shared, source, nbytes], where)
 
 
 def await_copies() -> None:

@@ -90,8 +90,7 @@ class BucketsJob(NamedTuple):
 
 
 def _row(job: BucketsJob, number: Int32) -> Row:
-    so_far = job.rows._replace(count=job.first_row + job.rows.count)
-    return row_at(job.source, so_far, job.levels, job.first_row + number)
+    return row_at(job.source, job.rows, job.levels, number, job.first_row)
 
 
 def _splitters(job: BucketsJob, number: Int32) -> Int64:

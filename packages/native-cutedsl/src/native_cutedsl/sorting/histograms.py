@@ -22,13 +22,14 @@ from native_cutedsl.primitives.memory import (
     increment_shared,
     load_global,
     load_shared,
+    raise_global,
     shared_base,
     store_global,
     store_shared,
     wide,
 )
 from native_cutedsl.primitives.sizes import Level
-from native_cutedsl.ptx import count_if, divide, emit, join, smaller
+from native_cutedsl.ptx import count_if, divide, join, smaller
 from native_cutedsl.sorting import coding
 from native_cutedsl.sorting.coding import KeyCode, Outputs
 from native_cutedsl.sorting.spec import (
@@ -62,8 +63,7 @@ class Job(NamedTuple):
 
 
 def row_of(job: Job, number: Int32) -> Row:
-    so_far = job.rows._replace(count=job.first_row + job.rows.count)
-    return row_at(job.source, so_far, job.levels, job.first_row + number)
+    return row_at(job.source, job.rows, job.levels, number, job.first_row)
 
 
 def histogram(job: Job, dtype: str, row: Int32, number: Int32) -> Int64:
@@ -117,13 +117,7 @@ class Histograms:
         if is_ranged(self.dtype):  # the least key is inverted, since scratch starts as zeros
             low, high = coding.keys_of_range(bounds)
             for at, bound in (0, ~low), (8, high):
-                emit(
-                    "@$2 red.global.max.u64 [$0], $1;",
-                    [],
-                    job.scratch + at,
-                    bound,
-                    block.thread() == 0,
-                )
+                raise_global(job.scratch + at, bound, block.thread() == 0)
 
     def count_chunk(self, job: Job, row: Row, start: Int32) -> Fields:
         """Returns the range of this thread's keys. Most int64s share their high word with the

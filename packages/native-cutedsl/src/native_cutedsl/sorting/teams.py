@@ -52,9 +52,11 @@ class Row(NamedTuple):
     """The offset of its first result, in elements."""
 
 
-def row_at(source: Int64, rows: Any, levels: Any, number: Int32) -> Row:
+def row_at(source: Int64, rows: Any, levels: Any, number: Int32, first: Int32 | int = 0) -> Row:
+    """For a launch that has `rows.count` of the call's rows, from the `first` on."""
+    stop, number = first + rows.count, first + number
     offset, target = locate(levels, number)
-    return Row(source + offset, rows.stride, select(number < rows.count, rows.length, 0), target)
+    return Row(source + offset, rows.stride, select(number < stop, rows.length, 0), target)
 
 
 def load_element(row: Row, dtype: str, index: Int32, where: Where) -> Words:

@@ -15,12 +15,13 @@ from native_cutedsl.primitives.memory import (
     load_input,
     load_shared,
     start_copy,
+    start_word_copy,
     store_global,
     store_shared,
     wide,
 )
 from native_cutedsl.primitives.sizes import Level
-from native_cutedsl.ptx import compute, emit, larger, select, smaller
+from native_cutedsl.ptx import compute, larger, select, smaller
 
 
 @cute.jit
@@ -126,7 +127,7 @@ def fetch_strided(
         ]
         if itemsize == 4:
             for move in moves:  # the rest of each line is for the neighbouring blocks
-                emit("@$2 cp.async.ca.shared.global.L2::128B [$0], [$1], 4;", [], *move)
+                start_word_copy(*move, fetches_line=True)
         else:  # which is too narrow for an asynchronous copy
             loads = [load_input(address, itemsize, exists) for _, address, exists in moves]
             for (shared, _, exists), words in zip(moves, loads, strict=True):

@@ -31,12 +31,13 @@ from native_cutedsl.primitives.memory import (
     load_shared,
     shared_base,
     start_copy,
+    start_word_copy,
     store_global,
     store_shared,
     wide,
 )
 from native_cutedsl.primitives.sizes import VECTOR_BYTES, WIDE, Level
-from native_cutedsl.ptx import divide, emit, larger, select
+from native_cutedsl.ptx import divide, larger, select
 from native_ops_norm.kernels.fold import InRegisters, Team
 from native_ops_norm.kernels.formulas import Element, formula_of
 from native_ops_norm.kernels.operands import Tensors, load_parameter, load_statistics
@@ -174,7 +175,7 @@ class Gradients:
             owner = _swizzled(team * grid.lanes + (column + part * grid.lanes >> 2), team)
             target = stage + (k * grid.threads + owner) * VECTOR_BYTES + 4 * (column & 3)
             nbytes = select(column + (k * self.width + part) * grid.lanes < length, Int32(4), 0)
-            emit("cp.async.ca.shared.global [$0], [$1], 4, $2;", [], target, source, nbytes)
+            start_word_copy(target, source, nbytes=nbytes)
             source += wide(grid.lanes) * level.second
 
     def drain(self, state: ThreadState, number: Int32) -> list[Words]:

@@ -61,6 +61,7 @@ from native_cutedsl.ptx import (
     select,
     smaller,
     split,
+    take_bit,
 )
 from native_cutedsl.sorting import samples
 from native_cutedsl.sorting.coding import RANGE, keys_of_range, range_of_block, widen_range
@@ -157,8 +158,7 @@ class Bracket:
         high_word = Uint32(0)
         if self.dtype == "int64":
             (high_word,) = load_global(candidates.high_word_address(scratch), 4, job.stage > 0)
-        so_far = job.rows._replace(count=job.first_row + job.rows.count)
-        row = row_at(job.common.source, so_far, job.levels, job.first_row + number)
+        row = row_at(job.common.source, job.rows, job.levels, number, job.first_row)
         return Search(row, job.first_query + query, scratch, high_word, job.stage)
 
     def own_split(self, job: BracketJob) -> tuple[Search, Int32]:
@@ -320,13 +320,12 @@ class Bracket:
         for done in cutlass.range(0, end, _STAGED, unroll=1):
             while (mask != 0) & (position < done + _STAGED):
                 # Registers cannot be indexed at run time, so it comes from the cache again.
-                bit = compute("bfind.u32", Int32, mask)
+                bit, mask = take_bit(mask)
                 index = first + warp.SIZE * bit
                 element = load_input(advance(search.row.start, index, itemsize), itemsize)
                 store_key(
                     stage, position - done, candidates.rank_key(search, self.dtype, element, index)
                 )
-                mask ^= Uint32(1) << Uint32(bit)
                 position += 1
             warp.sync()
             for at in cutlass.range(warp.lane(), smaller(end - done, _STAGED), warp.SIZE, unroll=1):

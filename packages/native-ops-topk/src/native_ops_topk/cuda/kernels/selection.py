@@ -27,7 +27,7 @@ from native_ops_topk.cuda.kernels.maxima import store_tile_maxima, tile_vectors
 from native_ops_topk.cuda.kernels.row import JobRow
 
 _UNROLL = 4  # vectors that a thread keeps in flight when it reads the chosen groups
-_LOADS_BITS = 16  # elements that a thread tests at once
+_TESTED_ELEMENTS = 16  # by a thread at once
 CHOSEN, COLLECTED, BY_WARP = 0, 1, 2  # counters
 
 
@@ -39,12 +39,6 @@ def _reserve(counter: Int32, count: Int32) -> tuple[Int32, Int32, Int32]:
     first = fetch_add_shared(counter + 4 * warp.lane(), total, (warp.lane() == 0) & (total > 0))
     first = warp.broadcast(first, 0)
     return first + before, first, first + total
-
-
-def _take_bit(mask: Uint32) -> tuple[Int32, Uint32]:
-    """The number of a set bit, and the mask without it."""
-    bit = ptx.compute("bfind.u32", Int32, mask)
-    return bit, mask ^ Uint32(1) << Uint32(bit)
 
 
 def count_reaching(counter: Int32, threshold: Uint64, keys: list[Any], valid: list[Any]) -> None:
@@ -141,7 +135,7 @@ class Selection:
                 shift += 4
             position = _reserve(counter, ptx.popcount(mask))[0]
             while mask != 0:
-                bit, mask = _take_bit(mask)
+                bit, mask = ptx.take_bit(mask)
                 store_shared(
                     self.chosen + 4 * position, [base + own + (bit >> 2) * step + (bit & 3)]
                 )
@@ -154,7 +148,7 @@ class Selection:
         """The first try at the candidates: the elements of the chosen groups whose value reaches
         the threshold's. Only those get rank keys, so the others cost one comparison each."""
         row, counter = self.row, self.histogram.counter(COLLECTED)
-        each = _LOADS_BITS // row.width
+        each = _TESTED_ELEMENTS // row.width
         tile, warps = each * warp.SIZE, self.histogram.threads // warp.SIZE
         bar = ptx.split(threshold)[1]
         for first in cutlass.range(block.warp_index() * tile, total, warps * tile, unroll=1):
@@ -162,7 +156,7 @@ class Selection:
             position, start, end = _reserve(counter, ptx.popcount(mask))
             if end <= row.job.capacity:
                 while mask != 0:
-                    bit, mask = _take_bit(mask)
+                    bit, mask = ptx.take_bit(mask)
                     vector = first + warp.lane() + (bit >> (row.width.bit_length() - 1)) * warp.SIZE
                     place = vector * row.width + (bit & (row.width - 1))
                     store_shared(self.maxima + KEY_BYTES * position, [place])
