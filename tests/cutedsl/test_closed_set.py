@@ -92,6 +92,7 @@ class Draw(random.Random):
         return {
             "nll_loss2d_forward": (x, target, None, *options),
             "class_losses": (x, target, None, None, *options, 0.0, dtype),
+            "loss_and_gradient": (x, target, -100, dtype),
             "logit_gradient": (one, x, target, None, None, one, *options, 0.0),
         }.get(name, (x, target, None, *options, 0.0))
 

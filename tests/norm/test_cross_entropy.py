@@ -17,10 +17,12 @@ from native_ops_norm.ops import OPS
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("force")]
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
-KERNELS = {"fused", "losses", "logits"}
+# Our own ops that a loss and its gradient are made with, in either way.
+WAYS = {"class_losses", "logit_gradient"}, {"loss_and_gradient"}
 
 _TARGETS = "t = (torch.arange(x[:, 0].numel(), device=x.device) % 7).view_as(x[:, 0]); "
 _GRADIENT = "torch.ops.native_ops.logit_gradient(g, x, t, None, None, g, 1, 3, 0.0)"
+_BOTH = "torch.ops.native_ops.loss_and_gradient(x, t, 3, torch.float32)"
 
 
 class TestLosses(Conformance):
@@ -30,6 +32,7 @@ class TestLosses(Conformance):
         for name, shape, dtype, call in (
             ("pixels", (2, 9, 30, 40), "float32", "aten.nll_loss2d_forward(x, t, None, 1, 3)"),
             ("rows", (40, 1001), "bfloat16", _GRADIENT),
+            ("both", (40, 1001), "bfloat16", _BOTH),
             ("columns", (2, 40, 64), "float32", _GRADIENT),
         )
     ]
@@ -69,11 +72,13 @@ def fused(call):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(settings, "check", True)
         records = native_core.explain(lambda: results.append(call()))
-    assert KERNELS <= {record.kernel for record in records}, records
+    taken = {record.op.rpartition(":")[2] for record in records if record.kernel}
+    (way,) = (way for way in WAYS if way <= taken)
+    assert "cross_entropy_loss" in taken
     call()
     before = replays()
     assert_same_bits(call(), results[0])
-    assert replays() >= before + 3
+    assert replays() >= before + len(way) + ("class_losses" in way)  # and its log_softmax
     return results[0]
 
 
@@ -106,12 +111,45 @@ def test_sweep(seed):
     before, ours, theirs = logits.clone(), fused(call), unfused(call)
     assert_same_bits(logits, before)
     assert [(t.dtype, t.stride()) for t in ours] == [(t.dtype, t.stride()) for t in theirs]
-    if not (smoothing or (reduction == "mean" and weight is not None)):
+    is_early = logits.dim() == 2 and dtype != torch.float16
+    if not (smoothing or (reduction == "mean" and (weight is not None or is_early))):
         assert_same_bits(ours[reduction != "none" :], theirs[reduction != "none" :])
     doubled = [t if t is None else t.double() for t in (logits, weight, grad)]
     truth = step(doubled[0], target, doubled[1], grad=doubled[2], **options)[1]
     errors = [(result[1] - truth).abs().max() for result in (ours, theirs)]
     assert errors[0] <= 2 * errors[1] + 4 * torch.finfo(dtype).eps * truth.abs().max()
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 2), (1500, 33), (2100, 1000), (9, 4100), (5, 50257), (7, 151936), (3, 1000002)],
+    ids=str,
+)
+def test_a_mean_has_the_same_loss_whenever_its_gradient_is_made(dtype, shape):
+    logits, target = draw(shape, dtype)
+    target[1::3] = -100
+    for view in (
+        logits,
+        torch.cat([logits, logits], 1)[:, 1 : shape[1] + 1],
+        logits.t().contiguous().t(),
+    ):
+        for grad in None, logits.new_tensor(-0.375):
+            loss, found = fused(partial(step, view, target, grad=grad))
+            late_loss, late = step(view, target, logits.new_ones(shape[1]), grad=grad)
+            truth = step(view.double(), target, grad=grad if grad is None else grad.double())[1]
+            assert_same_bits(loss, late_loss)
+            assert found.stride() == late.stride() and not found[1::3].any()
+            errors = [(result - truth).abs().max() for result in (found, late)]
+            assert errors[0] <= 2 * errors[1] + 4 * torch.finfo(dtype).eps * truth.abs().max()
+
+
+def test_a_mean_hands_over_the_gradient_that_it_made():
+    logits, target = draw((2048, 8192))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    step(logits, target)
+    assert torch.cuda.max_memory_allocated() - before < 1.1 * logits.nbytes
 
 
 def test_opinfo(monkeypatch):
@@ -142,6 +180,7 @@ class TestHardInputs:
         logits, target = draw(shape)
         loss, grad = fused(partial(step, logits, target.fill_(-100), label_smoothing=smoothing))
         assert loss.isnan() and not grad.any()
+        assert not step(logits, target, grad=loss, label_smoothing=smoothing)[1].any()
 
     def test_an_expanded_gradient_and_strided_targets(self, shape):
         logits, target = draw(shape)
@@ -156,6 +195,8 @@ def test_more_than_2_to_the_31_logits():
     target = torch.full([len(logits)], 2**17 - 1, device="cuda")
     _, grad = in_gate(partial(step, logits, target, reduction="sum"))
     assert grad[-1, -1] == -1 and torch.equal(grad[-1], grad[0])
+    _, grad = in_gate(partial(step, logits, target, grad=logits.new_tensor(2)))
+    assert grad[-1, -1] == logits.new_tensor(-2 / len(logits)) and torch.equal(grad[-1], grad[0])
 
 
 @pytest.mark.parametrize("shape", [(2048, 8192), (4, 64, 256, 256)], ids=str)
@@ -176,6 +217,12 @@ def after_changing_the_logits_and_the_loss(x, loss):
     result = loss(logits := x * 1)
     logits.zero_(), result.div_(4)
     return torch.autograd.grad(result, x)
+
+
+def kept_and_then_freed(x, loss):
+    result = loss(x)
+    (3 * result).backward(retain_graph=True), (5 * result).backward()
+    return x.grad
 
 
 def twice(x, loss):
@@ -206,9 +253,10 @@ def in_a_graph(x, loss):
 
 FUSED_USES = {
     **{use.__name__: use for use in (with_retained_graph, after_changing_the_logits_and_the_loss)},
-    **{use.__name__: use for use in (twice, under_autocast_throughout)},
+    **{use.__name__: use for use in (kept_and_then_freed, twice, under_autocast_throughout)},
     "in_a_graph": in_a_graph,
     "reentrant": lambda x, f: checkpoint(f, x, use_reentrant=True).backward() or x.grad,
+    "batched": lambda x, f: torch.autograd.grad(f(x), x, x[0, :3].detach(), is_grads_batched=True),
     "jacobian": lambda x, f: torch.autograd.functional.jacobian(f, x, vectorize=True),
 }
 OTHER_USES = {
@@ -222,9 +270,14 @@ OTHER_USES = {
 
 
 @pytest.mark.parametrize("name", [*FUSED_USES, *OTHER_USES])
-def test_what_works_on_stock(name):
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_what_works_on_stock(name, reduction):
     logits, target = draw((32, 300))
-    use, loss = (FUSED_USES | OTHER_USES)[name], lambda x: F.cross_entropy(x, target)
+    use = (FUSED_USES | OTHER_USES)[name]
+
+    def loss(x):
+        return F.cross_entropy(x, target, reduction=reduction) / (32 if reduction == "sum" else 1)
+
     with native_core.disabled():
         expected = use(logits.clone().requires_grad_(), loss)
     results = []

@@ -1,4 +1,4 @@
-"""Cross-entropy's autograd function. On the CPU its two ops are made of aten's."""
+"""Cross-entropy's autograd function. On the CPU its ops are made of aten's."""
 
 from itertools import product
 
@@ -11,7 +11,7 @@ from native_core.kit.common import plans_of
 from native_core.kit.plan import Body, Context, Decline, View
 from native_cutedsl.device import H100
 from native_ops_norm.plan import losses
-from native_ops_norm.plan.cross_entropy import fused
+from native_ops_norm.plan.cross_entropy import MeanCrossEntropy, fused
 
 REDUCTIONS = "none", "mean", "sum"
 
@@ -52,6 +52,50 @@ def test_second_and_batched_gradients(reduction):
     grads = torch.randn(2, *(result := loss(logits)).shape, dtype=torch.float64)
     batched = torch.vmap(lambda g: torch.autograd.grad(result, logits, g, retain_graph=True)[0])
     torch.testing.assert_close(batched(grads)[1], torch.autograd.grad(result, logits, grads[1])[0])
+
+
+@pytest.mark.filterwarnings("error:.*batching rule")
+def test_a_gradient_that_is_made_early_has_gradients_too():
+    logits, target, _ = arguments((6, 3), False)
+
+    def loss(x):
+        return MeanCrossEntropy.apply(x, target, -1, x.dtype)[0]
+
+    def slope(x):
+        return torch.autograd.grad(loss(x).square(), x, create_graph=True)[0]
+
+    assert -1 in target and gradcheck(loss, logits, check_batched_grad=True)
+    assert gradgradcheck(loss, logits) and gradgradcheck(slope, logits)
+
+
+@pytest.mark.parametrize("option", [None, "retain_graph", "create_graph", "is_grads_batched"])
+def test_the_early_gradient_is_overwritten_only_if_nothing_can_read_it_again(option):
+    logits, target, _ = arguments((6, 3), False)
+    logits, grad = logits.float(), torch.full([2] if option == "is_grads_batched" else [], 3.0)
+    loss = fused(False, logits, target, None, 1, -1, 0.0)
+    saved = loss.grad_fn.saved_tensors[0]
+    before, options = saved.detach().clone(), {"retain_graph": False} | {option: True}
+    options.pop(None, None)
+    (found,) = torch.autograd.grad(loss, logits, grad, **options)
+    (expected,) = torch.autograd.grad(3 * F.cross_entropy(logits, target, ignore_index=-1), logits)
+    torch.testing.assert_close(found, expected.expand_as(found))
+    assert torch.equal(saved, found if option is None else before)
+
+
+def test_a_graph_of_the_gradient_outlives_a_later_backward_pass():
+    logits, target, _ = arguments((6, 3), False)
+
+    def through_the_weight(loss):
+        weight = torch.tensor(2.0, requires_grad=True)
+        (slope,) = torch.autograd.grad(weight * loss, logits, create_graph=True)
+        (3 * loss).backward()
+        return torch.autograd.grad(slope.square().sum(), weight)
+
+    losses = (
+        fused(False, logits.float(), target, None, 1, -1, 0.0),
+        F.cross_entropy(logits.float(), target, ignore_index=-1),
+    )
+    torch.testing.assert_close(*map(through_the_weight, losses))
 
 
 def test_weights_that_need_a_gradient_get_atens_error():

@@ -56,10 +56,13 @@ def cross_entropy_loss(result: Tensor, aten: Aten, logits: Tensor, *rest: Any) -
     are doubled first, because stock's own sum over pixels is not repeatable, and may overflow."""
     with torch.no_grad():
         truth = aten(*map(_doubled, (logits, *rest)))
+    _whole_loss(result.detach(), truth.to(result.dtype), logits)
+
+
+def _whole_loss(ours: Tensor, truth: Tensor, logits: Tensor) -> None:
+    """It is made from log-probabilities that were rounded to the dtype of the logits."""
     tolerance = 4 * torch.finfo(logits.dtype).eps
-    torch.testing.assert_close(
-        result.detach(), truth.to(result.dtype), rtol=tolerance, atol=tolerance, equal_nan=True
-    )
+    torch.testing.assert_close(ours, truth, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
 def nll_loss2d_forward(results: Results, aten: Aten, log_p: Tensor, *rest: Any) -> None:
@@ -84,6 +87,16 @@ def logit_gradient(result: Tensor, aten: Aten, grad: Tensor, log_p: Tensor, *res
     theirs, truth = aten(grad, log_p, *rest), aten(*map(_doubled, (grad, log_p, *rest)))
     terms = _largest(aten(grad, torch.full_like(log_p, -torch.inf), *rest), 1)
     _by_row(result, theirs, truth, terms, lambda t: t, 1)
+
+
+def loss_and_gradient(
+    results: Any, aten: Aten, logits: Tensor, target: Tensor, ignore_index: int, dtype: torch.dtype
+) -> None:
+    theirs = aten(logits, target, ignore_index, dtype)
+    truths = aten(logits.double(), target, ignore_index, torch.float64)
+    _whole_loss(results[0], truths[0].to(dtype), logits)
+    torch.testing.assert_close(results[2], truths[2].float(), rtol=0, atol=0)
+    _by_row(results[1], theirs[1], truths[1], 1 / truths[2].clamp(min=1), lambda t: t, 1)
 
 
 def native_layer_norm(results: Results, aten: Aten, x: Tensor, shape: Any, *rest: Any) -> None:

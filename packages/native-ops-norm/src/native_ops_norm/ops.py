@@ -89,8 +89,11 @@ _SCHEMAS = {
     "ScalarType dtype) -> (Tensor, Tensor)",
     "logit_gradient": "(Tensor grad, Tensor log_p, Tensor target, Tensor? weight, "
     f"Tensor? weight_sum, Tensor total_weight, {_OPTIONS}) -> Tensor",
+    "loss_and_gradient": "(Tensor logits, Tensor target, SymInt ignore_index, ScalarType dtype) "
+    "-> (Tensor, Tensor, Tensor)",
 }
 _LOSS_SHAPES = (64, 1000), (8, 21, 64), (8, 21, 65)
+_VOCABULARIES = [(64, length) for length in (1000, 32000, 50257)]
 _ITEMS = "x, x[:, 0].long(), None, None"
 _LOSS_CALLS = {  # in the dtype of the logits, and as under autocast
     name: [
@@ -99,13 +102,15 @@ _LOSS_CALLS = {  # in the dtype of the logits, and as under autocast
     for name, call in (
         ("class_losses", _ITEMS + ", 1, 0, 0.0, {}"),
         ("logit_gradient", "g := x.new_ones((), dtype={}), " + _ITEMS + ", g, 1, 0, 0.0"),
+        ("loss_and_gradient", "x, x[:, 0].long(), 0, {}"),
     )
 }
 _LOSS_PLANS = {
-    "cross_entropy_loss": "fused",
-    "nll_loss2d_forward": "pixel_losses",
-    "class_losses": "losses",
-    "logit_gradient": "logit_gradient",
+    "cross_entropy_loss": "losses:fused",
+    "nll_loss2d_forward": "losses:pixel_losses",
+    "class_losses": "losses:losses",
+    "logit_gradient": "losses:logit_gradient",
+    "loss_and_gradient": "mean_loss:loss_and_gradient",
 }
 
 
@@ -160,13 +165,17 @@ OPS += [
 OPS += [
     Op(
         name,
-        plan={"cutedsl": f"native_ops_norm.plan.losses:{plan}"},
+        plan={"cutedsl": f"native_ops_norm.plan.{plan}"},
         library="native_ops" if name in _SCHEMAS else "aten",
         dtypes=("float32", "bfloat16", "float16"),
         composite=name != "nll_loss2d_forward",
         has_body=name == "cross_entropy_loss",
         check=f"native_ops_norm.check:{name}",
-        warm=[(shape, call) for shape in _LOSS_SHAPES for call in _LOSS_CALLS.get(name, ())],
+        warm=[
+            (shape, call)
+            for shape in (_VOCABULARIES if name == "loss_and_gradient" else _LOSS_SHAPES)
+            for call in _LOSS_CALLS.get(name, ())
+        ],
         variants={"cutedsl": "native_ops_norm.variants:loss_variants"},
         needs_gate=True,
         aliases=(

@@ -53,7 +53,7 @@ blocks of the same launch."""
 class Recipe(NamedTuple):
     """What is computed, wherever the elements lie."""
 
-    kind: Literal["softmax", "log_softmax", "layer", "rms", "group"]
+    kind: Literal["softmax", "log_softmax", "scaled_softmax", "layer", "rms", "group"]
     backward: bool
     source: str
     """The dtype of the inputs and the weights."""
@@ -294,6 +294,30 @@ class LossesSpec:
 
     def build(self) -> Any:
         return resolve_name("native_ops_norm.kernels.losses:Losses")(self)
+
+
+EARLY_GRADIENT_DTYPES = "float32", "bfloat16"
+"""Those in which a gradient can be made before it is scaled. In float16 it would underflow."""
+
+
+class PerItem(NamedTuple):
+    """The scratch of a mean loss that is made together with its gradient."""
+
+    shares: Any
+    peaks: Any
+    logarithms: Any
+    """Of the sum of exponentials below the peak."""
+    log_p: Any
+    """At the target, in the dtype of the logits."""
+
+
+@dataclass(frozen=True)
+class SharesSpec:
+    dtype: str
+    is_before: bool
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.shares:Shares")(self)
 
 
 @dataclass(frozen=True)

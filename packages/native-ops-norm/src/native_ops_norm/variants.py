@@ -12,6 +12,7 @@ from native_core.kit.plan import Context
 from native_ops_norm.plan.rows import is_followed
 from native_ops_norm.spec import (
     DTYPES,
+    EARLY_GRADIENT_DTYPES,
     BatchRecipe,
     ColumnsSpec,
     CombineSpec,
@@ -22,6 +23,7 @@ from native_ops_norm.spec import (
     PlanesSpec,
     Recipe,
     RowsSpec,
+    SharesSpec,
     TotalsSpec,
     TransposingSpec,
 )
@@ -41,15 +43,11 @@ def variants(at: Context) -> Iterator[Spec]:
     types = [(dtype, dtype) for dtype in DTYPES]
     if "softmax" in kind:
         types.append(("float32", "float16") if backward else ("float16", "float32"))
-    finishes: Any = ["block", "split", *["cluster"] * at.device.has_clusters]
 
     if kind == "group":
         yield from _pixels(at)
     for recipe in (Recipe(kind, backward, *pair) for pair in types):
-        for width, finish in product(recipe.widths, finishes):
-            yield RowsSpec(recipe, width, finish, overlap and is_followed(recipe, finish))
-            if finish == "cluster" and can_stream(recipe, width):
-                yield RowsSpec(recipe, width, finish, streams=True)
+        yield from _rows(at, recipe)
         if has_transposing_rows(recipe, recipe.full_width):
             yield RowsSpec(recipe, recipe.full_width, "block", transposes=True)
         if has_waves(recipe, recipe.full_width):
@@ -75,12 +73,23 @@ def variants(at: Context) -> Iterator[Spec]:
                         yield replace(spec, transposes=True)
 
 
+def _rows(at: Context, recipe: Recipe) -> Iterator[Spec]:
+    finishes: Any = ["block", "split", *["cluster"] * at.device.has_clusters]
+    for width, finish in product(recipe.widths, finishes):
+        yield RowsSpec(recipe, width, finish, at.device.can_overlap and is_followed(recipe, finish))
+        if finish == "cluster" and can_stream(recipe, width):
+            yield RowsSpec(recipe, width, finish, streams=True)
+
+
 def loss_variants(at: Context) -> Iterator[Spec]:
     """The ops share their kernels, so each lists them all."""
     for source in DTYPES:
         for loss in {source, "float32"}:
             yield LossesSpec(source, loss)
             yield from (LogitGradientSpec(source, loss, width) for width in (0, 1, COLUMN_WIDTH))
+    for source in EARLY_GRADIENT_DTYPES:
+        yield from (SharesSpec(source, is_before) for is_before in (False, True))
+        yield from _rows(at, Recipe("scaled_softmax", False, source, source))
 
 
 def batch_variants(at: Context) -> Iterator[Spec]:

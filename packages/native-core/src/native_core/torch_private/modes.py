@@ -14,6 +14,14 @@ def in_backward_pass() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+def may_overwrite_saved(grad: torch.Tensor) -> bool:
+    """In a backward function that was given `grad`: whether autograd frees the saved tensors next,
+    and `grad` is an ordinary tensor. One that `vmap` has batched has no storage."""
+    is_plain = type(grad) is torch.Tensor and torch._C._has_storage(grad)
+    is_kept = torch._C._autograd._get_current_graph_task_keep_graph()  # type: ignore[attr-defined]
+    return is_plain and not is_kept
+
+
 def needs_gradient(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*args, **kwargs)
 

@@ -11,6 +11,7 @@ NEEDED = """
     torch._C._AutoDispatchBelowAutograd
     torch._C._after_autograd_keyset
     torch._C._any_requires_grad
+    torch._C._autograd._get_current_graph_task_keep_graph
     torch._C._autograd._top_saved_tensors_default_hooks
     torch._C._current_graph_task_id
     torch._C._data_address
@@ -33,6 +34,7 @@ NEEDED = """
     torch._C._profiler._ExperimentalConfig
     torch._C._profiler._RecordFunctionFast
     torch._C._storage_id
+    torch._foreach_mul_
     torch._guards.detect_fake_mode
     torch._is_device_backend_autoload_enabled
     torch._ops.OpOverload

@@ -129,6 +129,23 @@ class LogSoftmax(Softmax):
         return (element.x - peak) - logarithm  # a large peak would swallow the logarithm
 
 
+@dataclass
+class ScaledSoftmax(Softmax):
+    """Each row is multiplied by a weight of its own. It saves what `LogSoftmax` subtracts."""
+
+    row_weight: Any = None
+
+    def finalise(self, summary: Fields) -> Fields:
+        peak, scale = super().finalise(summary)
+        return peak, scale * self.row_weight, cute.math.log(summary[1])
+
+    def result(self, element: Element, constants: Fields) -> Float32:
+        return super().result(element, constants[:2])
+
+    def statistics(self, constants: Fields) -> tuple[Any, Any]:
+        return constants[0], constants[2]
+
+
 class SoftmaxBackward(Formula):
     summarised = 2
 
@@ -257,6 +274,7 @@ def formula_of(recipe: Recipe) -> Any:
     return {
         "softmax": (Softmax, SoftmaxBackward),
         "log_softmax": (LogSoftmax, LogSoftmaxBackward),
+        "scaled_softmax": (ScaledSoftmax,),
         "layer": (Layer, LayerBackward),
         "group": (Layer, LayerBackward),
         "rms": (Rms, RmsBackward),

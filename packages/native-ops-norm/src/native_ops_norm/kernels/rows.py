@@ -21,7 +21,7 @@ from cutlass import Float32, Float64, Int32, Int64, cute
 from native_core.kit.dtypes import ITEMSIZE
 from native_cutedsl.launch import DEFAULT_CARVEOUT, CUstream, read_records
 from native_cutedsl.primitives import block, cluster
-from native_cutedsl.primitives.elements import pack, put, unpack
+from native_cutedsl.primitives.elements import get, pack, put, unpack
 from native_cutedsl.primitives.joins import Fields
 from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.memory import (
@@ -203,7 +203,12 @@ class Rows:
         saved = []
         if recipe.backward and recipe.parameters:
             saved = load_statistics(job.tensors, recipe, chunk.row, chunk.active)
-        return self.formula(recipe.result == "float32", Float32(job.grid.length), job.eps, *saved)
+        exact = recipe.result == "float32"
+        formula = self.formula(exact, Float32(job.grid.length), job.eps, *saved)
+        if recipe.kind == "scaled_softmax":
+            address = job.tensors.parameters[0] + 4 * wide(chunk.row)
+            formula.row_weight = get(load_global, address, Float32, chunk.active)
+        return formula
 
     def summarise(self, chunk: Chunk, formula: Any, team: Team) -> Fields:
         chunk.arrive()

@@ -1,9 +1,10 @@
 """Cross-entropy with a gradient of its own, which is made in one read and one write.
 
-As stock PyTorch does, it saves the log-probabilities and never the logits. They are a second result
-of the function, so that a gradient of the gradient can flow through them.
+As stock PyTorch does, it never saves the logits, which a program is free to overwrite. It saves the
+log-probabilities, or for a plain mean the gradient itself. Either is a second result of the
+function, so that a gradient of the gradient can flow through it.
 
-Our two ops are composites, made of the aten ops at the end of this file. Those run whenever the
+Our ops are composites, made of the aten ops at the end of this file. Those run whenever the
 kernels cannot: in a double backward pass, under a tracer, or after a failed launch.
 """
 
@@ -15,7 +16,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from native_ops_norm.spec import MEAN, NO_REDUCTION
+from native_core.base.dtypes import type_name
+from native_core.torch_private.modes import may_overwrite_saved
+from native_core.torch_private.tensors import scale_in_place
+from native_ops_norm.spec import EARLY_GRADIENT_DTYPES, MEAN, NO_REDUCTION
 
 _BACKWARD = "_log_softmax_backward_data"  # which is in our table, and so is known to exist
 
@@ -36,9 +40,14 @@ def fused(
         if weight.requires_grad or not (is_cast or weight.dtype == dtype):
             torch.nn.functional.nll_loss(logits, target, weight)  # for aten's error
         weight = weight.to(dtype)
+    loss: Tensor
+    is_plain_mean = reduction == MEAN and weight is None and not smoothing and logits.dim() == 2
     with _without_autocast(logits):
-        options = reduction, ignore_index, smoothing
-        loss: Tensor = CrossEntropy.apply(logits, target, weight, options, dtype)[0]
+        if is_plain_mean and type_name(logits.dtype) in EARLY_GRADIENT_DTYPES:
+            loss, _ = MeanCrossEntropy.apply(logits, target, ignore_index, dtype)
+        else:
+            options = reduction, ignore_index, smoothing
+            loss, _ = CrossEntropy.apply(logits, target, weight, options, dtype)
     return loss
 
 
@@ -83,6 +92,63 @@ class CrossEntropy(torch.autograd.Function):
             more = _through_log_softmax(log_p_grad, log_p)
             result = more if result is None else result + more
         return result, None, None, None, None
+
+
+class MeanCrossEntropy(torch.autograd.Function):
+    """The forward pass writes the gradient where it would write the log-probabilities. So after
+    `loss.backward()`, which passes 1, the backward pass has nothing to do."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, logits: Tensor, target: Tensor, ignore_index: int, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
+        find_both = torch.ops.native_ops.loss_and_gradient.default
+        loss, gradient, count = find_both(logits, target, ignore_index, dtype)
+        ctx.save_for_backward(gradient, target, count)
+        ctx.set_materialize_grads(False)
+        ctx.ignore_index, ctx.is_in_another_graph = ignore_index, False
+        return loss, gradient
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, gradient_grad: Tensor | None) -> Any:
+        gradient, target, count = ctx.saved_tensors
+        result = None
+        ctx.is_in_another_graph |= torch.is_grad_enabled()
+        with _without_autocast(gradient):
+            if grad is not None:
+                # With every item ignored, the loss is NaN, and so may `grad` be. aten gives zeros.
+                factor = grad.where(count > 0, 1).to(gradient.dtype)
+                if not ctx.is_in_another_graph and may_overwrite_saved(grad):
+                    result = scale_in_place(gradient.detach(), factor)
+                else:
+                    result = gradient * factor
+            if gradient_grad is not None:
+                more = _through_gradient(gradient_grad, gradient, target, count, ctx.ignore_index)
+                result = more if result is None else result + more
+        return result, None, None, None
+
+
+def _through_gradient(
+    grad: Tensor, gradient: Tensor, target: Tensor, count: Tensor, ignore_index: int
+) -> Tensor:
+    """A softmax's backward op. With the shares put back, the gradient is a softmax over `count`."""
+    counts, classes = _classes(target, ignore_index)
+    shares = (counts / count.clamp(min=1)).unsqueeze(1)
+    scaled = gradient.to(count.dtype).scatter_add(1, classes, shares)
+    result = scaled * (grad - count * (scaled * grad).sum(1, keepdim=True))
+    return result.to(gradient.dtype)
+
+
+def loss_and_gradient(
+    logits: Tensor, target: Tensor, ignore_index: int, dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean loss of a matrix's rows, its gradient, and the number of rows that count."""
+    log_p, options = logits.log_softmax(1), (MEAN, ignore_index, 0.0)
+    loss, count = class_losses(
+        log_p, target, None, None, *options, torch.promote_types(dtype, torch.float32)
+    )
+    gradient = logit_gradient(torch.ones_like(count), log_p, target, None, None, count, *options)
+    return loss.to(dtype), gradient, count
 
 
 def class_losses(

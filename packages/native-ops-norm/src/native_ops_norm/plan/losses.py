@@ -1,4 +1,4 @@
-"""Cross-entropy with classes as targets, and the two ops of our own that its gradient is made with.
+"""Cross-entropy with classes as targets, and two ops of our own that its gradient is made with.
 
 An *item* is a token, a sample or a pixel: whatever has one target. Log-probabilities have the
 classes in dim 1, and so lie as [sample][class][pixel].
@@ -6,14 +6,15 @@ classes in dim 1, and so lie as [sample][class][pixel].
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 
 from native_core.kit.axes import is_run, loops
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.integers import ceil_div, greatest
-from native_core.kit.plan import ALIGNMENT, Body, Context, Decline, Launch, Plan, View
-from native_core.kit.steps import Steps
+from native_core.kit.plan import ALIGNMENT, Body, Context, Decline, Launch, Plan, Reference, View
+from native_core.kit.steps import Source, Steps
 from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level, table
 from native_ops_norm.plan import cross_entropy
 from native_ops_norm.plan.operands import dense
@@ -31,7 +32,7 @@ from native_ops_norm.spec import (
 from native_ops_norm.tiling import COLUMN_WIDTH, WARP
 from native_ops_norm.worth import no_gain_on_cross_entropy
 
-_INVALID = Decline("the targets are not classes, or the arguments are empty or invalid")
+INVALID = Decline("the targets are not classes, or the arguments are empty or invalid")
 
 
 def fused(
@@ -48,7 +49,7 @@ def fused(
         return Decline("it gains only where a gradient is needed")
     # Autocast casts the weights, and otherwise they must have the dtype of the logits.
     dtypes = ("float32", "bfloat16", "float16") if at.autocast else (logits.dtype,)
-    if reason := _fault(logits, target, weight, reduction, dtypes, smoothing):
+    if reason := fault(logits, target, weight, reduction, dtypes, smoothing):
         return reason
     if not at.force and (reason := no_gain_on_cross_entropy(logits, smoothing > 0)):
         return reason
@@ -60,7 +61,7 @@ def pixel_losses(
 ) -> Plan | Decline:
     """`nll_loss2d_forward`, which aten adds up with atomics."""
     if len(log_p.shape) != 4:
-        return _INVALID
+        return INVALID
     if reduction == NO_REDUCTION:
         return Decline("aten is as quick with nothing to add up")
     return losses(at, log_p, target, weight, None, reduction, ignore_index, 0.0, log_p.dtype)
@@ -77,28 +78,43 @@ def losses(
     smoothing: float,
     dtype: str,
 ) -> Plan | Decline:
-    if reason := _fault(log_p, target, weight, reduction, (dtype,), smoothing):
+    if reason := fault(log_p, target, weight, reduction, (dtype,), smoothing):
         return reason
     if dtype not in (log_p.dtype, "float32"):
-        return _INVALID
+        return INVALID
     if sums and (sums.shape, sums.dtype) != (target.shape, "float32"):
-        return _INVALID
+        return INVALID
     steps, pixel_dims = Steps(at.device), log_p.shape[2:]
     source = steps.source(log_p, len(loops(pixel_dims, log_p.strides[2:])) <= 1)
-    step = next((axis.stride for axis in loops(pixel_dims, source.strides[2:])), 0)
-    sample, of_class, pixel = (n * log_p.itemsize for n in (*source.strides[:2], step))
-    inputs = [each and each.reference for each in (dense(steps, v) for v in (target, weight, sums))]
-
-    blocks = ceil_div(target.numel, LOSS_ITEMS)
-    is_reduced = reduction != NO_REDUCTION
-    loss = steps.output(() if is_reduced else target.shape, dtype)
-    outputs = loss, steps.output((), dtype), steps.scratch([blocks, 2], "float64")
+    inputs = [dense(steps, view) for view in (target, weight, sums)]
+    loss = steps.output(() if reduction != NO_REDUCTION else target.shape, dtype)
     settings = LossSettings(target.numel, log_p.shape[1], reduction, ignore_index)
-    sizes = table(settings, Level.of(prod(pixel_dims), sample, pixel))
-    arguments = [source.reference, *inputs, *outputs, of_class, smoothing * 1.0, sizes]
-    steps.launches.append(Launch(LossesSpec(log_p.dtype, dtype), arguments))
+    results = loss, steps.output((), dtype)
+    add_losses(steps, source, log_p, inputs, settings, results, dtype, smoothing)
     steps.names.append("losses")
     return steps.plan()
+
+
+def add_losses(
+    steps: Steps,
+    log_p: Source,
+    like: View,
+    inputs: Sequence[Source | None],
+    settings: LossSettings,
+    results: Sequence[Reference],
+    dtype: str,
+    smoothing: float = 0.0,
+) -> None:
+    """`log_p` has the shape and dtype of `like`. The `inputs` are the targets, the weights and the
+    sums, and the `results` the loss and what its mean divides by."""
+    pixel_dims = like.shape[2:]
+    step = next((axis.stride for axis in loops(pixel_dims, log_p.strides[2:])), 0)
+    sample, of_class, pixel = (n * like.itemsize for n in (*log_p.strides[:2], step))
+    partials = steps.scratch([ceil_div(settings.items, LOSS_ITEMS), 2], "float64")
+    tensors = [each and each.reference for each in (log_p, *inputs)]
+    sizes = table(settings, Level.of(prod(pixel_dims), sample, pixel))
+    arguments = [*tensors, *results, partials, of_class, smoothing * 1.0, sizes]
+    steps.launches.append(Launch(LossesSpec(like.dtype, dtype), arguments))
 
 
 def logit_gradient(
@@ -113,14 +129,14 @@ def logit_gradient(
     ignore_index: int,
     smoothing: float,
 ) -> Plan | Decline:
-    if reason := _fault(log_p, target, weight, reduction, (grad.dtype,), smoothing):
+    if reason := fault(log_p, target, weight, reduction, (grad.dtype,), smoothing):
         return reason
     if grad.shape != (target.shape if reduction == NO_REDUCTION else ()):
-        return _INVALID
+        return INVALID
     if total_weight.dtype != grad.dtype or grad.dtype not in (log_p.dtype, "float32"):
-        return _INVALID
+        return INVALID
     if total_weight.shape or (weight_sum and (weight_sum.shape or weight_sum.dtype != "float32")):
-        return _INVALID
+        return INVALID
     steps, classes, pixels = Steps(at.device), log_p.shape[1], prod(log_p.shape[2:])
     is_ready = is_run(log_p.shape, log_p.strides) and log_p.align == ALIGNMENT
     sources = steps.source(log_p, is_ready), *(dense(steps, v) for v in (target, weight, grad))
@@ -144,7 +160,7 @@ def logit_gradient(
     return steps.plan()
 
 
-def _fault(
+def fault(
     logits: View,
     target: View,
     weight: View | None,
@@ -154,13 +170,13 @@ def _fault(
 ) -> Decline | None:
     shape = logits.shape
     if len(shape) < 2 or logits.numel == 0 or reduction not in REDUCTIONS:
-        return _INVALID
+        return INVALID
     if target.dtype != "int64" or target.shape != (shape[0], *shape[2:]):
-        return _INVALID
+        return INVALID
     if weight and (weight.shape != shape[1:2] or weight.dtype not in weight_dtypes):
-        return _INVALID
+        return INVALID
     if not 0 <= smoothing <= 1:
-        return _INVALID
+        return INVALID
     return (
         Decline("there are too many items or classes")
         if greatest(target.numel, shape[1]) > MAX_LENGTH
