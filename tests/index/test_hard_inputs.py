@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -77,6 +78,23 @@ def test_rows_that_are_no_whole_vectors(ours, dtype, width):
 
 def test_a_large_table_is_read_in_strips(ours):
     ours(randn(5000, 1024).index_select, 0, ids(5000, 10_001))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32], ids=str)
+@pytest.mark.parametrize("pattern", ["uniform", "sorted", "the last row"])
+def test_a_long_table_is_read_in_bands(force, pattern, dtype):
+    """Three bands, of which the last is short, and a last block with a few indices."""
+    x, i = randn(40_001, 168)[:, 4:-4], ids(40_001, 100_003)
+    i = {"uniform": i, "sorted": i.sort().values, "the last row": i * 0 + 40_000}[pattern].to(dtype)
+    with native_core.disabled():
+        expected, negative, spaced = x[i], i - len(x), torch.stack([i, i * 0], 1)[:, 0]
+    for call in (
+        partial(x.index_select, 0, spaced),
+        partial(x.gather, 0, i[:, None].expand_as(expected)),
+        partial(x.__getitem__, negative.long()),
+    ):
+        with compiling.wait_for_optional():
+            assert torch.equal(in_both(call, kernel="bands"), expected)
 
 
 def test_minus_one_and_the_last_index_are_one_row(ours):
@@ -266,6 +284,7 @@ BAD_INDEX = """
     [
         ("pieces", "x[i]", "i[7] = -201"),
         ("pieces", "x.index_copy_(0, i, v)", "i[7] = 2**32"),
+        ("bands", "x.repeat(150, 1).index_select(0, i.repeat(300))", "i[7] = 30_000"),
         ("staged", "x.index_select(1, i)", "i[7] = -1"),
         ("held runs", "x.index_add_(0, i, v)", "i[7] = 200"),
         ("held runs", "x.index_put_((i,), v, True)", "i[7] = -2**63"),  # a NaN cast to int64

@@ -115,3 +115,19 @@ def test_what_takes_a_call(request, call, x, usual, in_deterministic_mode):
     assert usual in outcome()
     request.getfixturevalue("deterministic")
     assert in_deterministic_mode in outcome()
+
+
+@pytest.mark.parametrize(
+    "rows, width, count, kernel",
+    [
+        (50_001, 68, 100_003, "bands"),
+        (170_000, 256, 2_000_000, "bands"),
+        (170_000, 256, 200_000, "pieces"),  # few rows are chosen twice
+        (170_000, 40, 2_000_000, "pieces"),  # reading the indices again would cost too much
+        (170_000, 255, 2_000_000, "pieces"),  # rows are no whole vectors
+        (170_000, 512, 2_000_000, "pieces"),
+        (20_000, 256, 2_000_000, "pieces"),
+    ],
+)
+def test_which_gathers_go_in_bands(rows, width, count, kernel):
+    assert plan_of(lambda x: x.index_select(0, ids(count)), meta(rows, width)).kernel == kernel

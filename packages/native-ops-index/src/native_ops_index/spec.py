@@ -86,6 +86,19 @@ class PiecesSpec:
         return _kernel("pieces:Pieces", self)
 
 
+MOST_SHARED = 4 * THREADS
+"""The indices that one block of the `bands` kernel may have."""
+
+
+@dataclass(frozen=True)
+class BandsSpec:
+    index_dtype: str
+    is_optional: ClassVar[bool] = True
+
+    def build(self) -> Any:
+        return _kernel("bands:Bands", self)
+
+
 @dataclass(frozen=True)
 class KeysSpec:
     nest: NestShape

@@ -11,6 +11,7 @@ from native_core.kit.integers import ceil_div, greatest, least, round_up
 from native_cutedsl.device import Device
 from native_cutedsl.primitives.sizes import VECTOR_BYTES
 from native_ops_index.spec import (
+    MOST_SHARED,
     RUN_UNROLL,
     STAGED_UNROLL,
     TALLY_THREADS,
@@ -27,6 +28,9 @@ LEAST_ROW_TO_SPREAD = 8
 
 _CACHED_BYTES = 12 << 20  # what an H100's L2 cache keeps of a table, beside a stream of results
 _STRIP = 32  # vectors: with narrower strips, the result's writes are scattered too finely
+_SHARE_BYTES = 512 << 10  # of rows: the most for one block, if all its indices fall in one band
+_ROW_BYTES_PER_BAND = 64  # each band reads the indices again, which then adds at most an eighth
+_MOST_BANDED_BYTES = 1536  # on wider rows and sorted indices, that would leave us behind aten
 _GROUP_BYTES = 100 << 10  # two blocks of staged rows share an SM, and hide each other's loads
 _THREAD_BYTES = 192  # of staged rows, so that an SM has over a thousand threads
 _LEAST_STAGED_BYTES = 512  # the L1 cache serves shorter rows in a few cycles too
@@ -51,6 +55,24 @@ def in_cached_strips(indexing: Indexing, axes: tuple[Axis, ...]) -> tuple[Axis, 
         return axes
     strips = Axis(row.size // _STRIP, tuple(_STRIP * stride for stride in row.strides))
     return row._replace(size=_STRIP), chosen, strips
+
+
+class Banding(NamedTuple):
+    share: int
+    bands: int
+    band_rows: int
+
+
+def choose_bands(rows: int, row_bytes: int, count: int) -> Banding | None:
+    """For `count` indices into a table of so many rows. None unless rows are chosen several times,
+    and are too many for even a strip of each to stay in the L2 cache."""
+    bands = ceil_div(rows * row_bytes, _CACHED_BYTES)
+    if count < 2 * rows or rows * _STRIP * VECTOR_BYTES <= _CACHED_BYTES:
+        return None
+    if row_bytes > _MOST_BANDED_BYTES or not 1 < bands <= row_bytes // _ROW_BYTES_PER_BAND:
+        return None
+    share = least(_SHARE_BYTES // row_bytes, MOST_SHARED)
+    return Banding(share, bands, ceil_div(rows, bands))
 
 
 class Staging(NamedTuple):

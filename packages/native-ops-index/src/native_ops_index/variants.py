@@ -17,6 +17,7 @@ from native_ops_index.spec import (
     MAX_INDICES,
     NEST_DEPTHS,
     BagsSpec,
+    BandsSpec,
     KeysSpec,
     Kind,
     NestShape,
@@ -62,6 +63,7 @@ def variants(at: Context) -> Iterator[Spec]:
 
 
 def _moves() -> Iterator[Spec]:
+    yield from map(BandsSpec, INDEX_DTYPES)
     for writes_table in False, True:
         for nest, size in product(_NESTS, _PIECE_BYTES):
             for pieces in {1, pieces_for_a_thread(MAX_COUNT, size)}:

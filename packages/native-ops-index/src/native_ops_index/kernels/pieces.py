@@ -85,12 +85,12 @@ class Pieces:
             pieces, targets = load(in_dense), spread(places_in_table(nest, places))
         else:
             pieces, targets = load(spread(places_in_table(nest, places))), in_dense
-        store = store_global if self.spec.writes_table else _store_once
+        store = store_global if self.spec.writes_table else store_once
         for target, piece, where in zip(targets, pieces, exist, strict=True):
             store(target, piece, where, nbytes)
 
 
-def _store_once(address: Int64, piece: Words, where: Boolean, nbytes: int) -> None:
+def store_once(address: Int64, piece: Words, where: Boolean, nbytes: int) -> None:
     """A store that the L2 cache drops first, so that it keeps the table's rows instead."""
     words = ", ".join(f"${2 + k}" for k in range(len(piece)))
     kind = f"v{len(piece)}.b32" if len(piece) > 1 else f"b{8 * nbytes}"

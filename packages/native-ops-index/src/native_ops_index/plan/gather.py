@@ -17,7 +17,7 @@ from native_ops_index.plan.indexing import (
     by_slices,
     by_subscripts,
 )
-from native_ops_index.plan.moves import Move, move_pieces, move_staged
+from native_ops_index.plan.moves import Move, gather_in_bands, move_pieces, move_staged
 
 
 def index_select(at: Context, x: View, dim: int, index: View) -> Plan | Decline:
@@ -45,12 +45,14 @@ def _gather(at: Context, x: View, indexing: Indexing | None) -> Plan | Decline:
     if strides is None:
         return Decline("the layout of aten's result is ambiguous")
     move = Move(indexing, x.dtype, Source(x, x.strides, x.align), Source(Output(0), strides), False)
+    result = Allocate(indexing.shape, x.dtype, strides)
+    if banded := gather_in_bands(move):
+        return Plan("bands", [result], [banded])
     staged = move_staged(move, at.device)
     if isinstance(launch := staged or move_pieces(move), Decline):
         return launch
     if not at.force and (reason := worth.no_gain_from_move(move, launch.spec)):
         return reason
-    result = Allocate(indexing.shape, x.dtype, strides)
     return Plan("staged" if staged else "pieces", [result], [launch])
 
 

@@ -28,6 +28,7 @@ from native_ops_index.plan.indexing import (
 from native_ops_index.spec import (
     MAX_COUNT,
     STAGED_DEPTH,
+    BandsSpec,
     IndexedDim,
     PiecesSpec,
     StagedRows,
@@ -67,6 +68,23 @@ def move_pieces(move: Move) -> Launch | Decline:
     tensors = move.table.reference, move.dense.reference, *nest.indices
     spec = PiecesSpec(nest.shape, piece_bytes, pieces, move.writes_table)
     return Launch(spec, [*tensors, nest.total, row_pieces, nest.sizes])
+
+
+def gather_in_bands(move: Move) -> Launch | None:
+    """None unless the call suits that kernel."""
+    indexing, axes, itemsize = move.indexing, move.axes, ITEMSIZE[move.dtype]
+    if len(indexing.indices) != 1 or len(axes) != 2 or axes[1].stride != 0:
+        return None
+    row_bytes, (index,) = axes[0].size * itemsize, indexing.indices
+    if widest_piece(indexing, axes, itemsize, move.table.align) != VECTOR_BYTES:
+        return None
+    if not (tile := tiling.choose_bands(index.size, row_bytes, axes[1].size)):
+        return None
+    nest = lay_out_nest(indexing, in_pieces(axes, VECTOR_BYTES // itemsize), itemsize)
+    if isinstance(nest, Decline):
+        return None
+    tensors = move.table.reference, move.dense.reference, index.view
+    return Launch(BandsSpec(index.view.dtype), [*tensors, *tile, nest.sizes])
 
 
 def move_staged(
