@@ -45,7 +45,7 @@ SLACK_BYTES = 10 << 20
 MOST_ROUNDS = 15
 # aten counts as slow from so many times the floor: 1.25 times the family's target.
 SLOW_FROM = {"scan": 1.5, "batchnorm": 2.0, "gather": 1.7, "scatter": 2.9, "image": 1.9}
-SLOW_FROM |= {"masks": 1.45, "optim": 1.45, "loss": 3.0}
+SLOW_FROM |= {"masks": 1.45, "optim": 1.45, "loss": 3.0, "convolution": 2.5}
 
 # Every run has these too, each of a kind that random calls seldom reach.
 _LAYER = "w = like(768); g = like(*x.shape); _, *s = aten.native_layer_norm(x, [768], w, w, 1e-5)"
@@ -115,8 +115,8 @@ class Timing(NamedTuple):
 
 def slack_us(family: str, call: Callable[[torch.Tensor], Any], x: torch.Tensor) -> float:
     """Softmax, the norms and the loss must not depend on the batch, nor a tensor's norm on its
-    list. Some calls of three other families are taken for their bits too."""
-    calls = aten_calls(call, x) if family in ("scan", "batchnorm", "image") else []
+    list. Some calls of four other families are taken for their bits too."""
+    calls = aten_calls(call, x) if family in ("scan", "batchnorm", "image", "convolution") else []
     is_obliged = family in ("softmax", "norm", "loss", "optim") or any(
         map(is_taken_for_its_bits, calls)
     )
@@ -126,8 +126,11 @@ def slack_us(family: str, call: Callable[[torch.Tensor], Any], x: torch.Tensor) 
 def is_taken_for_its_bits(call: AtenCall) -> bool:
     """aten's scan of one row is not repeatable. An instance norm must not depend on the batch, nor
     may a batch norm in eval. There, `native_batch_norm` gives the same bits in our hands as in
-    aten's, so we may decline it. So we may an image's copies and maxima, but not its sums."""
+    aten's, so we may decline it. So we may an image's copies and maxima, but not its sums. Nor
+    may the batch decide who makes a convolution's result, or its gradient for the input."""
     name = call.op.overloadpacket.__name__
+    if "convolution" in name:
+        return name != "convolution_backward" or call.args[-1][0]
     if any(word in name for word in ("upsample", "pool", "pad", "grid")):
         return not has_atens_bits(name)
     if name == "cumsum":

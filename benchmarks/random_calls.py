@@ -7,6 +7,7 @@ import random
 from dataclasses import replace
 
 import torch
+from random_convolutions import random_convolution
 from random_images import random_image_call
 from random_indexing import random_gather, random_scatter
 from random_shapes import (
@@ -254,6 +255,7 @@ FAMILIES = {
     "gather": random_gather,
     "scatter": random_scatter,
     "image": random_image_call,
+    "convolution": random_convolution,
     "masks": random_mask_call,
     "loss": random_loss,
     "optim": random_update,

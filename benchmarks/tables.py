@@ -32,6 +32,7 @@ TITLES = {
     "gather": "Gathers",
     "scatter": "Scatters",
     "image": "Images",
+    "convolution": "Convolutions",
     "loss": "Cross-entropy",
     "masks": "Masks",
     "optim": "The optimiser",

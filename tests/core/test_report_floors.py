@@ -13,6 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from native_core.tools.console import plain_console
 from native_core.tools.report import costliest, tables, times, traffic
 from native_core.tools.report.collect import Report
+from native_core.torch_private.profiler import OpCall, Operand
 
 pytestmark = pytest.mark.filterwarnings("ignore:CUDA is not available")
 
@@ -96,6 +97,11 @@ TRAFFIC = {
     "whole loss": ("cross_entropy_loss", lambda: F.cross_entropy(X, INDEX), SIZE + 64 + 4),
     "read input": ("gelu_backward", backward(F.gelu), 4 + 2 * SIZE),
     "unread input": ("avg_pool2d_backward", backward(lambda x: F.avg_pool2d(x[None], 2)), 4 + SIZE),
+    "depthwise gradient": (
+        "convolution_backward",
+        backward(lambda x: F.conv1d(x, TABLE[:8, None, :1], groups=8)),
+        4 + SIZE + 8 * 4,
+    ),
     "mask of results": (
         "native_layer_norm_backward",
         backward(lambda x: F.layer_norm(x, [16])),
@@ -113,6 +119,7 @@ SPARSE, CHARS = X.to_sparse(), torch.ones(32, 32, dtype=torch.int8)
 NO_FLOOR = [
     ("mm", lambda: X @ Y.T, "arithmetic"),
     ("_int_mm", lambda: torch._int_mm(CHARS, CHARS), "arithmetic"),
+    ("convolution_backward", backward(lambda x: F.conv1d(x, Y[None])), "arithmetic"),
     ("copy_", lambda: X.half(), "transfer"),
     ("nonzero", lambda: X.nonzero(), "unknown"),
     ("index", lambda: TABLE[INDEX], "unknown"),
@@ -138,6 +145,21 @@ def test_each_form_of_attention_and_convolution_is_arithmetic():
     )
     assert all(map(traffic.is_arithmetic, forms))
     assert not traffic.is_arithmetic("_convert_indices_from_coo_to_csr")
+
+
+@pytest.mark.parametrize(
+    "op, arguments, channels",
+    [
+        ("cudnn_convolution", [(1, 1), (2, 2), (1, 1), 1, False, False, True], 3),
+        ("_conv_depthwise2d", [(3, 3), None, (2, 2), (1, 1), (1, 1)], 1),
+    ],
+)
+def test_a_convolution_of_few_channels_has_a_floor(op, arguments, channels):
+    x, weight = torch.empty(2, 3, 8, 8), torch.empty(3, channels, 3, 3)
+    operands = (Operand(t.dtype, tuple(t.shape), t.stride(), k) for k, t in enumerate((x, weight)))
+    call = OpCall(f"aten::{op}", (*operands, *arguments))
+    assert traffic.is_thin_convolution(call)
+    assert traffic.bytes_moved(call) == x.nbytes + weight.nbytes + x.nbytes // 4
 
 
 def test_an_ops_time_over_its_floor_includes_the_ops_inside_it(watch):

@@ -214,6 +214,12 @@ def test_indexing(ours, dtype, layout, rows, n):
         ours(aten._embedding_bag_dense_backward, bags, i, *saved, rows, False, 1, None)
 
 
+def test_a_gather_in_bands(ours):
+    x, i = torch.randn(50_001, 68).cuda(), torch.arange(100_003).flip(0).remainder(50_001).cuda()
+    with compiling.wait_for_optional():
+        ours(x.index_select, 0, i)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 @pytest.mark.parametrize("shape", [(3, 5, 7, 9), (1, 24, 3, 1204)])
@@ -231,6 +237,23 @@ def test_images(ours, dtype, layout, shape):
     ours(aten.grid_sampler_2d_backward, sampled, x, grid, 0, 1, False, [True, True])
 
 
+@pytest.mark.parametrize("shape", [(3, 3, 7, 9), (2, 4, 9, 16)], ids=str)
+@pytest.mark.parametrize("length, stride, padding", [(3, 1, 1), (5, 2, 2), (7, 2, 0)])
+def test_convolutions(ours, shape, length, stride, padding):
+    x, aten, channels = torch.randn(shape).bfloat16().cuda(), torch.ops.aten, shape[1]
+    weight, bias = torch.randn(channels, 1, length, length).to(x), torch.randn(channels).to(x)
+    window = [stride] * 2, [padding] * 2, [1, 1]
+    y = ours(aten._conv_depthwise2d, x, weight, [length] * 2, bias, *window)
+    ours(aten.convolution_backward, y, x, weight, None, *window, False, [0], channels, [True] * 3)
+    for count, layout in (8, torch.channels_last), (67, torch.contiguous_format):
+        weight = torch.randn(count, channels, length + 1, length + 1).to(x, memory_format=layout)
+        options = [padding + 1] * 2, [stride] * 2, [1, 1], 1, False, False, True
+        y = ours(aten.cudnn_convolution, x, weight, *options)
+        if count == 8:
+            options = *options[1::-1], [1, 1], False, [0], 1, [False, True, True]
+            ours(aten.convolution_backward, y, x, weight, [count], *options)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("shape", [(3, 1029), (1100, 3), (3, 37, 45), (3, 64, 44)], ids=str)
 def test_losses(ours, dtype, shape):
@@ -241,6 +264,8 @@ def test_losses(ours, dtype, shape):
     sums = (log_p * weight.view(-1, *[1] * len(shape[2:]))).sum(1, dtype=torch.float32)
     loss, total = ours(ops.class_losses, log_p, target, weight, sums, *options, dtype)
     ours(ops.logit_gradient, loss, log_p, target, weight, weight.float().sum(), total, *options)
+    if len(shape) == 2:
+        ours(ops.loss_and_gradient, logits, target, 2, dtype)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

@@ -22,6 +22,7 @@ _, i = aten.max_pool2d_with_indices(y, 3, 2, 1)
 """
 GRID = "p = like(len(x), 9, 11, 2) / 2"
 SAMPLED = "y = like(*x.shape[:2], 3, 4); p = like(len(x), *x.shape[2:], 2) / 2"
+FILTERS = "w = like(4, 1, 3, 3); b = like(4); one = [1, 1]; rest = False, [0, 0], 4, [True] * 3"
 POOLS = [f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)]
 FUNCTIONS = ["interpolate", "pad", "grid_sample", *POOLS, *(f"adaptive_{name}" for name in POOLS)]
 
@@ -99,6 +100,67 @@ class TestImages(Conformance):
         )
     ]
     opinfo = [f"nn.functional.{name}" for name in FUNCTIONS]
+
+
+class TestConvolutions(Conformance):
+    ops, device = OPS, DEVICE
+    samples = [
+        sample(
+            "depthwise",
+            "bfloat16",
+            "aten._conv_depthwise2d(x, w, [3, 3], b, [2, 2], [1, 1], [1, 1])",
+            "w = like(x.shape[1], 1, 3, 3); b = like(len(w))",
+        ),
+        sample(
+            "depthwise on cuDNN",
+            "float16",
+            "aten.cudnn_convolution(x, w, [2, 2], [1, 1], [1, 1], len(w), False, False, True)",
+            "w = like(x.shape[1], 1, 5, 5)",
+        ),
+        sample(
+            "depthwise gradients",
+            "float32",
+            "aten.convolution_backward(g, x, w, [len(w)], *n, False, [0], len(w), [True] * 3)",
+            "w = like(x.shape[1], 1, 5, 5); g = like(*x.shape); n = [1], [2], [1]",
+        ),
+        sample(
+            "stem's gradients",
+            "float16",
+            "aten.convolution_backward(g, x, w, [16], [1], [1], [1], False, [0], 1, mask)",
+            "x = x[:, :3]; w = like(16, 3, 3, 3); mask = False, True, True; "
+            "g = like(len(x), *x.shape[2:], 16).movedim(-1, 1)",
+        ),
+        *(
+            sample(
+                f"stem {is_last}",
+                "bfloat16",
+                "aten.cudnn_convolution(x, w, [3, 3], [2, 2], [1, 1], 1, False, False, True)",
+                "x = x[:, :3]; w = like(72, 3, 7, 7)",
+                is_last=is_last,
+            )
+            for is_last in (False, True)
+        ),
+    ]
+    errors = [
+        sample("", "bfloat16", call, FILTERS, shape=(2, 4, 6, 6))
+        for call in (
+            "aten._conv_depthwise2d(x, w[:3], [3, 3], None, one, one, one)",
+            "aten._conv_depthwise2d(x, w, [3, 3], b[:3], one, one, one)",
+            "aten._conv_depthwise2d(x, w, [3, 3], b.float(), one, one, one)",
+            "aten._conv_depthwise2d(x, w.half(), [3, 3], None, one, one, one)",
+            "aten._conv_depthwise2d(x[0], w, [3, 3], None, one, one, one)",
+            "aten._conv_depthwise2d(x[:0], w, [3, 3], None, one, one, one)",
+            "aten.cudnn_convolution(x, w, one, one, one, 1, False, False, True)",
+            "aten.cudnn_convolution(x, x.half(), one, one, one, 1, False, False, True)",
+            "aten.cudnn_convolution(x, x, [-1, 0], one, one, 1, False, False, True)",
+            "aten.convolution_backward(x.half(), x, w, None, one, one, one, *rest)",
+            "aten.convolution_backward(x[:1], x, w, None, one, one, one, *rest)",
+            "aten.convolution_backward(x, x, w, None, [0, 0], one, one, *rest)",
+            "aten.convolution_backward(x, x, w, None, one, [1, 1, 1], one, *rest)",
+            "aten.convolution_backward(x, x, w[:3], None, one, one, one, *rest)",
+        )
+    ]
+    opinfo = ["nn.functional.conv2d"]
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -17,7 +17,7 @@ from native_ops_image import tiling
 from native_ops_image.ops import OPS
 from native_ops_image.plan import windows
 from native_ops_image.spec import CUBIC, SLOPE_BITS
-from native_ops_image.workloads import image
+from native_ops_image.workloads import convolution, image
 
 aten = torch.ops.aten
 
@@ -81,7 +81,7 @@ def test_the_batch_does_not_decide_where_atens_bits_ignore_it():
     assert compared > 100
 
 
-@pytest.mark.parametrize("workload", image(), ids=lambda workload: workload.name)
+@pytest.mark.parametrize("workload", image() + convolution(), ids=lambda workload: workload.name)
 def test_we_take_the_workloads(workload):
     assert specs_of(plan_of(*workload.prepare("meta")))
 

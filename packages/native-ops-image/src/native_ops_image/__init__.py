@@ -1,4 +1,4 @@
-"""Faster resizing, pooling, padding and `grid_sample` on NVIDIA GPUs. Installing it is enough.
+"""Faster resizing, pooling, padding, `grid_sample` and some convolutions on NVIDIA GPUs.
 
 Except in `grid_sample`, each output reads a *window* of the input along each spatial dim, and each
 position in a window is a *tap*, with a weight. A gradient is the same kind of sum, over the

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from native_core.kit.accuracy import bits_of, equal_or_nan, ulp
+from native_ops_image.spec import STEM_TAPS
 
 Reference = Callable[..., Any]
 Results = Tensor | Sequence[Tensor | None]
@@ -32,7 +33,11 @@ def exact(result: Results, reference: Reference, *args: Any) -> None:
 
 
 def accurate(
-    result: Results, reference: Reference, *args: Any, truth: Reference | None = None
+    result: Results,
+    reference: Reference,
+    *args: Any,
+    truth: Reference | None = None,
+    roundings: int = _ROUNDINGS,
 ) -> None:
     """The error may be twice that of aten in float32, plus a few roundings of the largest sum of
     terms' sizes, plus one of the result's own. `truth` stands in for aten in the values."""
@@ -42,7 +47,7 @@ def accurate(
     for ours, (wide, single, sizes) in zip(_tensors(result), triples, strict=True):
         _assert_same_shape(ours, wide)
         largest = torch.maximum(_largest(wide), _largest(sizes))
-        allowed = 2 * _largest(single - wide) + _ROUNDINGS * ulp(largest, torch.float32)
+        allowed = 2 * _largest(single - wide) + roundings * ulp(largest, torch.float32)
         allowed = allowed + ulp(wide.abs().nan_to_num(0, 0), ours.dtype)
         is_right = ((ours - wide).abs() <= allowed) | equal_or_nan(ours, single.to(ours.dtype))
         is_right |= ~ours.isfinite() & single.isnan()  # aten may have had infinity times zero
@@ -50,11 +55,16 @@ def accurate(
         _assert_all("are too far from float64's", is_right)
 
 
-nearest = nearest_exact = pad = max_pool = adaptive_max_pool = exact
+nearest = nearest_exact = pad = max_pool = adaptive_max_pool = depthwise_convolution = exact
 interpolate = avg_pool = adaptive_avg_pool = sample = cudnn_sample = accurate
 interpolate_backward = avg_pool_backward = adaptive_avg_pool_backward = accurate
 pad_backward = max_pool_backward = adaptive_max_pool_backward = accurate
-sample_backward = cudnn_sample_backward = accurate
+sample_backward = cudnn_sample_backward = convolution_backward = accurate
+
+
+def cudnn_convolution(result: Tensor, reference: Reference, *args: Any) -> None:
+    """The tensor cores cut a sum short, and do not round it, each time that they add to it."""
+    accurate(result, reference, *args, roundings=_ROUNDINGS + args[1][0].numel() // STEM_TAPS)
 
 
 def _transposes(

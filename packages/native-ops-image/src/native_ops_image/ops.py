@@ -18,6 +18,10 @@ def _pooling(function: str, module: str, rank: int) -> tuple[str, ...]:
 _RESIZING = *_public("functional.interpolate", "Upsample"), "resizing"
 _PADDING = *_public("functional.pad"), "padding"
 _SAMPLING = _public("functional.grid_sample")
+_CONVOLVING = (
+    *_public("functional.conv1d", "functional.conv2d", "Conv1d", "Conv2d"),
+    *("torch.conv1d", "torch.conv2d", "convolution", "conv"),
+)
 
 # A forward op's plan and further names. Its backward op has both names with `_backward` added.
 _FORWARD = {
@@ -62,20 +66,60 @@ _WARM = [
     )
 ]
 
-OPS = [
+# Depthwise filters on planes with pieces of each width, and stems. Each call has its gradients.
+_CONVOLVE = (
+    "aten.convolution_backward(F.conv2d(x, w := x.new_empty({}), None, *(n := {})), x, w, None, "
+    "*n[:3], False, [0], n[3], [n[3] > 1, True, False])"
+)
+_WARM_CONVOLUTIONS = [
+    *(
+        ((8, 8, side, side), _CONVOLVE.format((8, 1, n, n), ([step] * 2, [n // 2] * 2, [1, 1], 8)))
+        for side in (56, 28, 14, 7)
+        for n, step in ((3, 1), (3, 2), (5, 1), (5, 2), (7, 1))
+    ),
+    *(
+        ((64, 3, 224, 224), _CONVOLVE.format((64, 3, n, n), ([n] * 2, [0, 0], [1, 1], 1)))
+        for n in (7, 14, 16)
+    ),
+]
+
+_DTYPES = "float32", "bfloat16", "float16"
+_FAMILY = "image", "native-ops-image"
+
+_WINDOW_OPS = [
     Op(
         name + suffix,
         plan={"cutedsl": f"native_ops_image.plan.{plan}{suffix}"},
-        dtypes=("float32", "bfloat16", "float16"),
+        dtypes=_DTYPES,
         check=f"native_ops_image.check:{plan.partition(':')[2]}{suffix}",
         warm=_WARM if name + suffix == "avg_pool2d" else (),
         variants={"cutedsl": "native_ops_image.variants:variants"},
         needs_gate=True,
-        aliases=(*names, "image", "native-ops-image"),
+        aliases=(*names, *_FAMILY),
     )
     for name, (plan, names) in _FORWARD.items()
     for suffix in ("", "_backward")
 ]
+
+_CONVOLUTION_OPS = [
+    Op(
+        name,
+        plan={"cutedsl": f"native_ops_image.plan.convolve:{function}"},
+        dtypes=_DTYPES,
+        check=f"native_ops_image.check:{function}",
+        warm=_WARM_CONVOLUTIONS if name == "convolution_backward" else (),
+        variants={"cutedsl": "native_ops_image.variants:convolution_variants"},
+        needs_gate=True,
+        aliases=(*_CONVOLVING, *_FAMILY),
+    )
+    for name, function in (
+        ("_conv_depthwise2d", "depthwise_convolution"),
+        ("cudnn_convolution", "cudnn_convolution"),
+        ("convolution_backward", "convolution_backward"),
+    )
+]
+
+OPS = [*_WINDOW_OPS, *_CONVOLUTION_OPS]
 
 
 def register() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
@@ -30,6 +31,12 @@ class Strides(NamedTuple):
     x: Any
     y: Any = 0
     z: Any = 0
+
+    @staticmethod
+    def of(strides: Sequence[int], itemsize: int) -> Strides:
+        """From those of a tensor of four dims."""
+        sample, channel, y, x = (itemsize * stride for stride in strides)
+        return Strides(sample, channel, x, y)
 
 
 # Windows
@@ -217,3 +224,138 @@ class CornersSpec:
 
     def build(self) -> Any:
         return _kernel("corners:Corners", self)
+
+
+# Convolutions. A *filter* is the weights of one output channel.
+
+
+class Extent(NamedTuple):
+    """How a depthwise convolution's tiles cover one dim."""
+
+    inputs: Any
+    outputs: Any
+    first_output: Any
+    first_input: Any
+    """Where the first tile starts. For the input's gradient, that may be before the image."""
+
+
+class DepthwiseGrid(NamedTuple):
+    blocks: Any
+    tiles: Any
+    """Of all planes, or for the filters' gradient, of one channel."""
+    splits: Any = 0
+    """The warps that share a channel in the filters' gradient. Each adds up `chunk` tiles."""
+    chunk: Any = 0
+
+
+Role = Literal["output", "input_gradient", "filter_gradient"]
+
+
+@dataclass(frozen=True)
+class DepthwiseSpec:
+    role: Role
+    dtype: str
+    length: int
+    """Of each side of a filter."""
+    stride: int
+    width: int
+    """Columns in a piece of the input. More than one needs a padding of half the length."""
+
+    @property
+    def output_width(self) -> int:
+        return max(self.width // self.stride, 1)
+
+    @property
+    def columns(self) -> int:
+        """The outputs across a thread's tile. `rows` are those down it. Two columns of single
+        elements share their loads, which repays scattered stores only under a small filter."""
+        has_two = self.role == "filter_gradient" or self.length == 3
+        return max(self.output_width, 1 + has_two)
+
+    @property
+    def rows(self) -> int:
+        """More rows share more of their loads, but all the loads must fit in registers."""
+        is_light = self.stride == 1 and self.length < 7 and self.width * ITEMSIZE[self.dtype] <= 8
+        return 8 if is_light else 4
+
+    def build(self) -> Any:
+        return _kernel("depthwise:Depthwise", self)
+
+
+class SumsGrid(NamedTuple):
+    sums: Any
+    weights: Any
+    """Of one filter."""
+    splits: Any
+    lanes: Any
+    """The sums that a block has, as a power of two. Its other threads share their splits."""
+
+
+@dataclass(frozen=True)
+class FilterSumsSpec:
+    dtype: str
+
+    def build(self) -> Any:
+        return _kernel("filter_sums:FilterSums", self)
+
+
+WARP = 32
+DEPTHWISE_THREADS = STEM_THREADS = 128
+STEM_GRADIENT_BLOCKS = 3
+"""On one SM."""
+
+STEM_CHANNELS, STEM_COLUMNS, STEM_TAPS = 64, 32, 16
+"""A warp has the sums of so many channels, for so many pixels, or in the gradient so many taps. For
+the result, it adds so many taps in each step."""
+STEP_BYTES = 2 * STEM_CHANNELS * STEM_TAPS
+"""The weights of one step."""
+MOST_PADDED_LENGTH = 15
+"""Of a filter, along a dim with padding. Each of its rows and columns then has a bit of a word."""
+
+ALONG_PLANES, ALONG_CHANNELS, BY_ELEMENTS = range(3)
+
+
+class StemGrid(NamedTuple):
+    blocks: Any
+    pixels: Any
+    """Of all samples' results."""
+    channels: Any
+    """Of the result."""
+    taps: Any
+    steps: Any
+    """The groups into which the taps are cut."""
+    access: Any
+    """Which way the result moves in vectors, if any."""
+    splits: Any = 0
+    """The warps that share a sum in the gradient. Each adds up `chunk` pixels."""
+    chunk: Any = 0
+
+
+@dataclass(frozen=True)
+class StemSpec:
+    dtype: str
+    width: int
+    """Neighbouring taps in a piece of the input."""
+    overlap: bool
+
+    def build(self) -> Any:
+        return _kernel("stem.forward:Stem", self)
+
+
+@dataclass(frozen=True)
+class StemFiltersSpec:
+    width: int
+    overlap: bool
+
+    def build(self) -> Any:
+        return _kernel("stem.filters:StemFilters", self)
+
+
+@dataclass(frozen=True)
+class StemGradientSpec:
+    dtype: str
+    is_last: bool
+    """Whether the incoming gradient is channels-last."""
+
+    def build(self) -> Any:
+        return _kernel("stem.gradient:StemGradient", self)

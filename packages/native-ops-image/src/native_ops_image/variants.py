@@ -19,14 +19,24 @@ from native_ops_image.spec import (
     CellsSpec,
     Combine,
     CornersSpec,
+    DepthwiseSpec,
+    FilterSumsSpec,
     PixelsSpec,
     PlanesSpec,
+    Role,
     SampleSpec,
+    StemFiltersSpec,
+    StemGradientSpec,
+    StemSpec,
     TeamsSpec,
 )
 
 _DTYPES = "float32", "bfloat16", "float16"
 _WORDS_IN_FLIGHT = 24  # for a thread: more would leave too few registers for its sums
+
+DEPTHWISE_LENGTHS = 3, 5, 7
+DEPTHWISE_STRIDES = 1, 2
+STEM_WIDTHS = 4, 2, 1
 
 
 def widths_of(combine: Combine, dtype: str) -> list[int]:
@@ -50,7 +60,7 @@ def _unrolls(spec: PixelsSpec | PlanesSpec) -> list[int]:
 
 
 def variants(at: Context) -> Iterator[Spec]:
-    """The ops share their kernels, so each lists them all."""
+    """All ops but the convolutions share their kernels, so each lists them all."""
     windowed: list[PixelsSpec | PlanesSpec] = []
     for dtype, rank in product(_DTYPES, (2, 3)):
         windowed += (PlanesSpec(dtype, width, rank) for width in (4, 2, 1))
@@ -66,3 +76,22 @@ def variants(at: Context) -> Iterator[Spec]:
         for width in 4, 1:
             yield from (SampleSpec(dtype, width, flag), CornersSpec(dtype, width, flag))
     yield from sort_specs("int32", at.device)
+
+
+def depthwise_widths(dtype: str, stride: int) -> list[int]:
+    """Widest first. A thread has up to four outputs across."""
+    return [w for w in (8, 4, 2, 1) if w <= min(4 * stride, VECTOR_BYTES // ITEMSIZE[dtype])]
+
+
+def convolution_variants(at: Context) -> Iterator[Spec]:
+    for role, dtype, length, stride in product(
+        get_args(Role), _DTYPES, DEPTHWISE_LENGTHS, DEPTHWISE_STRIDES
+    ):
+        widths = depthwise_widths(dtype, stride)
+        yield from (DepthwiseSpec(role, dtype, length, stride, width) for width in widths)
+    yield from map(FilterSumsSpec, _DTYPES)
+    overlap = at.device.can_overlap
+    yield from (StemFiltersSpec(width, overlap) for width in STEM_WIDTHS)
+    for dtype in _DTYPES[1:]:
+        yield from (StemSpec(dtype, width, overlap) for width in STEM_WIDTHS)
+        yield from (StemGradientSpec(dtype, is_last) for is_last in (False, True))

@@ -15,7 +15,7 @@ from native_core.kit.plan import Context, Decline
 from native_ops_image.spec import ADAPTIVE, PLANES
 
 if TYPE_CHECKING:
-    from native_ops_image.plan import resample, sample
+    from native_ops_image.plan import convolve, resample, sample
 
 SMALL = Decline("too small to gain")
 AS_QUICK = Decline("aten is as quick on images of this shape")
@@ -155,3 +155,24 @@ def no_gain_from_cells(at: Context, job: sample.Sampler, wants_image: bool) -> D
     if job.has_pieces and channels >= 60 and (is_half or job.x.strides[1] == 1):
         return None
     return None if is_half and channels >= 190 else ATOMICS
+
+
+MOST_STEM_CHANNELS = 4
+"""Of the input. With more, cuDNN's own use of the tensor cores wastes little."""
+
+
+def no_gain_from_stem(job: convolve.Convolution) -> Decline | None:
+    if prod(job.shape[1:]) < 1 << 10:  # a usual batch of these does not repay our second launch
+        return SMALL
+    # Channels-last, we would store channels that are no whole vectors element by element.
+    return AS_QUICK if job.is_channels_last and job.shape[1] % 8 else None
+
+
+def no_gain_from_stem_sums(job: convolve.Convolution) -> Decline | None:
+    """The gradient for the filters adds up the whole batch, whose size may therefore decide."""
+    return SMALL if prod(job.shape) < 1 << 17 else None
+
+
+def no_gain_from_depthwise(job: convolve.Convolution) -> Decline | None:
+    """For the forward op. A thread does the work of at least four rows, however many exist."""
+    return AS_QUICK if job.shape[2] < 3 else None

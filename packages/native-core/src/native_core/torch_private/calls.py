@@ -33,6 +33,10 @@ class _Recorder(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         if _name(op) in ("clone", "_to_copy"):  # which allocate, and leave the work to `copy_`
             self.calls.append(AtenCall(torch.ops.aten.copy_.default, (result, args[0]), {}))
+        elif _name(op) == "convolution" and not args[6]:  # which chooses among ops that plan alike
+            x, weight, _, stride, padding, dilation, _, _, groups = args
+            given = x, weight, padding, stride, dilation, groups, False, False, True
+            self.calls.append(AtenCall(torch.ops.aten.cudnn_convolution.default, given, {}))
         else:
             self.calls.append(AtenCall(op, args, kwargs or {}))
         return result

@@ -50,7 +50,7 @@ def _floor(op: str, call: OpCall, usage: Usage) -> float | str:
     with suppress_faults(Exception), warnings.catch_warnings(action="ignore"):
         if 2 * usage.transfer > usage.whole:
             return "transfer"
-        if traffic.is_arithmetic(op):
+        if traffic.is_arithmetic(op) and not traffic.is_thin_convolution(call):
             return "arithmetic"
         if (moved := traffic.bytes_moved(call)) is not None:
             gpu = torch.cuda.get_device_properties()

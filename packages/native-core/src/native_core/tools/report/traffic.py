@@ -14,6 +14,17 @@ from native_core.torch_private.dispatcher import find_op
 from native_core.torch_private.profiler import OpCall, Operand
 from native_core.torch_private.schema import schema_of, tensors_among
 
+_CONVOLUTIONS = "aten::cudnn_convolution", "aten::_conv_depthwise2d", "aten::convolution_backward"
+_FEW_CHANNELS = 4
+
+
+def is_thin_convolution(call: OpCall) -> bool:
+    """Whether each filter reads so few channels, as a depthwise one does, that memory limits it."""
+    if call.overload not in _CONVOLUTIONS:
+        return False
+    given = _arguments(call)
+    return bool(given["weight"].shape[1] <= _FEW_CHANNELS and not given.get("transposed"))
+
 
 @cache
 def is_arithmetic(op: str) -> bool:
@@ -32,12 +43,9 @@ def bytes_moved(call: OpCall) -> int | None:
     if library != "aten":  # another library's op may do anything, even on meta tensors
         return None
     schema, op = schema_of(call.overload), overload.partition(".")[0]
-    on_meta, given = lru_cache(None, typed=True)(_on_meta), dict[str, Any]()
-    for parameter, value in zip(schema.parameters, call.arguments, strict=True):
-        if isinstance(value, tuple) and not isinstance(value, Operand):
-            given[parameter.name] = list(map(on_meta, value))
-        else:
-            given[parameter.name] = parameter.default if value is None else on_meta(value)
+    given = _arguments(call)
+    if call.overload in _CONVOLUTIONS:
+        return _convolution_bytes(given)
     # Only the data says how long segments are. Nested tensors and lists of indices go unrecorded.
     if "offsets" in given or any(given.get(name, ()) is None for name in ("self", "indices")):
         return None
@@ -67,6 +75,28 @@ def bytes_moved(call: OpCall) -> int | None:
     table = given[schema.parameters[0].name]
     others = [tensor for tensor in touched if tensor is not table]
     return bytes_in(others) + min(bytes_in(table), table.itemsize * max(t.numel() for t in others))
+
+
+def _arguments(call: OpCall) -> dict[str, Any]:
+    """By name, with meta tensors."""
+    on_meta, given = lru_cache(None, typed=True)(_on_meta), dict[str, Any]()
+    for parameter, value in zip(schema_of(call.overload).parameters, call.arguments, strict=True):
+        if isinstance(value, tuple) and not isinstance(value, Operand):
+            given[parameter.name] = list(map(on_meta, value))
+        else:
+            given[parameter.name] = parameter.default if value is None else on_meta(value)
+    return given
+
+
+def _convolution_bytes(given: dict[str, Any]) -> int:
+    """The forward ops have no meta kernels. Each gradient reads the other operand, and no more."""
+    weight = given["weight"]
+    if "output_mask" in given:
+        both = bytes_in([given["input"], weight])
+        return bytes_in(given["grad_output"]) + both * sum(given["output_mask"][:2])
+    x, window = given["self"], {name: given[name] for name in ("stride", "padding", "dilation")}
+    groups = x.shape[1] // weight.shape[1]
+    return bytes_in([x, weight, torch.conv2d(x, weight, groups=groups, **window)])
 
 
 def _on_meta(value: Any) -> Any:
