@@ -5,6 +5,7 @@ from __future__ import annotations
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
@@ -24,9 +25,14 @@ from native_cutedsl.cache import precompile
 from native_cutedsl.device import H100
 
 
-def two_of_each_family() -> list[Job]:
-    families = (list(jobs) for _, jobs in groupby(installed_workloads(), lambda job: job[0]))
+def two_of_each_family(every: Iterable[Job]) -> list[Job]:
+    families = (list(jobs) for _, jobs in groupby(every, lambda job: job[0]))
     return [job for jobs in families for job in (jobs[0], jobs[len(jobs) // 2])]
+
+
+def is_one_planned_call(workload: Workload) -> bool:
+    """Without a GPU, a loss and its gradient show as the ops that stock PyTorch would run."""
+    return not workload.syncs and len(plans_of(*workload.prepare("meta"), "cutedsl", H100)) == 1
 
 
 def title(workload: Workload) -> str:
@@ -63,7 +69,10 @@ def plan_and_compile(shown: list[Job]) -> Table:
 
 
 def main() -> None:
-    shown, on_gpu = two_of_each_family(), torch.cuda.is_available()
+    on_gpu = torch.cuda.is_available()
+    shown = two_of_each_family(
+        job for job in installed_workloads() if on_gpu or is_one_planned_call(job[1])
+    )
     console = Console(markup=False)  # shapes look like tags
     with console.status("Compiling the kernels that are not cached yet"):
         table = run_beside_aten(shown) if on_gpu else plan_and_compile(shown)
