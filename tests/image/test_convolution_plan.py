@@ -5,20 +5,16 @@ from functools import cache
 
 import pytest
 import torch
+from planning import plan_of
 from random_convolutions import random_convolution
 
-from native_core.kit.common import aten_calls, listed_specs, plans_of
+from native_core.kit.common import aten_calls, listed_specs
 from native_core.kit.plan import Decline, Launch
 from native_core.plugin import Workload
 from native_cutedsl.device import A100, H100
 from native_ops_image.ops import OPS
 
 BACKWARD = "aten.convolution_backward(x, x, w, [len(w)], [1], [1], [1], {}, [0], {}, {})"
-
-
-def plan_of(call, x, force=False, device=H100):
-    (plan,) = plans_of(call, x, "cutedsl", device, force)
-    return plan
 
 
 def planned(shape, weight, call, dtype="bfloat16", is_last=False):
@@ -34,7 +30,7 @@ def random_calls():
 
 @pytest.mark.parametrize("device", [A100, H100], ids=lambda device: device.arch)
 def test_random_calls_need_only_listed_kernels(assert_fits_its_kernel, device):
-    plans = (plan_of(call, x, True, device) for call, x in random_calls())
+    plans = (plan_of(call, x, device=device, force=True) for call, x in random_calls())
     steps = (step for plan in plans for step in getattr(plan, "launches", ()))
     met = {step.spec: step for step in steps if isinstance(step, Launch)}
     listed = listed_specs(OPS[-1:], "cutedsl", device)

@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 import torch
 import torch.nn.functional as F
+from planning import plan_of
 from random_images import has_atens_bits, random_image_call
 
 from native_core.kit.common import aten_calls, listed_specs, plans_of, specs_of
@@ -26,11 +27,6 @@ def meta(*shape, dtype=torch.float32):
     return torch.empty(shape, dtype=dtype, device="meta")
 
 
-def plan_of(call, x, force=False, device=H100):
-    (plan,) = plans_of(call, x, "cutedsl", device, force)
-    return plan
-
-
 @cache
 def random_calls():
     rng = random.Random(0)
@@ -42,7 +38,7 @@ def test_random_calls_need_only_listed_kernels_and_most_of_them(assert_fits_its_
     met, rng = {}, random.Random(0)
     for call, x in random_calls():
         device = rng.choice(list(PREBUILT.values()))
-        plan = plan_of(call, x, True, device._replace(sms=rng.randint(4, 200)))
+        plan = plan_of(call, x, device=device._replace(sms=rng.randint(4, 200)), force=True)
         assert set(specs_of(plan)) <= listed(device)
         met |= {step.spec: step for step in getattr(plan, "launches", ()) if type(step) is Launch}
     for launch in met.values():

@@ -5,8 +5,8 @@ from math import prod
 
 import pytest
 import torch
+from planning import plan_of
 
-from native_core.kit.common import plans_of
 from native_core.kit.plan import Allocate, Context, Decline, View
 from native_cutedsl.device import H100
 from native_ops_index.plan import gather
@@ -19,11 +19,6 @@ def meta(*shape, dtype=torch.float32):
 
 def ids(*shape):
     return meta(*shape, dtype=torch.int64)
-
-
-def plan_of(call, x, force=False):
-    (plan,) = plans_of(call, x, "cutedsl", H100, force)
-    return plan
 
 
 def rearranged(rng, x):
@@ -79,7 +74,7 @@ def test_a_layout_that_repeats_an_element_is_seen_to():
 @pytest.mark.parametrize("width", [1, 47, 4096])
 def test_scratch_does_not_grow_with_the_indices_times_the_width(count, width):
     values = meta(count, width)
-    plan = plan_of(lambda x: x.index_add_(0, ids(count), values), meta(999, width), True)
+    plan = plan_of(lambda x: x.index_add_(0, ids(count), values), meta(999, width), force=True)
     buffers = [b for b in plan.scratch if isinstance(b, Allocate)]
     nbytes = sum(prod(b.shape) * getattr(torch, b.dtype).itemsize for b in buffers)
     assert nbytes < 26 * count + (3 << 20)

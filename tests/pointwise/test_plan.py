@@ -2,9 +2,9 @@
 
 import pytest
 import torch
+from planning import plan_of
 
 from native_core.kit.axes import Axis
-from native_core.kit.common import plans_of
 from native_core.kit.dtypes import type_name
 from native_core.kit.plan import Context, Plan, View
 from native_cutedsl.device import H100
@@ -17,11 +17,6 @@ from native_ops_pointwise.spec import Recipe
 
 def meta(*shape, dtype=torch.float32):
     return torch.empty(shape, dtype=dtype, device="meta")
-
-
-def plan_of(call, x):
-    (found,) = plans_of(call, x, "cutedsl", H100)
-    return found
 
 
 def layout_of(found):

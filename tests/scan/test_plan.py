@@ -4,8 +4,9 @@ import random
 
 import pytest
 import torch
+from planning import plan_of
 
-from native_core.kit.common import plans_of, specs_of
+from native_core.kit.common import specs_of
 from native_core.kit.plan import Copy
 from native_cutedsl.device import A100, H100, Device
 from native_ops_scan import check as checks
@@ -14,11 +15,6 @@ from native_ops_scan.spec import MAX_THREADS, Grid
 
 def meta(*shape, dtype=torch.float32):
     return torch.empty(shape, dtype=dtype, device="meta")
-
-
-def plan_of(call, x, device=H100, force=False):
-    (plan,) = plans_of(call, x, "cutedsl", device, force)
-    return plan
 
 
 def test_each_route_reaches_its_kernel(route):
@@ -53,7 +49,7 @@ def test_any_call_fits_the_gpu(device):
         op, dim = rng.choice(["cumsum", "cumprod", "cummax"]), rng.randrange(2)
         dtype = rng.choice([torch.float32, torch.bfloat16, torch.int64, torch.bool])
         x = meta(*shape, 2, dtype=dtype)[..., : rng.choice([1, 2])].transpose(0, dim)
-        plan = plan_of(lambda x: getattr(x, op)(dim), x, device, force=True)  # noqa: B023
+        plan = plan_of(lambda x: getattr(x, op)(dim), x, device=device, force=True)  # noqa: B023
         (spec,), sizes = specs_of(plan), plan.launches[-1].arguments[-1]
         threads, _, _, depth_bits = sizes[len(Grid._fields) :][:4]
         assert 32 <= threads <= MAX_THREADS and spec.recipe.smem(threads) <= device.smem

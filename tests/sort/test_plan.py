@@ -6,8 +6,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from planning import plan_of
 
-from native_core.kit.common import plans_of, specs_of
+from native_core.kit.common import specs_of
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.plan import Context, Copy, View, contiguous_strides
 from native_cutedsl.device import A100, H100, Device
@@ -24,11 +25,6 @@ DEVICES = st.sampled_from([A100, H100, Device("sm_89", 89, 128, 99 * 1024)])
 
 def meta(*shape, dtype=torch.float32):
     return torch.empty(shape, dtype=dtype, device="meta")
-
-
-def plan_of(call, x, force=False):
-    (plan,) = plans_of(call, x, "cutedsl", H100, force)
-    return plan
 
 
 def test_each_route_reaches_its_kernels(route):
