@@ -13,6 +13,11 @@ def channels_last_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return first, channels, *spatial
 
 
+def format_strides(shape: Sequence[int], is_last: bool) -> tuple[int, ...]:
+    """Those of a new tensor that is channels-last, or else contiguous."""
+    return channels_last_strides(shape) if is_last else contiguous_strides(shape)
+
+
 def is_channels_last(view: View) -> bool:
     """As `is_contiguous` with `torch.channels_last` or `torch.channels_last_3d`."""
     return len(view.shape) in (4, 5) and is_run(*map(channels_at_the_end, view[:2]))
@@ -32,8 +37,7 @@ def suggests_channels_last(view: View) -> bool:
 
 def suggested_strides(view: View) -> tuple[int, ...]:
     """Those of a new tensor in the format that this one suggests."""
-    is_last = suggests_channels_last(view)
-    return channels_last_strides(view.shape) if is_last else contiguous_strides(view.shape)
+    return format_strides(view.shape, suggests_channels_last(view))
 
 
 def channels_at_the_end(numbers: Sequence[int]) -> list[int]:

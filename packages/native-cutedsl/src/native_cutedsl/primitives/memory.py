@@ -115,6 +115,13 @@ def store_global(
     _store("global", address, words, where, nbytes)
 
 
+def store_once(
+    address: Pointer, words: Sequence[Word], where: Where = None, nbytes: int = 0
+) -> None:
+    """As `store_global`, but the L2 cache drops it first, and so keeps what is read again."""
+    _store("global.cs", address, words, where, nbytes)
+
+
 def store_shared(
     address: Pointer, words: Sequence[Word], where: Where = None, nbytes: int = 0
 ) -> None:

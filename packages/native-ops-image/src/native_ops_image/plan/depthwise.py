@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from native_core.kit.axes import is_run
 from native_core.kit.integers import ceil_div, gcd, greatest, least
@@ -88,6 +88,14 @@ def _obstacle(job: Convolution, *operands: View) -> Decline | None:
     return TOO_LARGE if greatest(tiles, nbytes, 64 * channels) > MAX_COUNT // 2 else None
 
 
+class _Tiling(NamedTuple):
+    """A kernel, and how its tiles cover a plane: across, and then down."""
+
+    spec: DepthwiseSpec
+    extents: Sequence[Extent]
+    tiles: Sequence[int]
+
+
 class _Launches:
     def __init__(self, at: Context, job: Convolution) -> None:
         self.job, self.steps = job, Steps(at.device)
@@ -108,24 +116,25 @@ class _Launches:
         filters: Reference,
         bias: Reference | None = None,
     ) -> None:
-        spec = self._spec(role, inputs, outputs)
-        tiles = prod(self.job.x.shape[:2]) * prod(self._cover(spec)[1])
+        tiling = self._tiling(role, inputs, outputs)
+        tiles = prod(self.job.x.shape[:2]) * prod(tiling.tiles)
         grid = DepthwiseGrid(ceil_div(tiles, DEPTHWISE_THREADS), tiles)
-        self._append(spec, grid, inputs, outputs, filters, bias)
+        self._append(tiling, grid, inputs, outputs, filters, bias)
 
     def add_filter_gradient(self, inputs: Source, grads: Source, results: FilterGradients) -> None:
-        spec, steps = self._spec("filter_gradient", inputs, grads), self.steps
+        tiling, steps = self._tiling("filter_gradient", inputs, grads), self.steps
         samples, channels, *_ = self.job.x.shape
-        tiles = samples * prod(self._cover(spec)[1])
+        tiles = samples * prod(tiling.tiles)
         each = tiles * channels // (WARP * _WARPS_PER_SM * steps.device.sms)
         splits = ceil_div(tiles, WARP * least(greatest(each, 1), _MOST_TILES_EACH))
         chunk = WARP * ceil_div(tiles, WARP * splits)
         blocks = ceil_div(WARP * splits * channels, DEPTHWISE_THREADS)
         parts = steps.scratch([splits * results.sums])
-        self._append(spec, DepthwiseGrid(blocks, tiles, splits, chunk), inputs, grads, parts, None)
+        grid = DepthwiseGrid(blocks, tiles, splits, chunk)
+        self._append(tiling, grid, inputs, grads, parts, None)
         results.add_parts(steps, parts, splits)
 
-    def _spec(self, role: Role, inputs: Source, outputs: Source) -> DepthwiseSpec:
+    def _tiling(self, role: Role, inputs: Source, outputs: Source) -> _Tiling:
         across, dtype, itemsize = self.job.windows[0], self.job.x.dtype, self.job.x.itemsize
         length, stride = int(across.length), int(across.stride)
 
@@ -136,24 +145,21 @@ class _Launches:
         is_centred = across.padding == length // 2
         widths = depthwise_widths(dtype, stride) if is_centred else [1]
         width = next(width for width in widths if width <= most)
-        return DepthwiseSpec(role, dtype, length, stride, width)
-
-    def _cover(self, spec: DepthwiseSpec) -> tuple[list[Extent], list[int]]:
-        """The extents across and down, and the tiles along each."""
+        spec = DepthwiseSpec(role, dtype, length, stride, width)
         pairs = map(_cover_dim, [spec] * 2, self.job.windows, (spec.columns, spec.rows))
         extents, tiles = zip(*pairs, strict=True)
-        return list(extents), list(tiles)
+        return _Tiling(spec, extents, tiles)
 
     def _append(
         self,
-        spec: DepthwiseSpec,
+        tiling: _Tiling,
         grid: DepthwiseGrid,
         inputs: Source,
         outputs: Source,
         filters: Reference,
         bias: Reference | None,
     ) -> None:
-        extents, tiles = self._cover(spec)
+        spec, extents, tiles = tiling
         strides = [Strides.of(source.strides, self.job.x.itemsize) for source in (inputs, outputs)]
         sizes = table(*strides, grid, *extents, *map(Level.of, (*tiles, self.job.x.shape[1])))
         arguments = [inputs.reference, outputs.reference, filters, bias, sizes]

@@ -8,9 +8,9 @@ from math import prod
 from typing import NamedTuple
 
 from native_core.kit.axes import Axis, merged
-from native_core.kit.formats import channels_last_strides
+from native_core.kit.formats import format_strides
 from native_core.kit.integers import ceil_div, gcd, greatest, least
-from native_core.kit.plan import Context, Decline, Launch, Plan, View, contiguous_strides
+from native_core.kit.plan import Context, Decline, Launch, Plan, View
 from native_core.kit.steps import Source, Steps
 from native_cutedsl.primitives.sizes import Level, table
 from native_ops_image import tiling, worth
@@ -136,7 +136,7 @@ def _output_shape(shape: Sequence[int], dims: Sequence[Dim]) -> tuple[int, ...]:
 
 
 def _result(shape: tuple[int, ...], dtype: str, is_last: bool) -> View:
-    return View(shape, (channels_last_strides if is_last else contiguous_strides)(shape), dtype)
+    return View(shape, format_strides(shape, is_last), dtype)
 
 
 def _resample(at: Context, job: Resampling, indices: View | None) -> Plan | Decline:

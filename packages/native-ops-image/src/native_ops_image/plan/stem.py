@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from native_core.kit.formats import channels_last_strides, is_channels_last, suggests_channels_last
+from native_core.kit.formats import (
+    channels_last_strides,
+    format_strides,
+    is_channels_last,
+    suggests_channels_last,
+)
 from native_core.kit.integers import ceil_div, gcd, greatest, round_up
-from native_core.kit.plan import Context, Decline, Launch, Plan, View, contiguous_strides
+from native_core.kit.plan import Context, Decline, Launch, Plan, View
 from native_core.kit.steps import Steps
 from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level, table
 from native_ops_image import worth
@@ -47,7 +52,7 @@ def forward(at: Context, job: Convolution) -> Plan | Decline:
     if reason := _obstacle(job) or (None if at.force else worth.no_gain_from_stem(job)):
         return reason
     steps, overlap = Steps(at.device), at.device.can_overlap
-    strides = _strides(job.shape, job.is_channels_last)
+    strides = format_strides(job.shape, job.is_channels_last)
     result = steps.output(job.shape, job.x.dtype, strides=strides)
     count, width = ceil_div(job.taps, STEM_TAPS), _width(job)
     scratch = steps.scratch([count * (STEM_TAPS * ENTRY_BYTES + _tiles(job) * STEP_BYTES)], "uint8")
@@ -74,7 +79,7 @@ def backward(at: Context, job: Convolution, grad: View, mask: Sequence[bool]) ->
         return Decline("neither the gradient's channels nor its planes are whole vectors")
 
     steps, dtype = Steps(at.device), job.x.dtype
-    strides = _strides(job.weight.shape, _has_channels_last_gradient(job))
+    strides = format_strides(job.weight.shape, _has_channels_last_gradient(job))
     steps.output_if(False, job.x.shape, dtype)
     of_weight = steps.output(job.weight.shape, dtype, strides=strides)
     gradients = FilterGradients(job.weight, of_weight, steps.output_if(mask[2], [channels], dtype))
@@ -118,10 +123,6 @@ def _obstacle(job: Convolution, *others: View) -> Decline | None:
 
 def _tiles(job: Convolution) -> int:
     return ceil_div(job.shape[1], STEM_CHANNELS)
-
-
-def _strides(shape: Sequence[int], is_last: bool) -> tuple[int, ...]:
-    return channels_last_strides(shape) if is_last else contiguous_strides(shape)
 
 
 def _has_channels_last_gradient(job: Convolution) -> bool:

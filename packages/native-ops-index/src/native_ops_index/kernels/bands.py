@@ -19,12 +19,12 @@ from native_cutedsl.primitives.memory import (
     load_input,
     load_shared,
     shared_base,
+    store_once,
     store_shared,
 )
 from native_cutedsl.primitives.sizes import VECTOR_BYTES
 from native_cutedsl.ptx import divide, emit, smaller
 from native_ops_index.kernels.nest import Nest, in_range, positions, read_nest
-from native_ops_index.kernels.pieces import store_once
 from native_ops_index.spec import MOST_SHARED, THREADS, BandsSpec, NestShape
 
 _UNROLL = 4

@@ -6,12 +6,11 @@ pieces, whatever its width. Those threads load the same index, which the L1 cach
 
 from __future__ import annotations
 
-from cutlass import Boolean, Int32, Int64, cute
+from cutlass import Int32, Int64, cute
 
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block
-from native_cutedsl.primitives.memory import Words, load_input, store_global
-from native_cutedsl.ptx import emit
+from native_cutedsl.primitives.memory import Words, load_input, store_global, store_once
 from native_ops_index.kernels.nest import (
     Nest,
     advance,
@@ -88,10 +87,3 @@ class Pieces:
         store = store_global if self.spec.writes_table else store_once
         for target, piece, where in zip(targets, pieces, exist, strict=True):
             store(target, piece, where, nbytes)
-
-
-def store_once(address: Int64, piece: Words, where: Boolean, nbytes: int) -> None:
-    """A store that the L2 cache drops first, so that it keeps the table's rows instead."""
-    words = ", ".join(f"${2 + k}" for k in range(len(piece)))
-    kind = f"v{len(piece)}.b32" if len(piece) > 1 else f"b{8 * nbytes}"
-    emit(f"@$1 st.global.cs.{kind} [$0], {{{words}}};", [], address, Boolean(where), *piece)
