@@ -64,6 +64,11 @@ def load_global(address: Pointer, nbytes: int, where: Where = None, fill: Word =
     return _load("global", address, nbytes, where, fill)
 
 
+def load_once(address: Pointer, nbytes: int, where: Where = None, fill: Word = 0) -> Words:
+    """As `load_global`, but the L2 cache drops it first, and so keeps what is read again."""
+    return _load("global.cs", address, nbytes, where, fill)
+
+
 def load_shared(address: Pointer, nbytes: int, where: Where = None, fill: Word = 0) -> Words:
     return _load("shared", address, nbytes, where, fill)
 

@@ -7,23 +7,23 @@ indices again, lists those that fall in the band, and copies their rows whole.
 
 from __future__ import annotations
 
-from cutlass import Boolean, Int32, Int64, Uint32, cute
+from cutlass import Int32, Int64, Uint32, cute
 
 from native_cutedsl.launch import CUstream
 from native_cutedsl.primitives import block
-from native_cutedsl.primitives.bounds import Index
-from native_cutedsl.primitives.elements import NUMBERS
+from native_cutedsl.primitives.elements import NUMBERS, get
 from native_cutedsl.primitives.loops import Walk, sweep
 from native_cutedsl.primitives.memory import (
     advance,
     load_input,
+    load_once,
     load_shared,
     shared_base,
     store_once,
     store_shared,
 )
 from native_cutedsl.primitives.sizes import VECTOR_BYTES
-from native_cutedsl.ptx import divide, emit, smaller
+from native_cutedsl.ptx import divide, smaller
 from native_ops_index.kernels.nest import Nest, in_range, positions, read_nest
 from native_ops_index.spec import MOST_SHARED, THREADS, BandsSpec, NestShape
 
@@ -72,9 +72,10 @@ class Bands:
         chosen, each = nest.loops[1], MOST_SHARED // THREADS
         numbers = [first + each * block.thread() + k for k in range(each)]
         exist = [number < smaller(first + share, chosen.size) for number in numbers]
+        addresses = (advance(nest.indices[0], number, chosen.first_index) for number in numbers)
         indices = [
-            _load_once(advance(nest.indices[0], number, chosen.first_index), self.dtype, exists)
-            for number, exists in zip(numbers, exist, strict=True)
+            get(load_once, address, NUMBERS[self.dtype], exists)
+            for address, exists in zip(addresses, exist, strict=True)
         ]
         found = in_range(indices, nest.dims[0])
         are_listed = [
@@ -87,13 +88,6 @@ class Bands:
             slot += Int32(is_listed)
         block.sync()
         return count
-
-
-def _load_once(address: Int64, dtype: str, where: Boolean) -> Index:
-    """An index, or 0. The L2 cache drops it first, so that it keeps the band instead."""
-    number = NUMBERS[dtype]
-    text = f"@$2 ld.global.cs.b{number.width} $0, [$1];"
-    return emit(text, [number], address, Boolean(where), number(0), updates=True)[0]
 
 
 def _listed(slot: Int32) -> Int32:
