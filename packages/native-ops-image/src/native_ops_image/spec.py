@@ -309,6 +309,8 @@ STEM_CHANNELS, STEM_COLUMNS, STEM_TAPS = 64, 32, 16
 the result, it adds so many taps in each step."""
 STEP_BYTES = 2 * STEM_CHANNELS * STEM_TAPS
 """The weights of one step."""
+TAP_BYTES = 8
+"""An entry of the table that says where each tap reads the image."""
 MOST_PADDED_LENGTH = 15
 """Of a filter, along a dim with padding. Each of its rows and columns then has a bit of a word."""
 

@@ -22,7 +22,6 @@ from native_ops_image.spec import (
     ALONG_CHANNELS,
     ALONG_PLANES,
     BY_ELEMENTS,
-    ENTRY_BYTES,
     MAX_COUNT,
     MOST_PADDED_LENGTH,
     STEM_CHANNELS,
@@ -31,6 +30,7 @@ from native_ops_image.spec import (
     STEM_TAPS,
     STEM_THREADS,
     STEP_BYTES,
+    TAP_BYTES,
     WARP,
     StemFiltersSpec,
     StemGradientSpec,
@@ -55,7 +55,7 @@ def forward(at: Context, job: Convolution) -> Plan | Decline:
     strides = format_strides(job.shape, job.is_channels_last)
     result = steps.output(job.shape, job.x.dtype, strides=strides)
     count, width = ceil_div(job.taps, STEM_TAPS), _width(job)
-    scratch = steps.scratch([count * (STEM_TAPS * ENTRY_BYTES + _tiles(job) * STEP_BYTES)], "uint8")
+    scratch = steps.scratch([count * (STEM_TAPS * TAP_BYTES + _tiles(job) * STEP_BYTES)], "uint8")
 
     access = _access(View(job.shape, strides, job.x.dtype))
     blocks = _tiles(job) * ceil_div(job.pixels, STEM_THREADS)

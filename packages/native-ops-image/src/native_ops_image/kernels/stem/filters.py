@@ -21,23 +21,23 @@ from native_ops_image.kernels.stem.product import (
     read_job,
 )
 from native_ops_image.spec import (
-    ENTRY_BYTES,
     STEM_CHANNELS,
     STEM_TAPS,
     STEM_THREADS,
     STEP_BYTES,
+    TAP_BYTES,
     StemFiltersSpec,
 )
 
 
 def entries_at(job: StemJob, step: Int32, lane: Int32, width: int) -> Int64:
     """Those of a lane's pieces."""
-    return advance(job.scratch, 4 * step + (lane & 3), Int32(ENTRY_BYTES * 4 // width))
+    return advance(job.scratch, 4 * step + (lane & 3), Int32(TAP_BYTES * 4 // width))
 
 
 def weights_at(job: StemJob, tile: Int32, thread: Int32) -> Int64:
     """In the first step. Each warp of this launch writes a vector for each lane of the second."""
-    start = advance(job.scratch, job.grid.steps, Int32(STEM_TAPS * ENTRY_BYTES))
+    start = advance(job.scratch, job.grid.steps, Int32(STEM_TAPS * TAP_BYTES))
     return advance(start + Int64(16 * thread), tile * job.grid.steps, Int32(STEP_BYTES))
 
 
@@ -75,5 +75,5 @@ class StemFilters:
         address = advance(weights_at(job, tile, thread), step, Int32(STEP_BYTES))
         store_global(address, [upper[0], lower[0], upper[1], lower[1]])
         for k, tap in enumerate(taps[::width]):
-            address = entries_at(job, step, thread, width) + k * ENTRY_BYTES
+            address = entries_at(job, step, thread, width) + k * TAP_BYTES
             store_global(address, entry_of(job, tap), (tile == 0) & (thread < 4))

@@ -41,11 +41,11 @@ from native_ops_image.spec import (
     ALONG_CHANNELS,
     ALONG_PLANES,
     BY_ELEMENTS,
-    ENTRY_BYTES,
     STEM_CHANNELS,
     STEM_COLUMNS,
     STEM_THREADS,
     STEP_BYTES,
+    TAP_BYTES,
     StemSpec,
 )
 
@@ -109,7 +109,7 @@ class Stem:
     def load_taps(self, job: StemJob, origins: list[Origin], step: Int32) -> list[Words]:
         """This lane's four, of each of its pixels."""
         width = self.spec.width
-        start, nbytes = entries_at(job, step, warp.lane(), width), ENTRY_BYTES * 4 // width
+        start, nbytes = entries_at(job, step, warp.lane(), width), TAP_BYTES * 4 // width
         loads = (load_global(start + at, min(nbytes, 16)) for at in range(0, nbytes, 16))
         numbers = [Int32(word) for words in loads for word in words]
         entries = list(map(Entry, numbers[::2], numbers[1::2]))
