@@ -16,7 +16,8 @@ from native_core.tools import doctor
 pytestmark = pytest.mark.filterwarnings("error::native_core.plugin.NativeOpsWarning")
 
 SOFTMAX = {"_softmax", "_safe_softmax", "_softmax_backward_data"}
-FUSED_LOSS = {"cross_entropy_loss", "class_losses", "logit_gradient", "loss_and_gradient"}
+MEAN_LOSS = {"loss_and_gradient", "scale_counted_rows_"}
+FUSED_LOSS = {"cross_entropy_loss", "class_losses", "logit_gradient"} | MEAN_LOSS
 LOG_SOFTMAX = {"_log_softmax", "_log_softmax_backward_data"} | FUSED_LOSS
 PIXEL_LOSS = {"nll_loss2d_forward"}
 LAYER = {"native_layer_norm", "native_layer_norm_backward"}

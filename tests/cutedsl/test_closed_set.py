@@ -57,7 +57,7 @@ class Draw(random.Random):
         shape = self.shape((2, 2, 3, 4))
         x, grad = self.view(shape, dtype), self.view(shape, dtype)
         mask, is_backward = [self.flag(0.7) for _ in range(3)], "backward" in name
-        if "loss" in name or "logit" in name:
+        if "loss" in name or "logit" in name or "counted" in name:
             return self.loss(name, x), {}
         if "softmax" in name:
             dim = self.choice([-1, self.randrange(len(shape))])
@@ -93,6 +93,7 @@ class Draw(random.Random):
             "nll_loss2d_forward": (x, target, None, *options),
             "class_losses": (x, target, None, None, *options, 0.0, dtype),
             "loss_and_gradient": (x, target, -100, dtype),
+            "scale_counted_rows_": (x, one, target, -100),
             "logit_gradient": (one, x, target, None, None, one, *options, 0.0),
         }.get(name, (x, target, None, *options, 0.0))
 

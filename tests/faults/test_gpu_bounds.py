@@ -265,7 +265,8 @@ def test_losses(ours, dtype, shape):
     loss, total = ours(ops.class_losses, log_p, target, weight, sums, *options, dtype)
     ours(ops.logit_gradient, loss, log_p, target, weight, weight.float().sum(), total, *options)
     if len(shape) == 2:
-        ours(ops.loss_and_gradient, logits, target, 2, dtype)
+        _, gradient, _ = ours(ops.loss_and_gradient, logits, target, 2, dtype)
+        ours(lambda: ops.scale_counted_rows_(gradient.clone(), loss, target, 2))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

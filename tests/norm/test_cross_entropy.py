@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("force")]
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 # Our own ops that a loss and its gradient are made with, in either way.
-WAYS = {"class_losses", "logit_gradient"}, {"loss_and_gradient"}
+WAYS = {"class_losses", "logit_gradient"}, {"loss_and_gradient", "scale_counted_rows_"}
 
 _TARGETS = "t = (torch.arange(x[:, 0].numel(), device=x.device) % 7).view_as(x[:, 0]); "
 _GRADIENT = "torch.ops.native_ops.logit_gradient(g, x, t, None, None, g, 1, 3, 0.0)"
@@ -144,6 +144,29 @@ def test_a_mean_has_the_same_loss_whenever_its_gradient_is_made(dtype, shape):
             assert errors[0] <= 2 * errors[1] + 4 * torch.finfo(dtype).eps * truth.abs().max()
 
 
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
+@pytest.mark.parametrize("is_float", [False, True])
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (5, 3), (70, 9), (33, 1031), (7, 4096), (50000, 33), (700, 50257)], ids=str
+)
+def test_only_the_rows_that_count_are_scaled(ours, dtype, is_float, shape):
+    values, target = draw(shape, dtype)
+    target[1::3] = -100
+    target = torch.stack([target, target], 1)[:, 0] if is_float else target
+
+    def scale(factor):
+        """Between two rows that it must not touch, and so at any alignment."""
+        padded = F.pad(values, (0, 0, 1, 1), value=7)
+        torch.ops.native_ops.scale_counted_rows_(padded[1:-1], factor, target, -100)
+        return padded
+
+    for number in 1, 1 / 3, 0, -torch.inf, torch.nan:
+        factor = torch.tensor(number, dtype=torch.float32 if is_float else dtype, device="cuda")
+        expected = torch.where(target[:, None] == -100, values, values * factor.to(dtype))
+        expected = F.pad(expected, (0, 0, 1, 1), value=7)
+        torch.testing.assert_close(ours(scale, factor), expected, rtol=0, atol=0, equal_nan=True)
+
+
 def test_a_mean_hands_over_the_gradient_that_it_made():
     logits, target = draw((2048, 8192))
     torch.cuda.reset_peak_memory_stats()
@@ -181,6 +204,18 @@ class TestHardInputs:
         loss, grad = fused(partial(step, logits, target.fill_(-100), label_smoothing=smoothing))
         assert loss.isnan() and not grad.any()
         assert not step(logits, target, grad=loss, label_smoothing=smoothing)[1].any()
+
+    @pytest.mark.parametrize("factor", [torch.inf, torch.nan])
+    @pytest.mark.parametrize("dtype", DTYPES, ids=str)
+    def test_an_incoming_gradient_that_is_not_finite(self, shape, dtype, factor):
+        logits, target = draw(shape, dtype)
+        target.view(-1)[::2] = -100
+        call = partial(step, logits, target, grad=logits.new_tensor(factor))
+        with native_core.disabled():
+            _, expected = call()
+        _, found = fused(call)
+        assert not found.movedim(1, -1)[target == -100].any()
+        assert torch.equal(found.isfinite(), expected.isfinite())
 
     def test_an_expanded_gradient_and_strided_targets(self, shape):
         logits, target = draw(shape)

@@ -82,6 +82,23 @@ def test_the_early_gradient_is_overwritten_only_if_nothing_can_read_it_again(opt
     assert torch.equal(saved, found if option is None else before)
 
 
+@pytest.mark.parametrize("option", [None, "retain_graph", "create_graph"])
+@pytest.mark.parametrize("factor", [torch.inf, -torch.inf, torch.nan])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_ignored_rows_stay_zero_whatever_the_incoming_gradient(dtype, factor, option):
+    logits, target, _ = arguments((6, 3), False)
+    logits, options = logits.to(dtype), {option: True} if option else {}
+    found, expected = (
+        torch.autograd.grad(loss, logits, logits.new_tensor(factor), **options)[0]
+        for loss in (
+            fused(False, logits, target, None, 1, -1, 0.0),
+            F.cross_entropy(logits, target, ignore_index=-1),
+        )
+    )
+    assert -1 in target and not found[target == -1].any()
+    assert torch.equal(found.isfinite(), expected.isfinite())
+
+
 def test_a_graph_of_the_gradient_outlives_a_later_backward_pass():
     logits, target, _ = arguments((6, 3), False)
 
@@ -135,3 +152,14 @@ def test_each_launch_fits_its_kernel(shape, assert_fits_its_kernel):
     assert [plan.kernel for plan in plans] == ["losses", "logits"]
     for plan in plans:
         assert_fits_its_kernel(*plan.launches)
+
+
+def test_rescaling_fits_its_kernel_and_launches_few_blocks(assert_fits_its_kernel):
+    def scale(gradient):
+        target = gradient.new_empty(len(gradient), dtype=torch.int64)
+        torch.ops.native_ops.scale_counted_rows_(gradient, gradient.new_empty(()), target, -100)
+
+    (plan,) = plans_of(scale, torch.empty(16384, 151936, device="meta"), "cutedsl", H100)
+    (launch,) = plan.launches
+    assert_fits_its_kernel(launch)
+    assert launch.arguments[3] <= 32 * H100.sms

@@ -99,6 +99,10 @@ def loss_and_gradient(
     _by_row(results[1], theirs[1], truths[1], 1 / truths[2].clamp(min=1), lambda t: t, 1)
 
 
+def scale_counted_rows_(result: Tensor, aten: Aten, *arguments: Any) -> None:
+    torch.testing.assert_close(result, aten(*arguments), rtol=0, atol=0, equal_nan=True)
+
+
 def native_layer_norm(results: Results, aten: Aten, x: Tensor, shape: Any, *rest: Any) -> None:
     truths = aten(*map(_doubled, (x, shape, *rest)))
     _forward(results, aten(x, shape, *rest), truths, x, rest[:2])

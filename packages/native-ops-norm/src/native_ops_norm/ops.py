@@ -91,6 +91,8 @@ _SCHEMAS = {
     f"Tensor? weight_sum, Tensor total_weight, {_OPTIONS}) -> Tensor",
     "loss_and_gradient": "(Tensor logits, Tensor target, SymInt ignore_index, ScalarType dtype) "
     "-> (Tensor, Tensor, Tensor)",
+    "scale_counted_rows_": "(Tensor(a!) gradient, Tensor factor, Tensor target, "
+    "SymInt ignore_index) -> Tensor(a!)",
 }
 _LOSS_SHAPES = (64, 1000), (8, 21, 64), (8, 21, 65)
 _VOCABULARIES = [(64, length) for length in (1000, 32000, 50257)]
@@ -103,6 +105,7 @@ _LOSS_CALLS = {  # in the dtype of the logits, and as under autocast
         ("class_losses", _ITEMS + ", 1, 0, 0.0, {}"),
         ("logit_gradient", "g := x.new_ones((), dtype={}), " + _ITEMS + ", g, 1, 0, 0.0"),
         ("loss_and_gradient", "x, x[:, 0].long(), 0, {}"),
+        ("scale_counted_rows_", "x, x.new_ones((), dtype={}), x[:, 0].long(), 0"),
     )
 }
 _LOSS_PLANS = {
@@ -111,6 +114,7 @@ _LOSS_PLANS = {
     "class_losses": "losses:losses",
     "logit_gradient": "losses:logit_gradient",
     "loss_and_gradient": "mean_loss:loss_and_gradient",
+    "scale_counted_rows_": "mean_loss:scale_counted_rows",
 }
 
 
@@ -173,7 +177,7 @@ OPS += [
         check=f"native_ops_norm.check:{name}",
         warm=[
             (shape, call)
-            for shape in (_VOCABULARIES if name == "loss_and_gradient" else _LOSS_SHAPES)
+            for shape in (_VOCABULARIES if plan.startswith("mean_loss") else _LOSS_SHAPES)
             for call in _LOSS_CALLS.get(name, ())
         ],
         variants={"cutedsl": "native_ops_norm.variants:loss_variants"},

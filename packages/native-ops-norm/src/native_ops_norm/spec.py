@@ -320,6 +320,20 @@ class SharesSpec:
         return resolve_name("native_ops_norm.kernels.shares:Shares")(self)
 
 
+RESCALE_VECTORS = 4
+"""Those that a thread loads before it stores one."""
+
+
+@dataclass(frozen=True)
+class RescaleSpec:
+    source: str
+    loss: str
+    """The dtype of the factor."""
+
+    def build(self) -> Any:
+        return resolve_name("native_ops_norm.kernels.rescale:Rescale")(self)
+
+
 @dataclass(frozen=True)
 class LogitGradientSpec:
     source: str

@@ -22,6 +22,7 @@ from native_ops_norm.spec import (
     PixelsSpec,
     PlanesSpec,
     Recipe,
+    RescaleSpec,
     RowsSpec,
     SharesSpec,
     TotalsSpec,
@@ -89,6 +90,7 @@ def loss_variants(at: Context) -> Iterator[Spec]:
             yield from (LogitGradientSpec(source, loss, width) for width in (0, 1, COLUMN_WIDTH))
     for source in EARLY_GRADIENT_DTYPES:
         yield from (SharesSpec(source, is_before) for is_before in (False, True))
+        yield from (RescaleSpec(source, loss) for loss in {source, "float32"})
         yield from _rows(at, Recipe("scaled_softmax", False, source, source))
 
 

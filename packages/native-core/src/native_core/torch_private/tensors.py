@@ -35,12 +35,6 @@ def is_zero_without_storage(tensor: torch.Tensor) -> bool:
     return torch.Tensor._is_zerotensor(tensor)
 
 
-def scale_in_place(tensor: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
-    """By the op that clips gradients, whose kernel in native-ops-optim skips a factor of 1."""
-    torch._foreach_mul_([tensor], factor)
-    return tensor
-
-
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether its elements are one run of memory, in any order."""
     return tensor.is_contiguous() or bool(torch.ops.aten.is_non_overlapping_and_dense(tensor))

@@ -18,7 +18,6 @@ from torch import Tensor
 
 from native_core.base.dtypes import type_name
 from native_core.torch_private.modes import may_overwrite_saved
-from native_core.torch_private.tensors import scale_in_place
 from native_ops_norm.spec import EARLY_GRADIENT_DTYPES, MEAN, NO_REDUCTION
 
 _BACKWARD = "_log_softmax_backward_data"  # which is in our table, and so is known to exist
@@ -116,12 +115,11 @@ class MeanCrossEntropy(torch.autograd.Function):
         ctx.is_in_another_graph |= torch.is_grad_enabled()
         with _without_autocast(gradient):
             if grad is not None:
-                # With every item ignored, the loss is NaN, and so may `grad` be. aten gives zeros.
-                factor = grad.where(count > 0, 1).to(gradient.dtype)
                 if not ctx.is_in_another_graph and may_overwrite_saved(grad):
-                    result = scale_in_place(gradient.detach(), factor)
+                    scale = torch.ops.native_ops.scale_counted_rows_.default
+                    result = scale(gradient.detach(), grad, target, ctx.ignore_index)
                 else:
-                    result = gradient * factor
+                    result = gradient * _row_factors(grad, target, ctx.ignore_index, gradient.dtype)
             if gradient_grad is not None:
                 more = _through_gradient(gradient_grad, gradient, target, count, ctx.ignore_index)
                 result = more if result is None else result + more
@@ -149,6 +147,17 @@ def loss_and_gradient(
     )
     gradient = logit_gradient(torch.ones_like(count), log_p, target, None, None, count, *options)
     return loss.to(dtype), gradient, count
+
+
+def scale_counted_rows_(
+    gradient: Tensor, factor: Tensor, target: Tensor, ignore_index: int
+) -> Tensor:
+    return gradient.mul_(_row_factors(factor, target, ignore_index, gradient.dtype))
+
+
+def _row_factors(factor: Tensor, target: Tensor, ignore_index: int, dtype: torch.dtype) -> Tensor:
+    """An ignored row stays zero, as in aten, even if the factor is infinite or NaN."""
+    return factor.to(dtype).where(target != ignore_index, 1).unsqueeze(1)
 
 
 def class_losses(

@@ -1,25 +1,34 @@
 """The launches that make a mean cross-entropy and its gradient together, in one read and one write.
 
 The gradient is the softmax of the logits, times each item's share of the mean, less that share at
-the item's target.
+the item's target. The backward pass then only has to multiply it by the loss's own gradient.
 """
 
 from __future__ import annotations
 
+from native_core.kit.axes import is_run
+from native_core.kit.integers import ceil_div, greatest, least
 from native_core.kit.plan import Context, Decline, Launch, Plan, View
 from native_core.kit.steps import Source, Steps
-from native_cutedsl.primitives.sizes import Level, table
+from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level, table
 from native_ops_norm.plan import rows
 from native_ops_norm.plan.losses import INVALID, add_losses, fault
 from native_ops_norm.plan.operands import Norm, dense, width_for
 from native_ops_norm.spec import (
     EARLY_GRADIENT_DTYPES,
+    LOSS_THREADS,
+    MAX_LENGTH,
     MEAN,
+    RESCALE_VECTORS,
     LossSettings,
     PerItem,
     Recipe,
+    RescaleSpec,
     SharesSpec,
 )
+from native_ops_norm.tiling import WARP
+
+_RESCALE_BLOCKS_PER_SM = 32  # about four waves
 
 
 def loss_and_gradient(
@@ -53,3 +62,28 @@ def loss_and_gradient(
     add_shares(is_before=False)
     add_losses(steps, Source(small.log_p, (1, 0)), logits, inputs, settings, (loss, unused), dtype)
     return steps.plan()
+
+
+def scale_counted_rows(
+    at: Context, gradient: View, factor: View, target: View, ignore_index: int
+) -> Plan | Decline:
+    if reason := fault(gradient, target, None, MEAN, (), 0.0):
+        return reason
+    if len(gradient.shape) != 2 or factor.shape or factor.dtype not in (gradient.dtype, "float32"):
+        return INVALID
+    if gradient.dtype not in EARLY_GRADIENT_DTYPES or not is_run(gradient.shape, gradient.strides):
+        return Decline("`loss_and_gradient` does not make such a gradient")
+    steps, (items, classes) = Steps(at.device), gradient.shape
+    vectors = classes * gradient.itemsize // VECTOR_BYTES
+    parts = greatest(ceil_div(vectors, RESCALE_VECTORS * WARP), 1)
+    if items * parts > MAX_LENGTH:
+        return Decline("there are too many elements")
+    most_blocks = _RESCALE_BLOCKS_PER_SM * at.device.sms
+    blocks = least(ceil_div(items * parts, LOSS_THREADS // WARP), most_blocks)
+    targets = dense(steps, target)
+    assert targets
+    sizes = table(LossSettings(items, classes, MEAN, ignore_index), Level.of(parts))
+    arguments = [gradient, factor, targets.reference, blocks, sizes]
+    steps.launches.append(Launch(RescaleSpec(gradient.dtype, factor.dtype), arguments))
+    steps.names.append("rescale")
+    return steps.plan()._replace(outputs=[gradient])
