@@ -23,7 +23,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from native_core import controls
-from native_core.base import warn
+from native_core.base import prebuilt, warn
 from native_core.gate import build, link
 from native_core.kit.dtypes import ITEMSIZE
 from native_core.kit.replaying import assert_same_bits, in_gate, in_python
@@ -263,6 +263,10 @@ def python(tmp_path):
         sections = (f"[native_ops.{g}]\n{name} = {name}:{attr}\n" for g, attr in groups.items())
         (info / "entry_points.txt").write_text("".join(sections))
 
+    def hide_prebuilt():
+        """From child processes too: a module comes before a namespace package of its name."""
+        (site / f"{prebuilt.PACKAGE}.py").touch()
+
     # `import start_cuda` takes torch through its own start-up of CUDA, with or without a driver.
     (site / "start_cuda.py").write_text(
         "import torch\n"
@@ -270,7 +274,9 @@ def python(tmp_path):
         "    torch._C._cuda_init = lambda: None\n"
         "torch.cuda.init()\n"
     )
-    return types.SimpleNamespace(run=run, code=code, plugin=plugin, site=site)
+    return types.SimpleNamespace(
+        run=run, code=code, plugin=plugin, hide_prebuilt=hide_prebuilt, site=site
+    )
 
 
 class Cubin:

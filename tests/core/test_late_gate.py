@@ -45,7 +45,9 @@ def program(python, built, tmp_path):
     """Runs with an empty cache, and a compiler that copies the session's gate once it is let."""
     for package in ("topk", "reductions", "pointwise"):
         pytest.importorskip(f"native_ops_{package}")
-    (library,) = (built / files.FOLDER).glob("*.so")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settings, "cache_dir", built)
+        library = files.library_path()
     compiler = tmp_path / "compiler"
     compiler.write_text(f"""#!/bin/sh
         case "$*" in *gate.cpp*) ;; *) exec c++ "$@";; esac
@@ -55,6 +57,7 @@ def program(python, built, tmp_path):
         cp {library} "$2"
     """)
     compiler.chmod(0o700)
+    python.hide_prebuilt()
 
     def run(source, *flags, **variables):
         variables |= {"CXX": str(compiler), "NATIVE_OPS_CACHE_DIR": str(tmp_path / "cache")}

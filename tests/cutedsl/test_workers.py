@@ -44,6 +44,7 @@ before = state()
 @pytest.fixture
 def script(python, package, tmp_path):
     """Run an unguarded script, with options that CuTeDSL's own parser would take for its own."""
+    python.hide_prebuilt()
 
     def run(source, *flags, **options):
         text = PRELUDE.format(package=package.__name__) + textwrap.dedent(source)

@@ -10,11 +10,10 @@ import pytest
 PROGRAM = """
 import json, pathlib, sys, types, warnings
 import torch, native_core
-from native_cutedsl import archives, compiler as detection
+from native_cutedsl import compiler as detection
 from packaging.version import Version
 
 device = sys.argv[1]
-archives.installed = list  # as if none were prebuilt
 gpu = dict(name="GPU", major=9, minor=0, multi_processor_count=132)
 gpu["shared_memory_per_block_optin"] = 227 * 1024
 if device == "cpu":
@@ -60,6 +59,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault, words", FAULTS.values(), ids=FAULTS)
 def test_falls_back_with_one_warning(python, tmp_path, device, fault, words):
     options = {"NATIVE_OPS_CACHE_DIR": str(tmp_path / "cache"), "NATIVE_OPS_GATE": "0"}
+    python.hide_prebuilt()
     done = python.code(PROGRAM.format(fault=fault), device, **options)
     (warning,) = json.loads(done.stdout.splitlines()[-1])
     assert words in warning
