@@ -82,6 +82,30 @@ def test_other_convolutions_stay_on_aten(channels, weight, call, options, reason
     assert reason in planned((2, channels, 64, 64), weight, call, **options).reason
 
 
+@pytest.mark.parametrize(
+    "samples, weight, stride, is_last, is_taken",
+    [
+        (64, (64, 3, 7, 7), 2, True, True),
+        (2, (64, 3, 7, 7), 2, True, False),
+        (2, (64, 3, 7, 7), 2, False, True),
+        (64, (64, 4, 7, 7), 2, True, False),
+        (128, (768, 3, 16, 16), 16, False, True),
+        (128, (768, 3, 16, 16), 16, True, False),
+        (8, (768, 3, 16, 16), 16, False, False),
+        (8, (768, 1, 16, 16), 16, False, True),
+    ],
+)
+def test_many_filters_need_many_pixels_to_repay_their_gradient(
+    samples, weight, stride, is_last, is_taken
+):
+    side = (224 - weight[-1]) // stride + 1
+    grad = f"x.new_empty({samples}, len(w), {side}, {side})"
+    options = f"None, [{stride}], [0], [1], False, [0], 1, [False, True, False]"
+    call = f"aten.convolution_backward({grad}, x, w, {options})"
+    plan = planned((samples, weight[1], 224, 224), weight, call, is_last=is_last)
+    assert plan.kernel == "stem" if is_taken else "as quick" in plan.reason
+
+
 def test_channels_last_filters_alone_make_a_channels_last_result():
     call = "F.conv2d(x, w.new_empty(len(w), 3, 3, w.shape[1]).movedim(3, 1), groups={})"
     assert planned((2, 3, 66, 66), (64, 3, 3, 3), call.format(1)).outputs[0].strides[1] == 1

@@ -169,8 +169,18 @@ def no_gain_from_stem(job: convolve.Convolution) -> Decline | None:
 
 
 def no_gain_from_stem_sums(job: convolve.Convolution) -> Decline | None:
-    """The gradient for the filters adds up the whole batch, whose size may therefore decide."""
-    return SMALL if prod(job.shape) < 1 << 17 else None
+    """The gradient for the filters adds up the whole batch, whose size may therefore decide.
+
+    Our warps' partial sums grow with the filters, and only many pixels repay them. cuDNN is at its
+    best channels-last, and on four channels, which it need not pad. On one it is always slower.
+    """
+    if prod(job.shape) < 1 << 17:
+        return SMALL
+    channels = job.x.shape[1]
+    many_weights, few_pixels = (1 << 13, 1 << 18) if job.is_channels_last else (1 << 15, 12_000)
+    if channels == 1 or job.weight.numel < many_weights:
+        return None
+    return AS_QUICK if channels == 4 or job.pixels < few_pixels else None
 
 
 def no_gain_from_depthwise(job: convolve.Convolution) -> Decline | None:
