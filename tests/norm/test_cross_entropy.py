@@ -151,7 +151,7 @@ def test_a_mean_has_the_same_loss_whenever_its_gradient_is_made(dtype, shape):
 )
 def test_only_the_rows_that_count_are_scaled(ours, dtype, is_float, shape):
     values, target = draw(shape, dtype)
-    target[1::3] = -100
+    target[1::3], values[1::3] = -100, 0
     target = torch.stack([target, target], 1)[:, 0] if is_float else target
 
     def scale(factor):
@@ -160,7 +160,7 @@ def test_only_the_rows_that_count_are_scaled(ours, dtype, is_float, shape):
         torch.ops.native_ops.scale_counted_rows_(padded[1:-1], factor, target, -100)
         return padded
 
-    for number in 1, 1 / 3, 0, -torch.inf, torch.nan:
+    for number in 1, -1 / 3, 0, -torch.inf, torch.nan:
         factor = torch.tensor(number, dtype=torch.float32 if is_float else dtype, device="cuda")
         expected = torch.where(target[:, None] == -100, values, values * factor.to(dtype))
         expected = F.pad(expected, (0, 0, 1, 1), value=7)

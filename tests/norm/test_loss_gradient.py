@@ -131,6 +131,7 @@ def answer(shape, target_shape=None, target_dtype="int64", smoothing=0.0, needs_
 def test_which_calls_it_takes():
     assert answer((4096, 32000)) is answer((8, 21, 512, 512)) is Body
     assert answer((64, 1000)) is answer((1 << 20, 100)) is answer((4096, 32000, 2)) is Decline
+    assert answer((1500, 32000)) is Decline  # as large as those pixels, but the host would lose
     assert answer((4096, 32000), needs_gradient=False) is Decline
     assert answer((4096, 32000), (4096, 32000), "float32") is Decline
     assert answer((4096, 32000), smoothing=1.5) is Decline

@@ -320,8 +320,8 @@ class SharesSpec:
         return resolve_name("native_ops_norm.kernels.shares:Shares")(self)
 
 
-RESCALE_VECTORS = 4
-"""Those that a thread loads before it stores one."""
+RESCALE_TILE = 4 * LOSS_THREADS
+"""The vectors that a block loads before it stores one."""
 
 
 @dataclass(frozen=True)

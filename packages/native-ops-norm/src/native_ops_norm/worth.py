@@ -50,7 +50,8 @@ def no_gain_on_cross_entropy(logits: View, smooths: bool) -> Decline | None:
     classes, pixels = logits.shape[1], prod(logits.shape[2:])
     if classes < 256 if pixels == 1 else pixels < 32:
         return Decline("on rows this short, our warps would be mostly idle")
-    is_small = not smooths and logits.numel * logits.itemsize < 1 << 27
+    least_bytes = 1 << 28 if pixels == 1 else 1 << 27  # stock is slower on pixels
+    is_small = not smooths and logits.numel * logits.itemsize < least_bytes
     return Decline("too small to gain") if is_small else None
 
 

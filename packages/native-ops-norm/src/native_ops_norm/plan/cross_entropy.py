@@ -152,6 +152,7 @@ def loss_and_gradient(
 def scale_counted_rows_(
     gradient: Tensor, factor: Tensor, target: Tensor, ignore_index: int
 ) -> Tensor:
+    """For a `gradient` from `loss_and_gradient`, whose ignored rows hold only zeros or NaNs."""
     return gradient.mul_(_row_factors(factor, target, ignore_index, gradient.dtype))
 
 

@@ -7,7 +7,7 @@ the item's target. The backward pass then only has to multiply it by the loss's 
 from __future__ import annotations
 
 from native_core.kit.axes import is_run
-from native_core.kit.integers import ceil_div, greatest, least
+from native_core.kit.integers import ceil_div, least
 from native_core.kit.plan import Context, Decline, Launch, Plan, View
 from native_core.kit.steps import Source, Steps
 from native_cutedsl.primitives.sizes import VECTOR_BYTES, Level, table
@@ -16,17 +16,15 @@ from native_ops_norm.plan.losses import INVALID, add_losses, fault
 from native_ops_norm.plan.operands import Norm, dense, width_for
 from native_ops_norm.spec import (
     EARLY_GRADIENT_DTYPES,
-    LOSS_THREADS,
     MAX_LENGTH,
     MEAN,
-    RESCALE_VECTORS,
+    RESCALE_TILE,
     LossSettings,
     PerItem,
     Recipe,
     RescaleSpec,
     SharesSpec,
 )
-from native_ops_norm.tiling import WARP
 
 _RESCALE_BLOCKS_PER_SM = 32  # about four waves
 
@@ -74,15 +72,13 @@ def scale_counted_rows(
     if gradient.dtype not in EARLY_GRADIENT_DTYPES or not is_run(gradient.shape, gradient.strides):
         return Decline("`loss_and_gradient` does not make such a gradient")
     steps, (items, classes) = Steps(at.device), gradient.shape
-    vectors = classes * gradient.itemsize // VECTOR_BYTES
-    parts = greatest(ceil_div(vectors, RESCALE_VECTORS * WARP), 1)
-    if items * parts > MAX_LENGTH:
+    vectors = ceil_div(gradient.numel * gradient.itemsize, VECTOR_BYTES)
+    if vectors > MAX_LENGTH:
         return Decline("there are too many elements")
-    most_blocks = _RESCALE_BLOCKS_PER_SM * at.device.sms
-    blocks = least(ceil_div(items * parts, LOSS_THREADS // WARP), most_blocks)
+    blocks = least(ceil_div(vectors, RESCALE_TILE), _RESCALE_BLOCKS_PER_SM * at.device.sms)
     targets = dense(steps, target)
     assert targets
-    sizes = table(LossSettings(items, classes, MEAN, ignore_index), Level.of(parts))
+    sizes = table(LossSettings(items, classes, MEAN, ignore_index))
     arguments = [gradient, factor, targets.reference, blocks, sizes]
     steps.launches.append(Launch(RescaleSpec(gradient.dtype, factor.dtype), arguments))
     steps.names.append("rescale")
