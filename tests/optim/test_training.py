@@ -46,8 +46,8 @@ def test_the_loss_is_within_stocks_spread_over_seeds(force):
         stock = [final_loss(seed) for seed in range(3)]
     before, ours = native_core.stats()["accepted"], final_loss(0)
     after = native_core.stats()["accepted"]
-    for op in "cross_entropy_loss", "_fused_adamw_", "_foreach_norm.Scalar", "_foreach_mul_.Tensor":
-        calls = sum(after[op].values()) - sum(before.get(op, {}).values())
-        assert calls == STEPS * (2 if "mul" in op else 1)  # which scales the loss's gradient too
+    of_the_loss = "cross_entropy_loss", "native_ops::scale_counted_rows_"
+    for op in *of_the_loss, "_fused_adamw_", "_foreach_norm.Scalar", "_foreach_mul_.Tensor":
+        assert sum(after[op].values()) - sum(before.get(op, {}).values()) == STEPS
     print(f"stock {stock}, ours {ours}")
     assert mean(stock) < 2 and abs(ours - stock[0]) <= max(stock) - min(stock)

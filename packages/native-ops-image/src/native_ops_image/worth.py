@@ -172,7 +172,7 @@ def no_gain_from_stem_sums(job: convolve.Convolution) -> Decline | None:
     """The gradient for the filters adds up the whole batch, whose size may therefore decide.
 
     Our warps' partial sums grow with the filters, and only many pixels repay them. cuDNN is at its
-    best channels-last, and on four channels, which it need not pad. On one it is always slower.
+    best channels-last, and on four channels, which it need not pad. It is slow on one channel.
     """
     if prod(job.shape) < 1 << 17:
         return SMALL
