@@ -206,6 +206,7 @@ def test_the_runtime_stands_in_where_the_shim_cannot(package, monkeypatch, lacki
 @pytest.mark.parametrize("compiler", ["cc", "false"])
 def test_a_new_thread_can_launch_and_an_error_becomes_the_fallback(package, monkeypatch, compiler):
     monkeypatch.setenv("CC", compiler)
+    monkeypatch.setattr("native_core.base.prebuilt.PACKAGE", "not_installed")
     kernels, arch = KernelCache(), describe(0).arch
     launch = kernels.find(package.Fill(5), arch).launch
     assert (settings.cache_dir / "shim" / shim.library_name()).exists() == (compiler == "cc")
