@@ -34,7 +34,6 @@ NEEDED = """
     torch._C._profiler._ExperimentalConfig
     torch._C._profiler._RecordFunctionFast
     torch._C._storage_id
-    torch._foreach_mul_
     torch._guards.detect_fake_mode
     torch._is_device_backend_autoload_enabled
     torch._ops.OpOverload
